@@ -1,0 +1,124 @@
+"""Every error that stepgraph raises. A message says what happened, where, and what to do."""
+
+from collections.abc import Iterable
+
+
+class StepgraphError(Exception):
+    """The base of all stepgraph errors."""
+
+
+class GraphError(StepgraphError):
+    """A graph, a node or a route is wrong. `problems` lists each fault that was found."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return f"The graph has {len(self.problems)} problems:" + "".join(f"\n- {p}" for p in self.problems)
+
+
+class GraphChangedError(GraphError):
+    """A stored thread cannot go on with this graph."""
+
+
+class StateError(StepgraphError):
+    """A value does not fit the state, or cannot be stored."""
+
+    def __init__(self, message: str, *, node: str | None = None, field: str | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+        self.field = field
+        self.thread: str | None = None
+
+
+class ReadOnlyError(StateError, TypeError):
+    """A list, dict or set of the state was changed in place."""
+
+
+class NodeError(StepgraphError):
+    """A node or its router raised. The thread is `failed` and can be resumed."""
+
+    def __init__(self, message: str, *, node: str = "", thread: str = "") -> None:
+        super().__init__(message)
+        self.node = node
+        self.thread = thread
+
+
+class StepLimitError(StepgraphError):
+    """A turn took more than `max_steps` steps."""
+
+
+class PauseError(StepgraphError):
+    """An answer was refused. Nothing was stored."""
+
+
+class PauseClosedError(PauseError):
+    """The pause that an answer names is not open: it is unknown, already answered, or past its deadline."""
+
+
+class ThreadError(StepgraphError):
+    """The thread is in no position to do what was asked."""
+
+    def __init__(self, message: str, *, thread: str = "") -> None:
+        super().__init__(message)
+        self.thread = thread
+
+
+class UnknownThreadError(ThreadError):
+    """The store has no such thread."""
+
+
+class ThreadBusyError(ThreadError):
+    """Another writer has the thread."""
+
+
+class ThreadLostError(ThreadBusyError):
+    """This writer had the thread, and another took it."""
+
+
+class StoreError(StepgraphError):
+    """The store cannot be opened, read or written."""
+
+
+class ToolError(StepgraphError):
+    """A tool is declared wrongly, or failed under `on_tool_error="raise"`."""
+
+
+class ArgumentError(ToolError):
+    """A call's arguments do not fit its tool. The message is written for the model to act on."""
+
+
+class ModelError(StepgraphError):
+    """A model call failed."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        status: int | None = None,
+        request_id: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.request_id = request_id
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+def did_you_mean(name: object, known: Iterable[object]) -> str:
+    """A sentence, with a leading space, that offers the nearest known name or else lists them."""
+    from difflib import get_close_matches
+
+    names = [str(each) for each in known]
+    if close := get_close_matches(str(name), names, n=1):
+        return f" Did you mean {close[0]!r}?"
+    if not names:
+        return ""
+    return f" Known: {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else ''}."

@@ -1,0 +1,176 @@
+"""Read-only values, so that state can be shared between steps instead of copied.
+
+`freeze` makes a private version of a value that nobody else can change. Lists, dicts and sets become read-only
+subclasses. Frozen dataclasses and models are shared. Any other object is kept as a deep copy, and a container that
+holds one is marked `loose`: it has to be copied again each time it is handed out.
+"""
+
+import copy
+import dataclasses
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, NoReturn
+from uuid import UUID
+
+from stepgraph.errors import ReadOnlyError, StateError
+
+MAX_DEPTH = 90
+
+ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
+ATOMS |= {Decimal, UUID, date, datetime, time, timedelta, timezone}
+"""Types whose instances cannot change at any depth."""
+
+
+class Immutable:
+    """Base of our own frozen dataclasses. Each freezes what it is given, so it is shared without a look inside."""
+
+    def __init_subclass__(cls) -> None:
+        ATOMS.add(cls)
+
+
+def _refuse(self: Any, *_: Any, **__: Any) -> NoReturn:
+    kind, fix = {
+        FrozenList: ("list", "[*old, item]"),
+        FrozenDict: ("dict", "{**old, key: value}"),
+        FrozenSet: ("set", "old | {item}"),
+    }[type(self)]
+    raise ReadOnlyError(
+        f"This {kind} belongs to the state and cannot be changed in place. Return the change instead: "
+        f"{{'field': {fix}}}, or only the new part if the field has a reducer. To work on it, take a .copy()."
+    )
+
+
+class FrozenList(list[Any]):
+    """A list that refuses changes. Its copies are plain lists."""
+
+    loose = False
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        return list, (list(self),)
+
+
+class FrozenDict(dict[Any, Any]):
+    """A dict that refuses changes. Its copies are plain dicts."""
+
+    loose = False
+    update = setdefault = pop = popitem = clear = _refuse
+    __setitem__ = __delitem__ = __ior__ = _refuse
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        return dict, (dict(self),)
+
+
+class FrozenSet(set[Any]):
+    """A set that refuses changes. Its copies are plain sets."""
+
+    loose = False
+    add = discard = remove = pop = clear = update = _refuse
+    difference_update = intersection_update = symmetric_difference_update = _refuse
+    __ior__ = __iand__ = __isub__ = __ixor__ = _refuse
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        return set, (set(self),)
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+
+_CONTAINERS = (FrozenList, FrozenDict, FrozenSet)
+_only_atoms = ATOMS.issuperset
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass instance or a pydantic model."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {name: value.__dict__[name] for name in type(value).model_fields}
+
+
+def _is_frozen_record(value: Any) -> bool:
+    kind = type(value)
+    if hasattr(kind, "__dataclass_params__"):
+        return bool(kind.__dataclass_params__.frozen)
+    if hasattr(kind, "__pydantic_fields__"):
+        return bool(kind.model_config.get("frozen")) and not (value.__pydantic_private__ or value.__pydantic_extra__)
+    return False
+
+
+def _rebuilt(record: Any, fields: dict[str, Any]) -> Any:
+    record = copy.copy(record)
+    for name, item in fields.items():
+        object.__setattr__(record, name, item)
+    return record
+
+
+def is_loose(value: Any) -> bool:
+    """Whether a result of `freeze` still holds something that can be changed."""
+    kind = type(value)
+    if kind in ATOMS:
+        return False
+    if kind in _CONTAINERS:
+        return bool(value.loose)
+    if kind is tuple or kind is frozenset:
+        return any(map(is_loose, value))
+    if _is_frozen_record(value):
+        return any(map(is_loose, attributes(value).values()))
+    return not isinstance(value, Enum | PurePath)
+
+
+def freeze(value: Any, depth: int = 0) -> Any:
+    """A version of `value` that its giver can no longer change. Raises StateError past MAX_DEPTH levels."""
+    kind = type(value)
+    if kind in ATOMS or kind in _CONTAINERS:
+        return value
+    if depth >= MAX_DEPTH:
+        raise StateError(f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself.")
+    depth += 1
+    frozen: FrozenList | FrozenDict
+    if kind is dict:
+        if _only_atoms(map(type, value.values())):
+            return FrozenDict(value)
+        frozen = FrozenDict({key: freeze(item, depth) for key, item in value.items()})
+        frozen.loose = any(map(is_loose, frozen.values()))
+        return frozen
+    if kind is list:
+        if _only_atoms(map(type, value)):
+            return FrozenList(value)
+        frozen = FrozenList([freeze(item, depth) for item in value])
+        frozen.loose = any(map(is_loose, frozen))
+        return frozen
+    if kind is set:
+        return FrozenSet(value)
+    if kind is tuple:
+        return tuple([freeze(item, depth) for item in value])
+    if _is_frozen_record(value):
+        return _rebuilt(value, {name: freeze(item, depth) for name, item in attributes(value).items()})
+    try:
+        return copy.deepcopy(value)
+    except Exception as error:
+        raise StateError(f"A {kind.__name__} cannot be copied, so it cannot be state. Pass it in deps.") from error
+
+
+def thaw(value: Any) -> Any:
+    """A copy of a frozen value in plain containers, which its holder may change."""
+    kind = type(value)
+    if kind in ATOMS:
+        return value
+    if kind is FrozenList or kind is list:
+        return list(value) if _only_atoms(map(type, value)) else [thaw(item) for item in value]
+    if kind is FrozenDict or kind is dict:
+        return {key: thaw(item) for key, item in value.items()}
+    return copy.deepcopy(value)
+
+
+def lend(value: Any) -> Any:
+    """A frozen value as user code may see it: itself, or a read-only copy if it is loose."""
+    if not is_loose(value):
+        return value
+    if type(value) is FrozenList:
+        return freeze([lend(item) if type(item) in _CONTAINERS else item for item in value])
+    if type(value) is FrozenDict:
+        return freeze({key: lend(item) if type(item) in _CONTAINERS else item for key, item in value.items()})
+    return freeze(copy.deepcopy(value)) if type(value) is tuple else copy.deepcopy(value)

@@ -1,0 +1,10 @@
+import os
+
+# Nothing in the tests may reach a real provider or a tracing service.
+os.environ.update(
+    DASHSCOPE_BASE_URL="http://127.0.0.1:9/api/v1",
+    DASHSCOPE_HTTP_BASE_URL="http://127.0.0.1:9/api/v1",
+    OPENAI_BASE_URL="http://127.0.0.1:9/v1",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+)
