@@ -1,0 +1,1 @@
+"""Chat models: messages, the `ChatModel` base, and the DashScope and OpenAI-compatible providers."""
