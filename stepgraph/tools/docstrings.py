@@ -1,0 +1,53 @@
+"""Splitting a docstring into the tool's description and those of its parameters.
+
+Only the list of parameters is parsed. All other text stays as it was written, whatever colons or headings it has.
+"""
+
+import inspect
+import re
+from typing import Any
+
+from stepgraph.tools.functions import innermost
+
+_INDENTED = r"(?:\n*[ \t]+.*\n)"
+_PARAMETER_LISTS = {
+    "GOOGLE": rf"^(?:Args|Arguments|Parameters|Params):[ \t]*\n{_INDENTED}+",
+    "NUMPYDOC": rf"^(?:Other )?Parameters\n-+\n(?:\n*[\w*, ]+(?::.*)?\n(?!-+\n){_INDENTED}*)+",
+    "REST": rf"^(?::(?:param|parameter|arg|argument|key|keyword|type) .*\n{_INDENTED}*)+",
+}
+
+
+def _text(fn: Any) -> str:
+    fn = innermost(fn)
+    text = inspect.getdoc(fn) or ""
+    if not inspect.isroutine(fn) and inspect.isfunction(fn.__call__):
+        text = (fn.__call__.__doc__ and inspect.getdoc(fn.__call__)) or text
+    # When the heading is the docstring's first line, its entries have lost their indentation.
+    if re.match(r"(Args|Arguments|Parameters|Params):\n\S", text):
+        text = text.replace("\n", "\n    ")
+    return text + "\n"
+
+
+def read_docstring(fn: Any) -> tuple[str, dict[str, str]]:
+    """The description of `fn`, and of each parameter that it lists in Google, NumPy or Sphinx style."""
+    text, described = _text(fn), {}
+    for style, pattern in _PARAMETER_LISTS.items():
+        for section in re.findall(pattern, text, re.MULTILINE):
+            if entries := _entries(section, style):
+                described.update(entries)
+                text = text.replace(section, "")
+    return re.sub(r"\n{3,}", "\n\n", text).strip(), described
+
+
+def _entries(section: str, style: str) -> dict[str, str]:
+    from docstring_parser import DocstringStyle, ParseError, parse
+
+    try:
+        entries = parse(f"Summary.\n\n{section}", DocstringStyle[style]).params
+    except ParseError:
+        return {}  # The section stays in the description, where the model can still read it.
+    return {
+        name.strip(): " ".join((entry.description or "").split())
+        for entry in entries
+        for name in entry.arg_name.split(",")
+    }

@@ -1,0 +1,44 @@
+"""The text that a model gets for an exception. It leaves the process, so it holds no traceback and no URL's secrets."""
+
+import re
+
+MAX_LENGTH = 1000
+
+# Each pattern starts at a literal and never backtracks, so that hostile text costs linear time.
+_URL = re.compile(r"://[^\s\"<>]*+")
+_BARE_QUERY = re.compile(r"\?[\w.%\[\]-]++=[^\s\"<>]*+")
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t].*+\n?)*+")
+
+
+def _closers(text: str) -> str:
+    """The punctuation at the end of a match, which belongs to the sentence around it."""
+    return text[len(text.rstrip("'),.;")) :]
+
+
+def _public_part(match: re.Match[str]) -> str:
+    url = match[0][3:]
+    authority = re.split("[/?#]", url, maxsplit=1)[0]
+    # What follows a colon is a port, or else a password that has a slash or a question mark in it.
+    host_and_port = re.fullmatch(r"(?:\[[^]]*+]|[^:]*+)(?::\d++)?", authority.rpartition("@")[2])
+    url = url[authority.rfind("@") + 1 :] if host_and_port else url.rpartition("@")[2]
+    public = re.split("[?#]", url, maxsplit=1)[0]
+    # A second URL can follow with no space between them.
+    public = re.sub(r"://[^/@]*+(?:@[^/@]*+)++", lambda inner: f"://{inner[0].rpartition('@')[2]}", public)
+    return f"://{public}{_closers(url) if '?' in url or '#' in url else ''}"
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe_error, error.exceptions[:5]))
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def describe_error(error: BaseException) -> str:
+    """The exception as "Type: message", cut to MAX_LENGTH. URLs lose their credentials, queries and fragments."""
+    message = _URL.sub(_public_part, _TRACEBACK.sub("", _message(error)))
+    message = _BARE_QUERY.sub(lambda query: _closers(query[0]), message).strip()
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 6]} [cut]"

@@ -1,0 +1,182 @@
+"""One parameter of a typed function: its schema, its default, and the way from input to object and storable form.
+
+A value that is already of a parameter's plain type (str, int, float, bool) needs no validator, so pydantic is imported
+only for other types, for coercion and for schemas.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, cached_property
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+
+from stepgraph.errors import ArgumentError
+from stepgraph.frozen import thaw
+from stepgraph.hints import adapter, describe_invalid
+from stepgraph.tools.failures import describe_error
+from stepgraph.tools.faults import decode_at
+from stepgraph.tools.schemas import inlined
+from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, storable
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_PLAIN = (str, int, float, bool)
+_plain_adapter = cache(adapter)
+
+
+def _plain_types(hint: Any) -> frozenset[type]:
+    """The types that pass as they are. Empty unless the annotation is made of plain types and None alone."""
+    if hint is Any:
+        return frozenset(_PLAIN)
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    plain = all(member in _PLAIN or member is NoneType for member in members)
+    return frozenset(members) - {NoneType} if plain else frozenset()
+
+
+class Parameter:
+    """`name` is the function's word for it and keys the final arguments; `alias` is the one the model is shown."""
+
+    def __init__(self, declared: inspect.Parameter) -> None:
+        self.name = self.alias = declared.name
+        self.default = ABSENT if declared.default is declared.empty else declared.default
+        self.factory: Callable[..., Any] | None = None
+        self.description: str | None = None
+        self.finite = True
+        self.hint = declared.annotation
+        if get_origin(self.hint) is Annotated:
+            bare, *marks = get_args(self.hint)
+            self.description = next((mark for mark in reversed(marks) if isinstance(mark, str)), None)
+            if all(isinstance(mark, str) for mark in marks):
+                self.hint = bare
+        if get_origin(self.hint) is Iterable:  # pydantic would check its items only as the function reads them.
+            self.hint = list[get_args(self.hint) or Any]  # type: ignore[misc]
+        if get_origin(self.hint) is Annotated or type(self.default).__module__ == "pydantic.fields":
+            self._read_field()
+        self.plain = _plain_types(self.hint)
+        self.required = self.default is ABSENT and self.factory is None
+
+    def _read_field(self) -> None:
+        from pydantic import Field
+        from pydantic.fields import FieldInfo
+        from pydantic_core import PydanticUndefined
+
+        default = PydanticUndefined if self.default is ABSENT else self.default
+        field = FieldInfo.from_annotated_attribute(self.hint, default)
+        self.default = ABSENT if field.default is PydanticUndefined else field.default
+        self.factory = field.default_factory
+        self.description = field.description or self.description
+        self.finite = not admits_infinity(field)
+        if isinstance(field.validation_alias, str):
+            self.alias = field.validation_alias
+        rest = {key: getattr(field, key) for key in ("discriminator", "examples", "json_schema_extra")}
+        marks = [*field.metadata, Field(**rest)] if any(rest.values()) else field.metadata
+        self.hint = Annotated[field.annotation, *marks] if marks else field.annotation
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[Any]":
+        return _plain_adapter(self.hint) if self.plain else adapter(self.hint)
+
+    @cached_property
+    def _type_schema(self) -> dict[str, Any]:
+        return inlined(self._adapter.json_schema())
+
+    def unfit(self) -> str | None:
+        """Why a model cannot fill this parameter, if it cannot."""
+        if isinstance(self.hint, str):
+            return f"its annotation {self.hint!r} names something that is not defined when the program runs"
+        if self.plain or get_origin(self.hint) is Literal:
+            return None
+        from pydantic import PydanticUserError
+
+        try:
+            self._type_schema  # noqa: B018
+        except (PydanticUserError, NameError) as error:
+            return f"its type {inspect.formatannotation(self.hint)} has no JSON form ({str(error).splitlines()[0]})"
+        return None
+
+    def schema(self, documented: str | None) -> dict[str, Any]:
+        from pydantic_core import to_jsonable_python
+
+        schema = dict(self._type_schema)
+        if description := self.description or documented:
+            schema["description"] = description
+        with suppress(ArgumentError):  # JSON cannot say infinity.
+            if (default := storable(self.default, ABSENT, ())) is not ABSENT and default is not None:
+                schema["default"] = to_jsonable_python(default, bytes_mode="base64")
+        return schema
+
+    def default_value(self) -> Any:
+        return self.factory() if self.factory else self.default
+
+    def check(self, sent: Any) -> Any:
+        """The storable form of what the model sent, or ABSENT for a default that has none."""
+        if sent is ABSENT and self.required:
+            raise ArgumentError(f"{self.alias}: This argument is required")
+        if type(sent) is int and self.plain == {float} and abs(sent) < 1e300:
+            return float(sent)
+        if not self._asks_for_default(sent):
+            value, shown, _ = self._validate(sent)
+            if value is not None or self.required or type(sent) is not str:  # Else it was the text "null".
+                return shown
+        return self._shown_default(self.default_value())
+
+    def _asks_for_default(self, sent: Any) -> bool:
+        if sent is ABSENT or (sent is None and not self.required):
+            return True
+        # Final arguments may be checked again, and hold an infinite default.
+        return type(sent) is float and abs(sent) == float("inf") and sent == self.default
+
+    def _shown_default(self, default: Any) -> Any:
+        if type(default) is float and default != default:
+            return ABSENT
+        return storable(default, ABSENT, (self.alias,), finite=False)
+
+    def build(self, seen: Any, sent: Any) -> Any:
+        """The object whose storable form is `seen`. `sent` is the input that `seen` first came from, or ABSENT.
+
+        Validating `seen` itself comes last, since that would apply the user's validators a second time.
+        """
+        if seen is ABSENT:
+            return self.check(seen) if self.required else self.default_value()
+        if not self._asks_for_default(sent):
+            with suppress(ArgumentError):
+                value, shown, sent = self._validate(sent)
+                if shown != seen:
+                    value, shown, _ = self._validate(patched(sent, shown, seen))
+                if shown == seen:
+                    return value
+        if not self.required:
+            default = self.default_value()
+            shown = self._shown_default(default)
+            if shown == seen and isinstance(seen, type(shown)):
+                return default
+        value, shown, _ = self._validate(seen)
+        if shown != seen and not means(storable(seen, ABSENT, (self.alias,), self.finite), shown):
+            raise ArgumentError(f"{self.alias}: Validation would change the value that was checked")
+        return value
+
+    def _validate(self, sent: Any) -> tuple[Any, Any, Any]:
+        """The object, its storable form, and the input with any JSON strings in it decoded."""
+        from pydantic import ValidationError
+        from pydantic_core import to_json
+
+        holder = [sent]
+        while True:
+            try:
+                # As JSON, so that a strict model takes a date as text, which is all that a model can send.
+                text = to_json(holder[0], by_alias=False)
+            except ValueError:
+                raise ArgumentError(f"{self.alias}: Input should be valid JSON data") from None
+            try:
+                value = self._adapter.validate_json(text, by_name=True)
+            except ValidationError as error:
+                holder = thaw(holder)
+                paths = [(0, *fault["loc"]) for fault in error.errors() if fault["type"].endswith("_type")]
+                if not sum(decode_at(holder, path, (dict, list, NoneType)) for path in paths):
+                    raise ArgumentError(describe_invalid(error, self.alias)) from None
+            except Exception as error:  # One of the user's validators met input that it did not expect.
+                raise ArgumentError(f"{self.alias}: {describe_error(error)}") from error
+            else:
+                return value, storable(value, holder[0], (self.alias,), self.finite), holder[0]

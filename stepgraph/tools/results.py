@@ -1,0 +1,39 @@
+"""What a tool returns, and the text that the model gets for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True)
+class ToolResult(Generic[T]):
+    """A tool's value together with changes to the state, which merge like a node's."""
+
+    value: T = None  # type: ignore[assignment]
+    _: KW_ONLY
+    update: Mapping[str, Any] | None = None
+
+
+@cache
+def _encoder() -> Callable[[object], bytes]:
+    from pydantic_core import to_json
+
+    return partial(to_json, bytes_mode="base64", fallback=str)
+
+
+def as_text(value: object) -> str:
+    """Text as it is, None as "done", and anything else as JSON."""
+    if value is None:
+        return "done"
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    try:
+        return _encoder()(value).decode()
+    except ValueError:
+        # The tool has done its work. A value with no JSON form, such as a cycle, must not make that a failure.
+        return repr(value)

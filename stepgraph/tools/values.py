@@ -1,0 +1,148 @@
+"""The storable form of a validated argument. It is what gates judge, so it shows what the function will get."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time, timezone
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from stepgraph.errors import ArgumentError
+from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, attributes
+from stepgraph.hints import is_model
+
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+MASK = "**********"
+_LEAVES = {kind for kind in ATOMS if not issubclass(kind, Immutable | complex | range | timezone)}
+_DEPTH = MAX_DEPTH - 20  # The state holds the arguments some levels down.
+Path = tuple[Any, ...]
+
+
+def _fault(path: Path, message: str) -> ArgumentError:
+    return ArgumentError(f"{'.'.join(map(str, path))}: {message}")
+
+
+def _part(sent: Any, key: Any) -> Any:
+    if isinstance(sent, dict):
+        return sent.get(key, ABSENT)
+    return sent[key] if isinstance(sent, list) and isinstance(key, int) and key < len(sent) else ABSENT
+
+
+def admits_infinity(field: Any) -> bool:
+    """Whether a pydantic field says `allow_inf_nan=True`."""
+    return any(getattr(mark, "allow_inf_nan", None) is True for mark in field.metadata)
+
+
+def storable(value: Any, sent: Any, path: Path, finite: bool = True) -> Any:
+    """`value` in storable types. `sent` is the input that it was validated from, or ABSENT for a default.
+
+    An object with no storable form is shown as it was sent, and left out if it was not sent.
+    Raises ArgumentError for a NaN or an infinity, if `finite`.
+    """
+    if type(value) in _LEAVES:
+        return _leaf(value, path, finite)
+    if len(path) > _DEPTH:
+        raise _fault(path[:1], f"Input is nested more than {_DEPTH} levels deep")
+    if isinstance(value, Enum):
+        return storable(value.value, sent, path, finite)
+    if isinstance(value, Mapping):
+        pairs = ((storable(key, str(key), path, finite), item) for key, item in value.items())
+        return _present({key: storable(item, _part(sent, key), (*path, key), finite) for key, item in pairs})
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return _collection(value, sent, path, finite)
+    if is_model(type(value)) or dataclasses.is_dataclass(type(value)):
+        return _record(value, sent, path, finite)
+    if hasattr(type(value), "get_secret_value"):
+        if value.get_secret_value() in (MASK, MASK.encode()):
+            raise _fault(path, "Input is the mask of a secret. Give the secret itself")
+        return ABSENT if sent is ABSENT else MASK
+    return _other(value, sent, path, finite)
+
+
+def _present(fields: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: item for key, item in fields.items() if item is not ABSENT}
+
+
+def _leaf(value: Any, path: Path, finite: bool) -> Any:
+    kind = type(value)
+    if finite and ((kind is float and not math.isfinite(value)) or (kind is Decimal and not value.is_finite())):
+        raise _fault(path, "Input should be a finite number")
+    if (kind is datetime or kind is time) and type(value.tzinfo).__module__.startswith("pydantic_core"):
+        return value.replace(tzinfo=timezone(value.utcoffset()))
+    return value
+
+
+def _collection(value: Any, sent: Any, path: Path, finite: bool) -> Any:
+    items = [storable(item, _part(sent, index), (*path, index), finite) for index, item in enumerate(value)]
+    if any(item is ABSENT for item in items):
+        return _as_sent(sent, path, finite)
+    if isinstance(value, set | frozenset):
+        try:
+            return set(items)
+        except TypeError:  # Its members became dicts.
+            return sorted(items, key=repr)
+    return tuple(items) if isinstance(value, tuple) else items
+
+
+def _record(record: Any, sent: Any, path: Path, finite: bool) -> Any:
+    kind = type(record)
+    if getattr(kind, "__pydantic_root_model__", False):
+        return storable(record.root, sent, path, finite)
+    declared = kind.__pydantic_fields__ if is_model(kind) else kind.__dataclass_fields__
+    fields = {}
+    for name, item in (attributes(record) | (getattr(record, "__pydantic_extra__", None) or {})).items():
+        field, part = declared.get(name), _part(sent, name)
+        if part is ABSENT and isinstance(alias := getattr(field, "validation_alias", None), str):
+            part = _part(sent, alias)
+        if field is None:
+            fields[name] = storable(item, part, (*path, name), finite)
+        elif field.init is not False:
+            exempt = admits_infinity(field) or (type(item) is float and item == field.default)
+            fields[name] = storable(item, part, (*path, name), finite and not exempt)
+    return _present(fields)
+
+
+def _other(value: Any, sent: Any, path: Path, finite: bool) -> Any:
+    """Paths, URLs, addresses and the like, as their text."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, Iterator):  # Reading it would use it up.
+        return _as_sent(sent, path, finite)
+    try:
+        plain = to_jsonable_python(value)
+    except ValueError:
+        return _as_sent(sent, path, finite)
+    return _leaf(plain, path, finite) if type(plain) in _LEAVES else _as_sent(sent, path, finite)
+
+
+def _as_sent(sent: Any, path: Path, finite: bool) -> Any:
+    return ABSENT if sent is ABSENT else storable(sent, ABSENT, path, finite)
+
+
+def patched(sent: Any, before: Any, after: Any) -> Any:
+    """`sent`, whose storable form is `before`, with the parts in which `after` differs taken from `after`."""
+    if before == after:
+        return sent
+    if all(isinstance(each, dict) for each in (sent, before, after)):
+        kept = {key: item for key, item in sent.items() if key in after or key not in before}
+        changed = [key for key in after if before.get(key, ABSENT) != after[key]]
+        return kept | {key: patched(_part(sent, key), _part(before, key), after[key]) for key in changed}
+    if all(isinstance(each, list) for each in (sent, before, after)) and len(sent) == len(before) == len(after):
+        return list(map(patched, sent, before, after))
+    return after
+
+
+def means(seen: Any, result: Any) -> bool:
+    """Whether validating `seen` into `result` did no more than change types and fill in defaults."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(seen, dict) and isinstance(result, dict):
+        named = {str(key): item for key, item in result.items()}
+        return all(str(key) in named and means(item, named[str(key)]) for key, item in seen.items())
+    if isinstance(seen, list | tuple | set) and isinstance(result, list | tuple | set):
+        if isinstance(seen, set) or isinstance(result, set):
+            seen, result = sorted(seen, key=str), sorted(result, key=str)
+        return len(seen) == len(result) and all(map(means, seen, result))
+    return bool(seen == result) or str(to_jsonable_python(seen)) == str(to_jsonable_python(result))
