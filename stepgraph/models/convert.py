@@ -42,7 +42,7 @@ def as_messages(prompt: Prompt) -> Sequence[Message]:
         if isinstance(prompt, str) or not isinstance(prompt, Sequence):
             return (as_message(prompt),)
     elif KINDS.issuperset(map(type, prompt)):
-        return prompt  # type: ignore[return-value]
+        return prompt
     return tuple(map(as_message, prompt))
 
 
@@ -59,7 +59,7 @@ def as_message(value: object) -> Message:
         raise ValueError(f"A message has the unknown role {role!r}.{did_you_mean(role, _ROLES)}")
     if value.get("content") is None and not (role == "assistant" and ("content" in value or "tool_calls" in value)):
         raise ValueError(f"A {role} message needs a 'content'.")
-    text, images = _content(value.get("content") or "", role)
+    text, images = _content("" if value.get("content") is None else value["content"], role)
     if role == "user":
         return UserMessage(text, images=images)
     if role == "assistant":
@@ -117,7 +117,7 @@ def _calls(calls: object) -> Iterable[ToolCall]:
 def call_dict(call: ToolCall, call_id: str, name: str) -> dict[str, Any]:
     """A call in OpenAI's shape. Its arguments are always a JSON object, since providers refuse anything else."""
     function = {"name": name, "arguments": arguments_text(call.arguments)}
-    return {**(call.extra or {}), "id": call_id, "type": "function", "function": function}
+    return {"id": call_id, "type": "function", "function": function}
 
 
 def as_dict(message: Message) -> dict[str, Any]:
@@ -129,7 +129,9 @@ def as_dict(message: Message) -> dict[str, Any]:
         if message.reasoning:
             result["reasoning_content"] = message.reasoning
         if message.tool_calls:
-            result["tool_calls"] = [call_dict(call, call.id, call.name) for call in message.tool_calls]
+            result["tool_calls"] = [
+                {**call_dict(call, call.id, call.name), **(call.extra or {})} for call in message.tool_calls
+            ]
     elif isinstance(message, UserMessage) and message.images:
         result["content"] = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
         if message.content:

@@ -49,7 +49,7 @@ class ToolCall(Immutable):
     """A model's request to run one tool.
 
     `id` is ours and keys results and approvals; `provider_id` is what the provider sent, which may repeat or be empty.
-    If the arguments were cut off or are no JSON object, `arguments` is empty, `error` says why, and the call never runs.
+    If the arguments were cut off or are no JSON object, `arguments` is empty, `error` says why, and it never runs.
     `extra` holds opaque provider fields that must be sent back.
     """
 

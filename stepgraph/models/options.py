@@ -58,3 +58,12 @@ def merged(defaults: Mapping[str, Any], options: Mapping[str, Any], *, has_tools
     if defaults.get("extra") and options.get("extra"):
         result["extra"] = {**defaults["extra"], **options["extra"]}
     return {key: value for key, value in result.items() if value is not None and (has_tools or key not in TOOL_OPTIONS)}
+
+
+def with_extra(fields: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` with its `extra` spread over it, and then the fields that reading the reply depends on."""
+    extra = fields.pop("extra", {})
+    for name in extra:
+        if name in own or name in ("messages", "tools"):
+            raise bad_option(f"extra cannot set {name!r}, which is set by the call itself.")
+    return {**own, **fields, **extra}
