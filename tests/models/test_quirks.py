@@ -1,0 +1,209 @@
+"""What providers really send: odd framing, odd fragments and odd fields."""
+
+import json
+
+import pytest
+
+from stepgraph.errors import ModelError
+from stepgraph.models.messages import ToolMessage, Usage
+from tests.support.provider import Raw
+
+
+def frame(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def calls(*fragments):
+    return frame(tool_calls=list(fragments))
+
+
+def piece(arguments=None, name=None, **fields):
+    return {**fields, "function": {"name": name, "arguments": arguments}}
+
+
+def sse(*frames, gap="\n\n"):
+    return "".join(f"data: {json.dumps(each, ensure_ascii=False)}{gap}" for each in frames).encode()
+
+
+@pytest.fixture
+def read(provider):
+    def read(body, dialect="openai", **raw):
+        provider.add(Raw(body, **raw))
+        return list(provider.model(dialect, max_retries=0).stream("Hi"))[-1].message
+
+    return read
+
+
+@pytest.fixture
+def sent_back(provider):
+    def sent_back(reply, **settings):
+        provider.add("Done.")
+        results = [ToolMessage("ok", call_id=call.id) for call in reply.tool_calls]
+        provider.model(**settings).call(["Hi", reply, *results])
+        return provider.requests[-1].messages[1]
+
+    return sent_back
+
+
+TEXT = frame(content="一\u2028二\x85"), frame("stop", content="!")
+FRAMINGS = {
+    "no end marker": sse(*TEXT),
+    "CRLF": sse(*TEXT, gap="\r\n\r\n"),
+    "CR": sse(*TEXT, gap="\r\r"),
+    "no blank lines": sse(*TEXT, gap="\n"),
+    "no last newline": sse(*TEXT).rstrip(),
+    "no space": sse(*TEXT).replace(b"data: ", b"data:"),
+    "comments and empty frames": b": waiting\n\ndata:\n\nretry: 5\n\n" + sse(*TEXT) + b"data: [DONE]\n\n",
+    "byte order mark": b"\xef\xbb\xbf" + sse(*TEXT),
+    "a frame on two lines": sse(*TEXT, gap="\r\n\r\n").replace(b'"delta"', b'\r\ndata: "delta"'),
+    "JSON though a stream was asked for": json.dumps(
+        {"choices": [{"message": {"content": "一\u2028二\x85!"}}]}, indent=2
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("pieces", [(), (1,), (3, 7, 2)])
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_framing(read, framing, pieces):
+    reply = read(FRAMINGS[framing], pieces=pieces)
+    assert (reply.content, reply.finish_reason) == ("一\u2028二\x85!", "stop")
+
+
+A, B = ("a", "f", {"x": 1}), ("b", "g", {"y": 2})
+FRAGMENTS = {
+    "interleaved, two in a frame": (
+        [
+            calls(piece('{"x"', "f", index=0, id="a"), piece('{"y"', "g", index=1, id="b")),
+            calls(piece(":2}", index=1), piece(":1}", index=0)),
+        ],
+        [A, B],
+    ),
+    "id and name repeated, then empty": (
+        [
+            calls(piece(text, name, index=0, id=id))
+            for text, name, id in [("", "f", "a"), ('{"x"', "f", "a"), (":1}", "", "")]
+        ],
+        [A],
+    ),
+    "a new id on each fragment": (
+        [calls(piece('{"x"', "f", index=0, id="a")), calls(piece(":1}", "f", index=0, id="z"))],
+        [A],
+    ),
+    "an empty last fragment": (
+        [calls(piece('{"x":1}', "f", index=3, id="a")), calls({"index": 3, "function": {}})],
+        [A],
+    ),
+    "no index": (
+        [calls(piece('{"x":1}', "f", id="a")), calls(piece('{"y"', "g", id="b")), calls(piece(":2}"))],
+        [A, B],
+    ),
+    "index 0 for all": (
+        [calls(piece('{"x":1}', "f", index=0, id="a")), calls(piece('{"y":2}', "g", index=0, id="b"))],
+        [A, B],
+    ),
+    "no index and one id": ([calls(piece('{"x":1}', "f", id="a"), piece('{"y":2}', "g", id="a"))], [A, ("a", *B[1:])]),
+    "no index and no id": ([calls(piece('{"x":1}', "f"), piece('{"y":2}', "g"))], [("", *A[1:]), ("", *B[1:])]),
+    "null arguments": ([calls(piece(None, "f", index=0, id="a"))], [("a", "f", {})]),
+    "arguments as an object": ([calls(piece({"x": 1}, "f", index=0, id="a"))], [A]),
+    "a very long integer": ([calls(piece(f'{{"x":{10**30 + 1}}}', "f", id="a"))], [("a", "f", {"x": 10**30 + 1})]),
+}
+
+
+@pytest.mark.parametrize("case", FRAGMENTS)
+def test_fragments(read, case):
+    frames, wanted = FRAGMENTS[case]
+    reply = read(sse(*frames, frame("stop")))
+    assert [(call.provider_id, call.name, call.arguments) for call in reply.tool_calls] == wanted
+    assert not any(call.error for call in reply.tool_calls)
+    assert reply.finish_reason == "tool_calls"
+
+
+def test_a_call_that_is_sent_twice_does_not_become_two(read):
+    whole = calls(piece('{"x":1}', "f", index=0, id="a"))
+    assert len(read(sse(whole, whole, frame("stop"))).tool_calls) == 1
+
+
+def test_a_call_without_a_name_is_an_error_that_can_be_sent_back(read, sent_back):
+    reply = read(sse(calls(piece("{}", index=0, id="a")), frame("stop")))
+    assert "names no tool" in reply.tool_calls[0].error
+    assert sent_back(reply)["tool_calls"][0]["function"]["name"]
+
+
+def test_nulls_missing_keys_and_a_late_usage(read):
+    reply = read(
+        sse(
+            {"choices": [{"delta": {"role": None, "content": None, "tool_calls": None}}], "usage": None},
+            frame(content="<think>hm</think>Yes"),
+            {"choices": [{"index": 1, "delta": {"content": "another choice"}}]},
+            frame("stop"),
+            frame("stop"),
+            {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 99}},
+        )
+    )
+    assert (reply.content, reply.usage) == ("<think>hm</think>Yes", Usage(3, 4))
+
+
+def test_a_refusal_is_the_text_and_usage_may_be_absent(read):
+    reply = read(sse(frame("stop", content=None, refusal="I will not.")))
+    assert (reply.content, reply.usage) == ("I will not.", None)
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_reasoning_goes_back_in_the_field_it_came_in(read, sent_back, field):
+    reply = read(sse(frame(**{field: "Let me "}), frame(**{field: "see."}), frame("stop", content="Yes")))
+    assert reply.reasoning == "Let me see."
+    assert sent_back(reply) == {"role": "assistant", "content": "Yes", field: "Let me see."}
+    assert sent_back(reply, send_reasoning=False) == {"role": "assistant", "content": "Yes"}
+
+
+def test_content_that_switches_between_parts_and_text(read, sent_back):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    reply = read(sse(frame(content=[thinking, {"type": "text", "text": "1"}]), frame("stop", content="44")))
+    assert (reply.reasoning, reply.content) == ("Hm.", "144")
+    assert sent_back(reply)["content"] == [thinking, {"type": "text", "text": "144"}]
+
+
+def test_signed_reasoning_is_read_once_and_sent_back_whole(read, sent_back):
+    block, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "data": "x"}
+    words = [frame(reasoning=word, reasoning_details=[{**block, "text": word}]) for word in ("Let me ", "see.")]
+    reply = read(sse(*words, frame("stop", reasoning_details=[{**block, "signature": "s"}, sealed, sealed])))
+    assert reply.reasoning == "Let me see."
+    assert sent_back(reply)["reasoning_details"] == [{**block, "text": "Let me see.", "signature": "s"}, sealed, sealed]
+
+
+def test_thought_signatures_go_back_but_not_to_dashscope(read, sent_back):
+    signature = {"google": {"thought_signature": "abc"}}
+    reply = read(sse(calls(piece("{}", "f", id="", extra_content=signature)), frame("stop", extra_content=signature)))
+    sent = sent_back(reply)
+    assert sent["extra_content"] == sent["tool_calls"][0]["extra_content"] == signature
+    assert "signature" not in json.dumps(sent_back(reply, dialect="dashscope"))
+
+
+NATIVE_ERROR = b'id:1\nevent:error\n:HTTP_STATUS/429\ndata:{"code":"Throttling","message":"Slow down","request_id":"r"}'
+ERRORS = {
+    "after the finish reason": (sse(frame("length"), {"error": {"code": 400, "message": "Late"}}), 200, "400", 400),
+    "an error event": (b"event: error\n" + sse({"error": {"code": "bad", "status_code": 400}}), 200, "bad", 400),
+    "a frame without its blank line": (NATIVE_ERROR, 200, "Throttling", 429),
+    "a frame under an error status": (NATIVE_ERROR, 429, "Throttling", 429),
+    "a null code": (b'{"error": {"code": null, "type": "invalid", "message": "No"}}', 401, "invalid", 401),
+    "a list": (b'[{"error": {"code": 400, "message": "No"}}]', 400, "400", 400),
+    "a string": (b'{"error": "No"}', 200, None, 200),
+    "a page": (b"<html>Bad gateway</html>", 502, "bad_response", 502),
+    "a redirect": (b"", 307, "bad_response", 307),
+    "nothing": (b"", 200, "bad_response", 200),
+    "no choices": (b'{"choices": []}', 200, "bad_response", 200),
+    "a broken frame": (b'data: {"choices\n\n' + sse(*TEXT), 200, "bad_response", 200),
+    "half a frame": (sse(*TEXT) + b'data: {"err', 200, "bad_response", 200),
+    "the wrong shape": (sse({"choices": ["text"]}), 200, "bad_response", 200),
+    "content that is a number": (sse(frame("stop", content=7)), 200, "bad_response", 200),
+    "no finish reason": (sse(frame("null", content="Hi")) + b"data: [DONE]\n\n", 200, "incomplete_stream", 200),
+    "a finish reason of error": (sse(frame("error")), 200, "error", 200),
+}
+
+
+@pytest.mark.parametrize("case", ERRORS)
+def test_errors_in_any_shape(read, dialect, case):
+    body, status, code, reported = ERRORS[case]
+    with pytest.raises(ModelError) as caught:
+        read(body, dialect, status=status, content_type="application/json")
+    assert (caught.value.code, caught.value.status) == (code, reported)
