@@ -1,5 +1,6 @@
 """A reply in pieces, and the bridges that let a blocking source feed an async reader, or the reverse."""
 
+import sys
 import threading
 from collections.abc import AsyncGenerator, Generator
 from dataclasses import dataclass
@@ -89,15 +90,15 @@ def blocking(source: AsyncDeltas) -> Deltas:
         return await anext(source, None)
 
     async def close() -> None:
-        # After an interrupt the source is still running, and is being cancelled.
-        if not source.ag_running:  # type: ignore[attr-defined]
-            await source.aclose()
+        await source.aclose()
 
     try:
         while delta := wait_for(pull()):
             yield delta
     except GeneratorExit:
-        wait_for(close())
+        # At exit the background loop has stopped, and would never answer.
+        if not sys.is_finalizing():
+            wait_for(close())
         raise
 
 
