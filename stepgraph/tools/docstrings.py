@@ -20,8 +20,8 @@ _PARAMETER_LISTS = {
 def _text(fn: Any) -> str:
     fn = innermost(fn)
     text = inspect.getdoc(fn) or ""
-    if not inspect.isroutine(fn) and inspect.isfunction(fn.__call__):
-        text = (fn.__call__.__doc__ and inspect.getdoc(fn.__call__)) or text
+    if inspect.ismethod(method := fn.__call__) and method.__doc__:
+        text = inspect.cleandoc(method.__doc__)
     # When the heading is the docstring's first line, its entries have lost their indentation.
     if re.match(r"(Args|Arguments|Parameters|Params):\n\S", text):
         text = text.replace("\n", "\n    ")

@@ -2,12 +2,18 @@
 
 import re
 
+from stepgraph.errors import ToolError
+
 MAX_LENGTH = 1000
 
 # Each pattern starts at a literal and never backtracks, so that hostile text costs linear time.
 _URL = re.compile(r"://[^\s\"<>]*+")
 _BARE_QUERY = re.compile(r"\?[\w.%\[\]-]++=[^\s\"<>]*+")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t].*+\n?)*+")
+
+
+class OutcomeUnknownError(ToolError):
+    """A call was sent and no answer came back, so it may or may not have had its effect."""
 
 
 def _closers(text: str) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from stepgraph.hints import resolved
 from stepgraph.runtime.context import Context
+from stepgraph.threads import in_thread
 
 EMPTY = inspect.Parameter.empty
 
@@ -29,8 +30,14 @@ def _annotated(fn: Any) -> Any:
 
 
 def is_async(fn: Any) -> bool:
-    """Whether calling `fn` gives a coroutine. A plain wrapper round an async function is taken to pass it on."""
+    """Whether a tool made of `fn` is awaited. A plain wrapper round an async function counts as async."""
     return inspect.iscoroutinefunction(innermost(fn)) or inspect.iscoroutinefunction(_annotated(fn))
+
+
+async def _through_wrapper(wrapper: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """A plain wrapper round an async function may hand on its coroutine, or block until it has run."""
+    result = await in_thread(wrapper, *args, **keywords)
+    return await result if inspect.isawaitable(result) else result
 
 
 def local_hints(fn: Any) -> dict[str, Any]:
@@ -63,7 +70,10 @@ class Function:
 
     def __init__(self, name: str, fn: Callable[..., Any], hints: dict[str, Any]) -> None:
         self.name = name
-        self.fn = self.call = fn
+        self.fn = fn
+        plainly_wrapped = is_async(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
+        self._target: Callable[..., Any] = partial(_through_wrapper, fn) if plainly_wrapped else fn
+        self.call = self._target
         self.returns: Any = Any
         self.contexts: tuple[str, ...] = ()
         self.parameters: list[inspect.Parameter] | None = None
@@ -92,4 +102,4 @@ class Function:
 
     def _call_by_position(self, /, **keywords: Any) -> Any:
         args = [keywords.pop(each.name, each.default) for each in self._positional]
-        return self.fn(*args, **keywords)
+        return self._target(*args, **keywords)

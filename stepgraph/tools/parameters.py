@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_
 
 from stepgraph.errors import ArgumentError
 from stepgraph.frozen import thaw
-from stepgraph.hints import adapter, describe_invalid
+from stepgraph.hints import adapter, declared_classes, describe_invalid
 from stepgraph.tools.failures import describe_error
 from stepgraph.tools.faults import decode_at
 from stepgraph.tools.schemas import inlined
@@ -62,8 +62,10 @@ class Parameter:
         from pydantic.fields import FieldInfo
         from pydantic_core import PydanticUndefined
 
-        default = PydanticUndefined if self.default is ABSENT else self.default
-        field = FieldInfo.from_annotated_attribute(self.hint, default)
+        if self.default is ABSENT:
+            field = FieldInfo.from_annotation(self.hint)
+        else:
+            field = FieldInfo.from_annotated_attribute(self.hint, self.default)
         self.default = ABSENT if field.default is PydanticUndefined else field.default
         self.factory = field.default_factory
         self.description = field.description or self.description
@@ -77,6 +79,13 @@ class Parameter:
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
         return _plain_adapter(self.hint) if self.plain else adapter(self.hint)
+
+    @cached_property
+    def _extra(self) -> Literal["forbid"] | None:
+        """A misspelt field of a nested type is refused, unless one of the types has a rule of its own."""
+        kinds = declared_classes([self.hint])
+        configs = [getattr(kind, name, {}) for kind in kinds for name in ("model_config", "__pydantic_config__")]
+        return None if any(config.get("extra") in ("allow", "ignore") for config in configs) else "forbid"
 
     @cached_property
     def _type_schema(self) -> dict[str, Any]:
@@ -170,7 +179,7 @@ class Parameter:
             except ValueError:
                 raise ArgumentError(f"{self.alias}: Input should be valid JSON data") from None
             try:
-                value = self._adapter.validate_json(text, by_name=True)
+                value = self._adapter.validate_json(text, by_name=True, extra=self._extra)
             except ValidationError as error:
                 holder = thaw(holder)
                 paths = [(0, *fault["loc"]) for fault in error.errors() if fault["type"].endswith("_type")]

@@ -1,5 +1,6 @@
 """Turning a JSON Schema into the form that every provider takes: self-contained, with no `$ref` and no titles."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,13 @@ _NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "depend
 _SCHEMAS = {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "contentSchema"}
 _SCHEMAS |= {"additionalProperties", "unevaluatedProperties", "propertyNames"}
 _SCHEMAS |= {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+
+
+def _is_finite(value: Any) -> bool:
+    """JSON cannot say infinity, which a default or a limit may be."""
+    if isinstance(value, dict | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 class _Inliner:
@@ -30,8 +38,10 @@ class _Inliner:
             if keyword in _NAMED_SCHEMAS:
                 named = {name: self.inline(each, inside) for name, each in value.items()}
                 result[keyword] = result.get(keyword, {}) | named
-            elif keyword not in _DROPPED:
-                result[keyword] = self.inline(value, inside) if keyword in _SCHEMAS else value
+            elif keyword in _SCHEMAS:
+                result[keyword] = self.inline(value, inside)
+            elif keyword not in _DROPPED and _is_finite(value):
+                result[keyword] = value
         return result
 
     def expand(self, reference: str, inside: tuple[str, ...]) -> dict[str, Any]:

@@ -92,7 +92,8 @@ def _record(record: Any, sent: Any, path: Path, finite: bool) -> Any:
         return storable(record.root, sent, path, finite)
     declared = kind.__pydantic_fields__ if is_model(kind) else kind.__dataclass_fields__
     fields = {}
-    for name, item in (attributes(record) | (getattr(record, "__pydantic_extra__", None) or {})).items():
+    # An extra key can have the name of an aliased field, and must not be shown in its place.
+    for name, item in ((getattr(record, "__pydantic_extra__", None) or {}) | attributes(record)).items():
         field, part = declared.get(name), _part(sent, name)
         if part is ABSENT and isinstance(alias := getattr(field, "validation_alias", None), str):
             part = _part(sent, alias)
