@@ -73,7 +73,7 @@ class Function:
         self.fn = fn
         plainly_wrapped = is_async(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
         self._target: Callable[..., Any] = partial(_through_wrapper, fn) if plainly_wrapped else fn
-        self.call = self._target
+        self.call: Callable[..., Any] = self._target
         self.returns: Any = Any
         self.contexts: tuple[str, ...] = ()
         self.parameters: list[inspect.Parameter] | None = None
