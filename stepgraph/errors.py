@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 
 class StepgraphError(Exception):
-    """The base of all stepgraph errors."""
+    """The base of all stepgraph errors. `thread` names the thread that it stopped, if it stopped one."""
+
+    thread: str | None = None
 
 
 class GraphError(StepgraphError):
@@ -31,7 +33,6 @@ class StateError(StepgraphError):
         super().__init__(message)
         self.node = node
         self.field = field
-        self.thread: str | None = None
 
 
 class ReadOnlyError(StateError, TypeError):
@@ -41,10 +42,9 @@ class ReadOnlyError(StateError, TypeError):
 class NodeError(StepgraphError):
     """A node or its router raised. The thread is `failed` and can be resumed."""
 
-    def __init__(self, message: str, *, node: str = "", thread: str = "") -> None:
+    def __init__(self, message: str, *, node: str = "") -> None:
         super().__init__(message)
         self.node = node
-        self.thread = thread
 
 
 class StepLimitError(StepgraphError):
@@ -89,6 +89,14 @@ class ToolError(StepgraphError):
 
 class ArgumentError(ToolError):
     """A call's arguments do not fit its tool. The message is written for the model to act on."""
+
+
+class OutcomeUnknownError(StepgraphError):
+    """Raise it from a tool or a node that cannot tell whether it had its effect. Unless repeatable, it is in doubt."""
+
+
+class OutputError(StepgraphError):
+    """The model's answer did not fit `output_type`, and its retries are used up."""
 
 
 class ModelError(StepgraphError):

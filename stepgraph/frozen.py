@@ -22,20 +22,30 @@ ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
 ATOMS |= {Decimal, UUID, date, datetime, time, timedelta, timezone}
 """Types whose instances cannot change at any depth."""
 
+BUILT_IN: dict[str, type] = {}
+"""Our own dataclasses, which every store can hold, by the name under which they are stored."""
 
-class Immutable:
-    """Base of our own frozen dataclasses. Each freezes what it is given, so it is shared without a look inside."""
+
+class Storable:
+    """Base of our own frozen dataclasses."""
 
     def __init_subclass__(cls) -> None:
-        ATOMS.add(cls)
+        if cls.__module__.startswith("stepgraph."):
+            BUILT_IN["." + cls.__name__] = cls
+
+
+class Immutable(Storable):
+    """One that freezes whatever it is given, and so is shared without a look inside."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("stepgraph."):
+            ATOMS.add(cls)
 
 
 def _refuse(self: Any, *_: Any, **__: Any) -> NoReturn:
-    kind, fix = {
-        FrozenList: ("list", "[*old, item]"),
-        FrozenDict: ("dict", "{**old, key: value}"),
-        FrozenSet: ("set", "old | {item}"),
-    }[type(self)]
+    kind = _PLAIN[type(self)].__name__
+    fix = {"list": "[*old, item]", "dict": "{**old, key: value}", "set": "old | {item}"}[kind]
     raise ReadOnlyError(
         f"This {kind} belongs to the state and cannot be changed in place. Return the change instead: "
         f"{{'field': {fix}}}, or only the new part if the field has a reducer. To work on it, take a .copy()."
@@ -79,7 +89,7 @@ class FrozenSet(set[Any]):
         return repr(set(self))
 
 
-_CONTAINERS = (FrozenList, FrozenDict, FrozenSet)
+_PLAIN: dict[type, type] = {FrozenList: list, FrozenDict: dict, FrozenSet: set}
 _only_atoms = ATOMS.issuperset
 
 
@@ -111,7 +121,7 @@ def is_loose(value: Any) -> bool:
     kind = type(value)
     if kind in ATOMS:
         return False
-    if kind in _CONTAINERS:
+    if kind in _PLAIN:
         return bool(value.loose)
     if kind is tuple or kind is frozenset:
         return any(map(is_loose, value))
@@ -120,35 +130,38 @@ def is_loose(value: Any) -> bool:
     return not isinstance(value, Enum | PurePath)
 
 
-def freeze(value: Any, depth: int = 0) -> Any:
-    """A version of `value` that its giver can no longer change. Raises StateError past MAX_DEPTH levels."""
+def freeze(value: Any, depth: int = 0, loaded: bool = False) -> Any:
+    """A version of `value` that its giver can no longer change. Raises StateError past MAX_DEPTH levels.
+
+    A value that was just `loaded` has no other holder and was accepted once, so it is neither copied nor measured.
+    """
     kind = type(value)
-    if kind in ATOMS or kind in _CONTAINERS:
+    if kind in ATOMS or kind in _PLAIN:
         return value
-    if depth >= MAX_DEPTH:
+    if depth >= MAX_DEPTH and not loaded:
         raise StateError(f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself.")
     depth += 1
     frozen: FrozenList | FrozenDict
     if kind is dict:
         if _only_atoms(map(type, value.values())):
             return FrozenDict(value)
-        frozen = FrozenDict({key: freeze(item, depth) for key, item in value.items()})
+        frozen = FrozenDict({key: freeze(item, depth, loaded) for key, item in value.items()})
         frozen.loose = any(map(is_loose, frozen.values()))
         return frozen
     if kind is list:
         if _only_atoms(map(type, value)):
             return FrozenList(value)
-        frozen = FrozenList([freeze(item, depth) for item in value])
+        frozen = FrozenList([freeze(item, depth, loaded) for item in value])
         frozen.loose = any(map(is_loose, frozen))
         return frozen
     if kind is set:
         return FrozenSet(value)
     if kind is tuple:
-        return tuple([freeze(item, depth) for item in value])
+        return tuple([freeze(item, depth, loaded) for item in value])
     if _is_frozen_record(value):
-        return _rebuilt(value, {name: freeze(item, depth) for name, item in attributes(value).items()})
+        return _rebuilt(value, {name: freeze(item, depth, loaded) for name, item in attributes(value).items()})
     try:
-        return copy.deepcopy(value)
+        return value if loaded else copy.deepcopy(value)
     except Exception as error:
         raise StateError(f"A {kind.__name__} cannot be copied, so it cannot be state. Pass it in deps.") from error
 
@@ -170,7 +183,29 @@ def lend(value: Any) -> Any:
     if not is_loose(value):
         return value
     if type(value) is FrozenList:
-        return freeze([lend(item) if type(item) in _CONTAINERS else item for item in value])
+        return freeze([lend(item) if type(item) in _PLAIN else item for item in value])
     if type(value) is FrozenDict:
-        return freeze({key: lend(item) if type(item) in _CONTAINERS else item for key, item in value.items()})
+        return freeze({key: lend(item) if type(item) in _PLAIN else item for key, item in value.items()})
     return freeze(copy.deepcopy(value)) if type(value) is tuple else copy.deepcopy(value)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values are surely alike in type and meaning. Unlike `==`, it tells 1 from 1.0 and from True."""
+    if a is b:
+        return True
+    kind = _PLAIN.get(type(a), type(a))
+    if kind is not _PLAIN.get(type(b), type(b)):
+        return False
+    if kind is list or kind is tuple:
+        return len(a) == len(b) and all(map(same, a, b))
+    if kind is dict:
+        return len(a) == len(b) and all(map(same, a, b)) and all(map(same, a.values(), b.values()))
+    if kind is set or kind is frozenset:
+        return bool(a == b) and set(map(repr, a)) == set(map(repr, b))
+    if kind is str or kind is int or kind is bytes:
+        return bool(a == b)
+    if hasattr(kind, "__dataclass_fields__"):
+        return same(attributes(a), attributes(b))
+    if hasattr(kind, "__pydantic_fields__"):
+        return same(attributes(a), attributes(b)) and bool(a == b)
+    return kind in ATOMS and repr(a) == repr(b)

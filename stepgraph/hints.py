@@ -4,9 +4,11 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from enum import Enum
-from types import SimpleNamespace
+from functools import partial
+from types import SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ def type_hints(owner: Any, names: dict[str, Any] | None = None) -> dict[str, Any
 
 def resolved(annotation: Any, function: Any) -> Any:
     """One annotation of `function`, resolved. One that cannot be resolved is returned as it is."""
-    if not isinstance(annotation, str):
+    if not isinstance(annotation, str) and not get_args(annotation):
         return annotation
     names = getattr(inspect.unwrap(function), "__globals__", None) or vars(sys.modules[function.__module__])
     try:
@@ -59,6 +61,69 @@ def field_types(kind: type) -> dict[str, Any]:
     if dataclasses.is_dataclass(kind):
         return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     return hints
+
+
+def field_defaults(kind: Any) -> dict[str, Callable[[], Any]]:
+    """For each field that has a default, a function that gives it."""
+    if is_model(kind):
+        return {
+            name: partial(info.get_default, call_default_factory=True, validated_data={})
+            for name, info in kind.model_fields.items()
+            if not info.is_required()
+        }
+    if not dataclasses.is_dataclass(kind):
+        return {name: partial(copy, vars(kind)[name]) for name in kind.__annotations__ if name in vars(kind)}
+    missing = dataclasses.MISSING
+    return {
+        field.name: partial(copy, field.default) if field.default_factory is missing else field.default_factory
+        for field in dataclasses.fields(kind)
+        if field.default is not missing or field.default_factory is not missing
+    }
+
+
+def assembler(kind: Any) -> Callable[[dict[str, Any]], Any]:
+    """A function that makes a dataclass or model from its fields as they are, running no validator or `__init__`."""
+    new, put = object.__new__, object.__setattr__
+    if is_model(kind):
+
+        def model(fields: dict[str, Any]) -> Any:
+            made = new(kind)
+            put(made, "__dict__", fields)
+            put(made, "__pydantic_fields_set__", set(fields))
+            put(made, "__pydantic_extra__", {} if kind.model_config.get("extra") == "allow" else None)
+            put(made, "__pydantic_private__", None)
+            if kind.__private_attributes__:
+                put(made, "__pydantic_private__", kind.model_construct().__pydantic_private__)
+            return made
+
+        return model
+
+    def with_slots(fields: dict[str, Any]) -> Any:
+        made = new(kind)
+        for name, value in fields.items():
+            put(made, name, value)
+        return made
+
+    def with_dict(fields: dict[str, Any]) -> Any:
+        made = new(kind)
+        put(made, "__dict__", fields)
+        return made
+
+    return with_slots if any(getattr(base, "__slots__", None) for base in kind.__mro__) else with_dict
+
+
+def type_text(hint: Any) -> str:
+    """An annotation as short text that is the same in every process: no module names and no addresses."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Annotated, typing.Required, typing.NotRequired):
+        return type_text(arguments[0])
+    if origin in (typing.Union, UnionType):
+        return " | ".join(map(type_text, arguments))
+    if origin is Literal:
+        return f"Literal[{', '.join(map(repr, arguments))}]"
+    if arguments:
+        return f"{type_text(origin)}[{', '.join(map(type_text, arguments))}]"
+    return "None" if hint is type(None) else "..." if hint is ... else getattr(hint, "__name__", type(hint).__name__)
 
 
 def declared_classes(annotations: Iterable[Any]) -> list[type]:
@@ -100,9 +165,9 @@ def admit_typed_dicts(annotations: Iterable[Any]) -> None:
                 else typing.NotRequired[hint]
                 for name, hint in type_hints(kind).items()
             }
-            twin: Any = typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[operator]
+            twin = typing.cast(Any, typing_extensions.TypedDict)(kind.__name__, fields)
             twin.__doc__ = kind.__doc__
-            kind.__get_pydantic_core_schema__ = staticmethod(lambda _, handler, twin=twin: handler(twin))
+            kind.__get_pydantic_core_schema__ = staticmethod(lambda _, handler, it=twin: handler.generate_schema(it))
 
 
 def adapter(annotation: Any) -> "TypeAdapter[Any]":

@@ -1,0 +1,89 @@
+"""The checks that a graph passes before it runs. All problems are reported together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.graphs.control import END, START
+from stepgraph.graphs.paths import Paths
+from stepgraph.graphs.table import Table, shown
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A private copy of a sound graph, with its nodes bound. `children` is keyed by node, then by the graph's name."""
+
+    table: Table
+    paths: Paths
+    children: dict[str, dict[str, "Checked"]]
+
+
+def _unknown_names(table: Table) -> Iterator[str]:
+    known = {START, END, *table.nodes}
+    for edge in table.edges:
+        for name in (name for name in edge[:2] if name not in known):
+            hint = did_you_mean(name, table.nodes) if name.upper() not in ("START", "END") else " Import START and END."
+            yield f"Edge {shown(edge.source)} -> {shown(edge.target)} names the unknown node {name!r}.{hint}"
+    for pair in table.requirements:
+        for name in (name for name in pair if name not in known):
+            yield f"require({pair[0]!r}, before={pair[1]!r}) names an unknown node.{did_you_mean(name, table.nodes)}"
+
+
+def _broken_paths(table: Table, paths: Paths) -> Iterator[str]:
+    if not table.edges_from(START):
+        yield "Nothing leaves START. Add an edge from START to the first node."
+    reached, ending = paths.after(START), paths.before(END)
+    # An unknown target or a dead end is the cause; the nodes before it need no blame of their own.
+    dead = {name for name in table.nodes if all(edge.kind == "error" for edge in table.edges_from(name))}
+    for cause in dead | {edge.target for edge in table.edges if edge.target not in table.nodes} - {END}:
+        ending |= paths.before(cause)
+    for name, node in table.nodes.items():
+        if name not in reached and table.edges_from(START):
+            yield f"Node {name!r} is unreachable: no path leads to it from START."
+        if name in dead:
+            yield f"Node {name!r} is a dead end. Add an edge from it, to END if the run stops there."
+        elif name not in ending:
+            yield f"There is no way to END from node {name!r}."
+        if table.routers.get(name) == node.route:
+            labels = {edge.label for edge in table.edges_from(name)}
+            for label in (label for label, fixed in node.routes.items() if not fixed and label not in labels):
+                yield f"Node {name!r} has no edge for its label {label!r}. Add an edge from it."
+    if not dead and table.edges_from(START) and START not in ending:
+        yield "There is no way from START to END."
+
+
+def _bypasses(table: Table, paths: Paths) -> Iterator[str]:
+    for gate, target in table.requirements:
+        if gate in table.nodes and (target in table.nodes or target == END) and (path := paths.bypass(gate, target)):
+            yield (
+                f"Node {gate!r} is required before {shown(target)}, but this path goes round it: "
+                f"{' -> '.join(shown(name).strip(chr(39)) for name in path)}."
+            )
+
+
+def checked(graph: Table, _seen: dict[int, Checked | None] | None = None) -> Checked:
+    """Check a graph and its children, each once. Raises GraphError with every problem."""
+    seen = {} if _seen is None else _seen
+    if id(graph) in seen:
+        if known := seen[id(graph)]:
+            return known
+        raise GraphError("The graph contains itself.")
+    seen[id(graph)] = None
+    table, paths = graph.copy(), Paths(graph)
+    problems = [*_unknown_names(table), *_broken_paths(table, paths), *_bypasses(table, paths)]
+    children: dict[str, dict[str, Checked]] = {}
+    for name, node in graph.nodes.items():
+        try:
+            node = table.nodes[name] = node.bind(name, graph)
+        except GraphError as error:
+            problems += error.problems
+        for key, child in node.graphs.items():
+            try:
+                children.setdefault(name, {})[key] = checked(child, seen)
+            except GraphError as error:
+                problems += (f"In {key or name!r}: {problem}" for problem in error.problems)
+    if problems:
+        del seen[id(graph)]
+        raise GraphError(*problems)
+    result = seen[id(graph)] = Checked(table, paths, children)
+    return result

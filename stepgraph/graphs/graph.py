@@ -1,0 +1,172 @@
+"""`StateGraph`: the table, with the methods that rewire and inspect it.
+
+Each rewiring works on a copy, which replaces the table only if nothing raised. Edges keep their labels when they move.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.graphs.checks import checked
+from stepgraph.graphs.control import END, START
+from stepgraph.graphs.node import Node, NodeOptions
+from stepgraph.graphs.table import Edge, Table, shown
+from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
+
+S = TypeVar("S")
+Runnable = Callable[..., Any] | Node | Table
+
+
+class StateGraph(Table, Drawable, Generic[S]):
+    """A graph over `state`: a TypedDict, a dataclass or a pydantic model.
+
+    `input` names the field that takes a bare input, and `output` the field behind `run.output`.
+    """
+
+    def __init__(self, state: type[S], input: str | None = None, output: str | None = None) -> None:
+        super().__init__(state, input, output)
+
+    def check(self) -> None:
+        """Raise GraphError with every problem of this graph and its children. Building a Runtime does the same."""
+        checked(self)
+
+    def topology(self) -> Topology:
+        """The graph's shape as plain data."""
+        return Topology.of(self)
+
+    def diff(self, other: Table) -> GraphDiff:
+        """What changes from this graph to `other`."""
+        return GraphDiff(self.topology(), Topology.of(other))
+
+    def insert_before(self, target: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+        """Put a new node on every edge into `target`, so that nothing reaches `target` around it."""
+        with self._rewiring(target, also=END):
+            self._retarget(lambda edge: edge.target == target, name, f"No edge leads to {shown(target)}.")
+            self._insert(name, fn, options, target)
+        return self
+
+    def insert_between(self, source: str, target: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+        """Put a new node on the edges from `source` to `target`."""
+        with self._rewiring():
+            self._move(source, target, name)
+            self._insert(name, fn, options, target)
+        return self
+
+    def insert_after(self, source: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+        """Run a new node after `source`, and hand it the plain edges or the router that `source` had."""
+        with self._rewiring(source, also=START):
+            if any(edge.kind == "goto" for edge in self.edges_from(source)):
+                raise GraphError(f"Node {shown(source)} has goto edges, which would skip {name!r}. Use insert_between.")
+            self.add_node(name, fn, **options)
+            if name in self.routers:
+                self._insert_routing_after(source, name)
+                return self
+            self._add(*(edge._replace(source=name) for edge in self.edges_from(source) if edge.kind != "error"))
+            if source in self.routers:
+                self.routers[name] = self.routers.pop(source)
+            self._out[source] = (Edge(source, name), *(e for e in self.edges_from(source) if e.kind == "error"))
+        return self
+
+    def _insert_routing_after(self, source: str, name: str) -> None:
+        onward = [edge for edge in self.edges_from(source) if edge.kind != "error"]
+        if len(onward) != 1 or source in self.routers:
+            raise GraphError(
+                f"Node {name!r} has a router, so it cannot take the edges of {shown(source)}. Use insert_between."
+            )
+        self._retarget(lambda edge: edge == onward[0], name, "")
+        self.add_edge(name, onward[0].target)
+
+    def redirect(self, source: str, old: str, new: str) -> Self:
+        """Make the edges from `source` that lead to `old`, or else the one labelled `old`, lead to `new`."""
+        with self._rewiring(new, also=END):
+            self._move(source, old, new, by_label=True)
+        return self
+
+    def replace_node(self, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+        """Swap what a node runs. It keeps its edges, and takes its options and `goto` targets from the new one."""
+        with self._rewiring(name):
+            old, node = self.nodes[name], self._as_node(name, fn, options)
+            node.forwards = old.forwards
+            edges, router = self.edges_from(name), self.routers.get(name)
+            if node.routes and router is None:
+                del self.nodes[name]
+                self.add_node(name, node)
+            elif node.routes and old.routes:
+                self.routers[name] = node.route
+            self.nodes[name] = node
+            # A goto that both declare stays where it was moved to.
+            moved = {edge.label: edge for edge in edges if edge.kind == "goto"}
+            kept = ("plain", "route") if "on_error" in options else ("plain", "route", "error")
+            self._out[name] = tuple(edge for edge in self.edges_from(name) if edge.kind in kept)
+            self._add(*(moved.get(edge.label, edge) for edge in self._own_edges(name, node)))
+        return self
+
+    def remove_node(self, name: str) -> Self:
+        """Take a node out. The edges into it go on to the node after it, of which there must be one."""
+        with self._rewiring(name):
+            # A requirement of this node stays, so that a gate cannot be dropped unnoticed.
+            self.requirements = [pair for pair in self.requirements if pair[1] != name]
+            onward = self._onward(name)
+            del self.nodes[name]
+            self.routers.pop(name, None)
+            self._out.pop(name, None)
+            if any(edge.target == name for edge in self.edges):
+                if len(onward) != 1:
+                    raise GraphError(
+                        f"Node {name!r} leads to {', '.join(map(shown, onward)) or 'nothing'}, so the edges into it "
+                        "have no one place to go. Redirect or remove them first."
+                    )
+                self._retarget(lambda edge: edge.target == name, onward[0], "")
+        return self
+
+    def _onward(self, name: str) -> list[str]:
+        """Where a node leads when it has nothing to object: not by its error edge, or its own side routes."""
+        aside = {label for label, fixed in self.nodes[name].routes.items() if fixed}
+        edges = [e for e in self.edges_from(name) if e.kind != "error" and e.label not in aside and e.target != name]
+        return list(dict.fromkeys(edge.target for edge in [e for e in edges if e.kind != "goto"] or edges))
+
+    def remove_edge(self, source: str, target: str) -> Self:
+        """Remove the edges from `source` to `target`. A router that still returns such a label fails the run."""
+        with self._rewiring(source, also=START):
+            edges = tuple(edge for edge in self.edges_from(source) if edge.target != target)
+            if edges == self.edges_from(source):
+                raise GraphError(self._no_edge(source, target))
+            self._out[source] = edges
+            if not any(edge.kind == "route" for edge in edges):
+                self.routers.pop(source, None)
+        return self
+
+    @contextmanager
+    def _rewiring(self, *names: str, also: str | None = None) -> Iterator[None]:
+        for name in names:
+            if name not in self.nodes and name != also:
+                raise GraphError(f"There is no node {shown(name)}.{did_you_mean(name, self.nodes)}")
+        before = self.copy()
+        try:
+            yield
+        except BaseException:
+            vars(self).update(vars(before))
+            raise
+
+    def _insert(self, name: str, fn: Runnable, options: NodeOptions, target: str) -> None:
+        self.add_node(name, fn, **options).add_edge(name, target)
+        self.nodes[name].forwards = True
+
+    def _no_edge(self, source: str, target: str) -> str:
+        hint = did_you_mean(target, dict.fromkeys(edge.target for edge in self.edges_from(source)))
+        return f"There is no edge {shown(source)} -> {shown(target)}.{hint}"
+
+    def _move(self, source: str, old: str, new: str, *, by_label: bool = False) -> None:
+        with self._rewiring(source, also=START):
+            edges = [edge for edge in self.edges_from(source) if edge.target == old]
+            edges = edges or [edge for edge in self.edges_from(source) if by_label and edge.label == old]
+            self._retarget(edges.__contains__, new, self._no_edge(source, old))
+
+    def _retarget(self, chosen: Callable[[Edge], bool], target: str, if_none: str) -> None:
+        sources = {edge.source for edge in self.edges if chosen(edge)}
+        if not sources:
+            raise GraphError(if_none)
+        for source in sources:
+            moved = (edge._replace(target=target) if chosen(edge) else edge for edge in self._out[source])
+            self._out[source] = tuple(dict.fromkeys(moved))

@@ -1,0 +1,63 @@
+"""Questions about the paths through a graph, answered by networkx over all of its edges."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from stepgraph.graphs.control import END, START
+from stepgraph.graphs.table import Table
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Paths:
+    """The paths of one graph as it is now."""
+
+    def __init__(self, table: Table) -> None:
+        import networkx
+
+        self._nx = networkx
+        self._graph: networkx.DiGraph[str] = networkx.DiGraph()
+        self._graph.add_nodes_from((START, *table.nodes, END))
+        self._graph.add_edges_from(edge[:2] for edge in table.edges)
+        self._feeders: dict[str, set[str]] = {}
+
+    def after(self, node: str) -> set[str]:
+        return self._nx.descendants(self._graph, node)
+
+    def before(self, node: str) -> set[str]:
+        return self._nx.ancestors(self._graph, node)
+
+    def around(self, gate: str, sources: Iterable[str], target: str) -> list[str] | None:
+        """A shortest path from one of `sources` to `target` that does not pass `gate`, if there is one."""
+        rest = self._nx.restricted_view(self._graph, [gate], [])
+        paths = self._nx.single_target_shortest_path(rest, target)
+        return min((paths[source] for source in sources if source in paths), key=len, default=None)
+
+    def bypass(self, gate: str, target: str) -> list[str] | None:
+        """A path to `target`, from START or from `target` itself, that does not pass `gate`."""
+        if path := self.around(gate, [START], target):
+            return path
+        path = self.around(gate, self._graph.successors(target), target)
+        return [target, *path] if path else None
+
+    @cached_property
+    def _dominators(self) -> dict[str, str]:
+        return dict(self._nx.immediate_dominators(self._graph, START))
+
+    def feeders(self, node: str) -> set[str]:
+        """The nodes that can still reach `node` without passing one of its dominators."""
+        if node not in self._feeders:
+            # Any path from outside has to come through the nearest dominator, so hiding that one is enough.
+            rest = self._nx.restricted_view(self._graph, [self._dominators[node]], [])
+            self._feeders[node] = self._nx.ancestors(rest, node)
+        return self._feeders[node]
+
+    def ready(self, live: Iterable[str]) -> set[str]:
+        """Which of the live nodes may run now: those that wait for no other, or only for those that wait for them."""
+        live = set(live)
+        waits: networkx.DiGraph[str] = self._nx.DiGraph()
+        waits.add_edges_from((other, node) for node in live for other in self.feeders(node) & live)
+        groups = self._nx.condensation(waits)
+        return live.difference(*(groups.nodes[group]["members"] for group in groups if groups.in_degree(group)))
