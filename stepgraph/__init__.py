@@ -1,0 +1,163 @@
+"""Run an LLM's tool-calling loop as a graph that you can see, rewire, pause and resume."""
+
+import logging
+
+from stepgraph.errors import (
+    GraphChangedError,
+    GraphError,
+    ModelError,
+    NodeError,
+    OutcomeUnknownError,
+    OutputError,
+    PauseClosedError,
+    PauseError,
+    StateError,
+    StepgraphError,
+    StepLimitError,
+    StoreError,
+    ThreadBusyError,
+    ThreadError,
+    ThreadLostError,
+    ToolError,
+    UnknownThreadError,
+)
+from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
+from stepgraph.graphs.control import END, START, Ask, Command, Enter, Overwrite, Send
+from stepgraph.graphs.fields import PerTurn, Private
+from stepgraph.graphs.graph import StateGraph
+from stepgraph.graphs.node import Node
+from stepgraph.graphs.policies import Cache, Retry
+from stepgraph.models.chat import ChatModel, Delta, Request
+from stepgraph.models.dashscope import DashScopeChat
+from stepgraph.models.fallback import Fallback
+from stepgraph.models.messages import (
+    AssistantMessage,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
+from stepgraph.models.named import model_named
+from stepgraph.models.openai import OpenAIChat
+from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
+from stepgraph.nodes.eligibility import Eligibility
+from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
+from stepgraph.nodes.gates import Approval, Guard, allow_only, limit_calls
+from stepgraph.nodes.loop import tool_loop
+from stepgraph.nodes.model import CallModel
+from stepgraph.nodes.outcomes import HandleError, ReturnDirect
+from stepgraph.nodes.state import AgentState, OpenCall, add_messages
+from stepgraph.nodes.summarize import Summarize
+from stepgraph.nodes.tools import RunTools
+from stepgraph.runtime.archive import Archive
+from stepgraph.runtime.context import Context
+from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
+from stepgraph.runtime.history import Checkpoint
+from stepgraph.runtime.results import Failure, Pause, Run, ThreadInfo
+from stepgraph.runtime.runtime import Runtime
+from stepgraph.runtime.version import Migration
+from stepgraph.stores.base import Store
+from stepgraph.stores.memory import MemoryStore
+from stepgraph.stores.sqlite import SQLiteStore
+from stepgraph.tools.mcp import MCPTools
+from stepgraph.tools.tool import Tool, ToolResult, tool
+
+logging.getLogger("stepgraph").addHandler(logging.NullHandler())
+
+__all__ = [
+    "END",
+    "START",
+    "AgentState",
+    "Approval",
+    "Approve",
+    "Archive",
+    "Ask",
+    "AssistantMessage",
+    "Cache",
+    "CallModel",
+    "ChatModel",
+    "Checkpoint",
+    "Command",
+    "Context",
+    "Custom",
+    "DashScopeChat",
+    "Delta",
+    "Edit",
+    "Eligibility",
+    "Enter",
+    "Event",
+    "Failure",
+    "Fallback",
+    "Finished",
+    "GiveUp",
+    "GraphChangedError",
+    "GraphError",
+    "Guard",
+    "HandleError",
+    "MCPTools",
+    "MemoryStore",
+    "Message",
+    "Migration",
+    "ModelError",
+    "Node",
+    "NodeError",
+    "NodeFinished",
+    "NodeStarted",
+    "OpenAIChat",
+    "OpenCall",
+    "OutcomeUnknownError",
+    "OutputError",
+    "Overwrite",
+    "Pause",
+    "PauseClosedError",
+    "PauseError",
+    "Paused",
+    "PerTurn",
+    "Private",
+    "Reject",
+    "Request",
+    "Respond",
+    "Retry",
+    "ReturnDirect",
+    "Run",
+    "RunAgain",
+    "RunTools",
+    "Runtime",
+    "SQLiteStore",
+    "Send",
+    "StateError",
+    "StateGraph",
+    "StepLimitError",
+    "StepgraphError",
+    "Store",
+    "StoreError",
+    "Summarize",
+    "SystemMessage",
+    "TeamState",
+    "ThreadBusyError",
+    "ThreadError",
+    "ThreadInfo",
+    "ThreadLostError",
+    "Token",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolFinished",
+    "ToolMessage",
+    "ToolResult",
+    "ToolStarted",
+    "UnknownThreadError",
+    "Usage",
+    "UserMessage",
+    "add_messages",
+    "agent_tool",
+    "allow_only",
+    "handoff",
+    "limit_calls",
+    "model_named",
+    "team",
+    "tool",
+    "tool_loop",
+]

@@ -121,11 +121,11 @@ def background_loop() -> "asyncio.AbstractEventLoop":
         return _pool.loops[level]
 
 
-def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine on the background loop and block until it ends. Works inside a running loop too."""
+def wait_for(coroutine: Coroutine[Any, Any, T], loop: "asyncio.AbstractEventLoop | None" = None) -> T:
+    """Run a coroutine on another thread's loop, by default the background one, and block until it ends."""
     import asyncio
 
-    future = asyncio.run_coroutine_threadsafe(coroutine, background_loop())
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop or background_loop())
     try:
         return future.result()
     finally:

@@ -1,5 +1,9 @@
 import os
 
+import pytest
+
+from tests.support.ways import MODES, Way
+
 # Nothing in the tests may reach a real provider or a tracing service.
 os.environ.update(
     DASHSCOPE_BASE_URL="http://127.0.0.1:9/api/v1",
@@ -8,3 +12,10 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
 )
+
+
+@pytest.fixture(params=[(mode, kind) for mode in MODES for kind in ("memory", "sqlite")], ids="-".join)
+def way(request, tmp_path):
+    way = Way(*request.param, tmp_path)
+    yield way
+    way.close()

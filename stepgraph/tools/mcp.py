@@ -13,9 +13,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
-from stepgraph.errors import ToolError, did_you_mean
+from stepgraph.errors import OutcomeUnknownError, ToolError, did_you_mean
+from stepgraph.redaction import describe_error
 from stepgraph.threads import background_loop
-from stepgraph.tools.failures import OutcomeUnknownError, describe_error
 from stepgraph.tools.tool import Tool
 
 if TYPE_CHECKING:

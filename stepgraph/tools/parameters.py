@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_
 from stepgraph.errors import ArgumentError
 from stepgraph.frozen import thaw
 from stepgraph.hints import adapter, declared_classes, describe_invalid
-from stepgraph.tools.failures import describe_error
+from stepgraph.redaction import describe_error
 from stepgraph.tools.faults import decode_at
 from stepgraph.tools.schemas import inlined
 from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, storable

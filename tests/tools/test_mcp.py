@@ -9,9 +9,8 @@ from contextlib import contextmanager
 import pytest
 import uvicorn
 
-from stepgraph.errors import ArgumentError, ToolError
+from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
 from stepgraph.threads import wait_for
-from stepgraph.tools.failures import OutcomeUnknownError
 from stepgraph.tools.mcp import MCPTools
 from stepgraph.tools.tool import collect_tools
 from tests.tools import shop_server

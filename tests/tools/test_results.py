@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from stepgraph.tools.failures import MAX_LENGTH, describe_error
+from stepgraph.redaction import MAX_LENGTH, describe_error
 from stepgraph.tools.tool import ToolResult, tool
 
 

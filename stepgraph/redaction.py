@@ -1,8 +1,6 @@
-"""The text that a model gets for an exception. It leaves the process, so it holds no traceback and no URL's secrets."""
+"""An exception as text that may leave the process or be stored: no traceback, and none of a URL's secrets."""
 
 import re
-
-from stepgraph.errors import ToolError
 
 MAX_LENGTH = 1000
 
@@ -10,10 +8,6 @@ MAX_LENGTH = 1000
 _URL = re.compile(r"://[^\s\"<>]*+")
 _BARE_QUERY = re.compile(r"\?[\w.%\[\]-]++=[^\s\"<>]*+")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t].*+\n?)*+")
-
-
-class OutcomeUnknownError(ToolError):
-    """A call was sent and no answer came back, so it may or may not have had its effect."""
 
 
 def _closers(text: str) -> str:

@@ -1,0 +1,184 @@
+"""Gates: nodes before `tools` that judge each open call by itself. They fail closed."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.graphs.answers import TO_APPROVAL, Edit, Reject, Respond, as_decision
+from stepgraph.graphs.control import Ask, Command, Overwrite
+from stepgraph.graphs.node import Action, Node, NodeKind, is_async
+from stepgraph.graphs.table import Table
+from stepgraph.models.messages import ToolCall
+from stepgraph.nodes.callbacks import with_extra
+from stepgraph.nodes.model import tool_names
+from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Verdict, digest
+from stepgraph.runtime.context import Context
+from stepgraph.tools.tool import Tool
+
+log = logging.getLogger("stepgraph.tools")
+Names = Iterable[Any] | None
+
+
+class Gate(LoopNode):
+    """Runs one task for each open call to the named tools, or to any, that it has not yet allowed."""
+
+    kind: NodeKind = "gate"
+    _name = ""
+    _tools: Mapping[str, Tool] = {}
+
+    def __init__(self, names: Names) -> None:
+        self.names = None if names is None else frozenset(tool_names(names))
+        self._mentioned = self.names or frozenset()
+        self.each = self._to_judge
+
+    def covers(self, tool: str) -> bool:
+        return self.names is None or tool in self.names
+
+    def _to_judge(self, state: AgentState) -> list[str]:
+        return [
+            key
+            for key, each in state["calls"].items()
+            if self.covers(each.call.name) and each.is_open and not each.is_allowed_by(self._name)
+        ]
+
+    def bind(self, name: str, graph: Table) -> Node:
+        super().bind(name, graph)
+        tools = {key: tool for node in graph.nodes.values() for key, tool in getattr(node, "tools", {}).items()}
+        if wrong := sorted(self._mentioned - tools.keys()):
+            raise GraphError(
+                *(f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in wrong)
+            )
+        bound = copy.copy(self)
+        bound._name, bound._tools, bound.each = name, tools, bound._to_judge
+        return bound
+
+
+class Guard(Gate):
+    """`check(call)` returns None to allow a call, or the reason to refuse it, which the model is told.
+
+    It may be async, and may take the state or a Context as well. If it raises or returns anything else, the call is
+    refused and the cause is logged.
+    """
+
+    def __init__(self, check: Callable[..., Any], names: Names = None) -> None:
+        super().__init__(names)
+        self._check = with_extra(check, "A Guard's check")
+        self._is_async = is_async(check)
+
+    def action(self) -> Action:
+        return self.with_options(acall=self._ajudge) if self._is_async else self.with_options(call=self._judge)
+
+    def _judge(self, key: str, ctx: Context) -> AgentState:
+        each = ctx.state["calls"][key]
+        return self._verdict(each, ctx.wait(self._check(each.call, ctx)))
+
+    async def _ajudge(self, key: str, ctx: Context) -> AgentState:
+        each = ctx.state["calls"][key]
+        return self._verdict(each, await self._check(each.call, ctx))
+
+    def _verdict(self, each: OpenCall, reason: object) -> AgentState:
+        if reason is None:
+            return {"calls": {each.call.id: each.allow(self._name)}}
+        if not isinstance(reason, str):
+            raise TypeError(f"A Guard's check returns None or a reason as text, not {reason!r:.60}.")
+        return {"calls": {each.call.id: each.refuse(self._name, reason or "This call is not allowed.")}}
+
+    def on_failure(self, item: str, error: Exception, ctx: Context) -> AgentState:
+        each = ctx.state["calls"][item]
+        log.error("The guard %r failed on a call to %r, which was refused.", self._name, each.call.name, exc_info=error)
+        return self._verdict(each, f"This call was not run: its check failed with {type(error).__name__}.")
+
+
+def allow_only(names: Iterable[Any]) -> Guard:
+    """A guard that refuses every tool but these."""
+    allowed = frozenset(tool_names(names))
+    guard = Guard(lambda call: None if call.name in allowed else f"The tool {call.name!r} is not allowed here.")
+    guard._mentioned = allowed
+    return guard
+
+
+def limit_calls(limit: int | Mapping[str, int]) -> Guard:
+    """A guard that lets each tool, or each of those named, run this many times in a turn."""
+
+    def check(call: ToolCall, state: AgentState) -> str | None:
+        most = limit[call.name] if isinstance(limit, Mapping) else limit
+        this_round = [key for key, each in state["calls"].items() if each.call.name == call.name and each.is_open]
+        if state["tally"].ran.get(call.name, 0) + this_round.index(call.id) < most:
+            return None
+        return f"The tool {call.name!r} has reached its limit of {most} for this turn."
+
+    return Guard(check, limit.keys() if isinstance(limit, Mapping) else None)
+
+
+class Approval(Gate):
+    """Pauses for each call to the named tools, or to any, for which `when(call)` holds.
+
+    The answer is `Approve`, `Reject`, `Edit` or `Respond`. A call that is not answered within `timeout` seconds is
+    rejected. An edit goes back to the node `recheck`. If `when` raises, the call is asked about.
+    """
+
+    kind: NodeKind = "approval"
+    pure = True
+
+    def __init__(
+        self,
+        names: Names = None,
+        when: Callable[..., bool] | None = None,
+        *,
+        timeout: float | None = None,
+        recheck: str = "eligibility",
+    ) -> None:
+        super().__init__(names)
+        if timeout is not None and not timeout > 0:
+            raise GraphError("The timeout of an Approval is a number of seconds above 0.")
+        self.routes = {"approved": None, "edited": recheck}
+        self._when = when and with_extra(when, "An Approval's when", plain=True)
+        self._patience = timeout
+
+    def route(self, state: AgentState) -> Literal["approved", "edited"]:
+        waiting = (each for each in state["calls"].values() if each.is_open)
+        return (
+            "edited" if any(verdict.decision == "edit" for each in waiting for verdict in each.verdicts) else "approved"
+        )
+
+    def call(self, key: str, ctx: Context) -> AgentState | Ask:
+        each = ctx.state["calls"][key]
+        try:
+            if self._when and not self._when(each.call, ctx):
+                return {"calls": {key: each.allow(self._name)}}
+        except Exception:
+            log.exception("`when` of %r failed on a call to %r, so approval is asked.", self._name, each.call.name)
+        late = None if self._patience is None else Reject("Nobody approved it in time.")
+        return Ask(each.call, kind="approval", timeout=self._patience, default=late)
+
+    def on_answer(self, item: str, question: ToolCall, answer: Any, ctx: Context) -> AgentState:
+        answer = as_decision(answer, TO_APPROVAL)
+        # The verdict covers the call that was shown, whatever the state has come to hold since.
+        verdict = Verdict(self._name, "allow", digest(question), by=answer.by)
+        changes: AgentState = {}
+        if isinstance(answer, Reject):
+            verdict = replace(
+                verdict, decision="refuse", text=f"A reviewer rejected this call. {answer.reason}".strip()
+            )
+        elif isinstance(answer, Edit):
+            verdict = replace(verdict, decision="edit", arguments=answer.arguments)
+        elif isinstance(answer, Respond):
+            tool = self._tools[question.name]
+            text = answer.result if isinstance(answer.result, str) else tool.render(answer.result)
+            verdict = replace(verdict, decision="respond", text=text)
+            changes = {"direct": {item: answer.result}} if tool.return_direct else {}
+        each = ctx.state["calls"].get(item)
+        return changes | {"calls": {item: each.judged(verdict)}} if each else {}
+
+    def on_fork(self, state: AgentState) -> Command | None:
+        def granted(verdict: Verdict) -> bool:
+            return verdict.gate == self._name and verdict.decision == "allow"
+
+        calls = dict(state["calls"])
+        approved = {key: each for key, each in calls.items() if each.is_open and any(map(granted, each.verdicts))}
+        for key, each in approved.items():
+            calls[key] = replace(each, verdicts=tuple(verdict for verdict in each.verdicts if not granted(verdict)))
+        return Command({"calls": Overwrite(calls)}, goto="edited") if approved else None

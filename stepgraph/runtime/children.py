@@ -1,0 +1,118 @@
+"""State across the border of a graph: a caller's input, what a child starts from, and what it hands back.
+
+A child hands back only what it wrote. Where both graphs reduce a field, those are the updates themselves, so the
+parent's reducer sees each one once. Otherwise it is the child's last value, or the part that the child added to it.
+"""
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from stepgraph.errors import StateError
+from stepgraph.frozen import attributes, freeze, same
+from stepgraph.graphs.control import Overwrite, Writes
+from stepgraph.graphs.effects import as_addition, difference
+from stepgraph.graphs.fields import MISSING, Append
+from stepgraph.graphs.schema import CALLER, Changes, Schema, Update, Values
+from stepgraph.runtime.frame import Frame
+from stepgraph.runtime.plan import Plan
+
+
+def input_update(plan: Plan, given: Any, *, first: bool) -> Update:
+    """The update that an input stands for: a dict of changes, a state object, or a value for the `input` field."""
+    schema = plan.schema
+    if given is None or isinstance(given, dict):
+        return given or {}
+    if type(given) is schema.kind:
+        fields = attributes(given)
+        if first:
+            return {name: Overwrite(value) for name, value in fields.items()}
+        # Its defaults say nothing about a thread that is under way.
+        usual = schema.defaults()
+        chosen = getattr(given, "model_fields_set", None)
+        return {
+            n: v for n, v in fields.items() if (not same(v, usual.get(n, MISSING)) if chosen is None else n in chosen)
+        }
+    if plan.table.input is None:
+        raise StateError(
+            f"The input is a {type(given).__name__}, but this graph takes a dict of {schema.kind.__name__}'s fields. "
+            "To take a bare value, name its field: StateGraph(State, input='...')."
+        )
+    return {plan.table.input: given}
+
+
+def opening(schema: Schema, kept: Values, update: Update, *, first: bool) -> tuple[Values, Changes]:
+    """The values with which a turn or a child begins, and their changes from the `kept` ones."""
+    fresh = schema.defaults([name for name in schema.fields if name not in kept] if first else schema.per_turn)
+    values, changes = schema.merge(kept | fresh, CALLER, update)
+    if lacking := schema.lacking(values):
+        raise StateError(f"The input lacks {lacking[0]!r}, which {schema.kind.__name__} requires.", field=lacking[0])
+    return values, changes | {name: ("set", values[name]) for name in fresh}
+
+
+@lru_cache(maxsize=256)
+def shared_fields(parent: Schema, child: Schema) -> tuple[str, ...]:
+    both = [(field, parent.fields[name]) for name, field in child.fields.items() if name in parent.fields]
+    return tuple(ours.name for ours, theirs in both if not (ours.private or theirs.private))
+
+
+def child_opening(parent: Frame, plan: Plan, given: Any, share: bool) -> tuple[list[str], Values, Changes]:
+    """The fields that a child takes over as they are, its first values, and their changes from those."""
+    ours, theirs = plan.schema, parent.plan.schema
+    names = [name for name in shared_fields(theirs, ours) if name in parent.values] if share else []
+    names = [name for name in names if not ours.fields[name].per_turn]
+    update = {name: parent.values[name] for name in names if ours.fields[name].hint != theirs.fields[name].hint}
+    update |= input_update(plan, given, first=True)
+    update = {name: value if type(value) is Overwrite else Overwrite(value) for name, value in update.items()}
+    inherited = [name for name in names if name not in update]
+    return inherited, *opening(ours, {name: parent.values[name] for name in inherited}, update, first=True)
+
+
+def updates_to_keep(frame: Frame, updates: Sequence[Update], changes: Changes) -> dict[str, list[Any] | None]:
+    """The part of a child's step that its effects do not tell. None marks a field that was overwritten."""
+    assert frame.parent
+    ours, theirs = frame.plan.schema, frame.parent.frame.plan.schema
+    kept: dict[str, list[Any] | None] = {}
+    for name in shared_fields(theirs, ours):
+        reducer = ours.fields[name].reducer
+        if name in changes and reducer and theirs.fields[name].reducer:
+            raw = [update[name] for update in updates if name in update]
+            raw = [each for value in raw for each in (value.values if type(value) is Writes else (value,))]
+            if any(type(value) is Overwrite for value in raw):
+                kept[name] = None
+            elif changes[name][0] != "append" or not (reducer is operator.add or type(reducer) is Append):
+                kept[name] = freeze(raw)
+    return kept
+
+
+def note_written(frame: Frame, changes: Changes, kept: Mapping[str, list[Any] | None]) -> None:
+    written = frame.written
+    assert written is not None
+    for name, (op, part) in changes.items():
+        updates = kept.get(name, [part] if op == "append" else None)
+        so_far = written.setdefault(name, [])
+        if updates is None or so_far is None:
+            written[name] = None
+        else:
+            so_far += updates
+
+
+def handed_back(frame: Frame) -> Update:
+    """The parent's update from a child that shares its fields."""
+    assert frame.parent
+    parent, written = frame.parent.frame, frame.written or {}
+    update: dict[str, Any] = {}
+    for name in shared_fields(parent.plan.schema, frame.plan.schema):
+        if name not in written:
+            continue
+        last = frame.values[name]
+        if not parent.plan.schema.fields[name].reducer:
+            update[name] = last
+        elif frame.plan.schema.fields[name].reducer:
+            update[name] = Overwrite(last) if (updates := written[name]) is None else Writes(updates)
+        else:
+            before = parent.values.get(name)
+            op, added = as_addition(difference(before, last) or ("set", last), before)
+            update[name] = added if op in ("append", "merge") else last
+    return update

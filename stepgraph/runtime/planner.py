@@ -1,0 +1,178 @@
+"""The planner: from what is due to tasks, and from their results to changes and what is due next.
+
+It does no I/O and changes no frame. Its only calls into user code are reducers, routers and `each`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepgraph.errors import GraphError, NodeError, StepgraphError
+from stepgraph.frozen import freeze
+from stepgraph.graphs.control import END, START, Send
+from stepgraph.graphs.node import Action
+from stepgraph.graphs.schema import Changes, Values
+from stepgraph.graphs.table import shown
+from stepgraph.redaction import describe_error
+from stepgraph.runtime.frame import Frame, Task
+from stepgraph.runtime.plan import Entry, Move, Plan, Station
+
+Items = list[list[Any] | None]
+"""For each entry that is due, the items that its node's `each` gave, or None."""
+
+IDLE = Action(call=lambda _: None, takes_context=False, pure=True)
+"""What a node with no items runs, so that its edges are still followed."""
+
+
+def node_error(node: str, error: BaseException, part: str = "") -> NodeError:
+    who = f"The {part} of {shown(node)}" if part else f"Node {node!r}"
+    failure = NodeError(f"{who} raised {describe_error(error)}", node=node)
+    failure.__cause__ = error
+    return failure
+
+
+def consult(node: str, part: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a node's hook, blaming the node if it raises."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise node_error(node, error, part) from error
+
+
+def items_due(frame: Frame) -> Items | None:
+    """None if no node that is due has an `each`."""
+    items: Items | None = None
+    for at, entry in enumerate(frame.next):
+        if type(entry) is str and (each := frame.plan.stations[entry].each):
+            items = items or [None] * len(frame.next)
+            try:
+                found = each(frame.plan.view(frame.values))
+                if isinstance(found, str):
+                    raise TypeError("it gave text, not a collection of items")
+                items[at] = freeze(list(found))
+            except Exception as error:
+                raise node_error(entry, error, "each") from error
+    return items
+
+
+def tasks_due(frame: Frame, items: Items | None) -> list[Task]:
+    stations = frame.plan.stations
+    tasks: list[Task] = []
+    for at, entry in enumerate(frame.next):
+        if isinstance(entry, Send):
+            task = Task(frame, stations[entry.node], len(tasks))
+            task.item, task.sent = entry.payload, True
+            tasks.append(task)
+        elif items and (found := items[at]):
+            node = stations[entry]
+            for item in found:
+                task = Task(frame, node, len(tasks))
+                task.item = item
+                tasks.append(task)
+        else:
+            tasks.append(Task(frame, stations[entry], len(tasks)))
+            if items and items[at] is not None:
+                tasks[-1].action = IDLE
+    return tasks
+
+
+def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Values, Changes]:
+    """The values after these tasks' updates, in task order."""
+    return frame.plan.schema.merge_all(frame.values, [(task.node.name, task.update or {}) for task in tasks])
+
+
+def _routers_answer(plan: Plan, node: Station, values: Values) -> Any:
+    if node.router is None:
+        return None
+    try:
+        return node.router(plan.view(values))
+    except Exception as error:
+        raise node_error(node.name, error, "router") from error
+
+
+def _leave(node: Station, kind: str, answer: Any, due: list[Entry], routes: dict[str, list[str]]) -> None:
+    labels = dict.fromkeys(routes.get(node.name, ()))
+    for label, entry in node.follow(kind, answer):
+        labels[label] = None
+        due.append(entry)
+    routes[node.name] = list(labels)
+
+
+def _arranged(plan: Plan, nodes: Sequence[str], due: list[Entry], routes: dict[str, list[str]]) -> Move:
+    if not due:
+        raise GraphError(
+            f"The run is stuck: {shown(nodes[0])} chose no way on. Return END to stop there. To fan out over a list "
+            "that may be empty, use add_node(each=...)."
+        )
+    return plan.arrange(due, routes)
+
+
+def route_alone(plan: Plan, node: Station, values: Values) -> Move:
+    """Where a node leads when nothing else is live. The same answer from its router always gives the same move."""
+    answer = _routers_answer(plan, node, values)
+    try:
+        return node.moves[answer]
+    except (KeyError, TypeError):
+        pass
+    due: list[Entry] = [*node.plain]
+    routes: dict[str, list[str]] = {}
+    if node.router:
+        _leave(node, "route", answer, due, routes)
+    move = _arranged(plan, node.alone, due, routes)
+    if not isinstance(answer, Send | list | tuple | set | frozenset):
+        node.moves[answer] = move
+    return move
+
+
+def route(frame: Frame, values: Values) -> tuple[list[str], Move]:
+    """The nodes that ran in the open step, and where they lead together with what was already waiting."""
+    plan = frame.plan
+    by_node: dict[Station, list[Task]] = {}
+    for task in frame.tasks:
+        by_node.setdefault(task.node, []).append(task)
+    due = frame.wait.copy()
+    routes: dict[str, list[str]] = {}
+    for node, tasks in by_node.items():
+        usual = tasks
+        if frame.steered or node.node.forwards:
+            usual = [task for task in tasks if task.goto is None and not task.failure]
+            _steer(node, tasks, due, routes)
+        if usual and node.router:
+            _leave(node, "route", _routers_answer(plan, node, values), due, routes)
+        elif usual and node.node.forwards:
+            due += (_onward(task, target) for task in usual for target in node.plain)
+        elif usual:
+            due += node.plain or _no_goto(node)
+    names = [node.name for node in by_node]
+    return names, _arranged(plan, names, due, routes)
+
+
+def _steer(node: Station, tasks: list[Task], due: list[Entry], routes: dict[str, list[str]]) -> None:
+    for task in tasks:
+        if task.failure and node.on_error:
+            due.append(node.on_error)
+        elif task.goto is not None:
+            chosen: list[Entry] = []
+            _leave(node, "goto", task.goto, chosen, routes)
+            due += (_onward(task, entry) if node.node.forwards and entry in node.plain else entry for entry in chosen)
+
+
+def _onward(task: Task, target: Any) -> Entry:
+    """A node that was inserted on the way of a `Send` hands the payload on."""
+    return Send(target, task.item) if task.sent and target != END else target
+
+
+def _no_goto(node: Station) -> list[str]:
+    raise GraphError(f"The run is stuck: node {node.name!r} has no edges of its own, and returned no goto.")
+
+
+def first_move(plan: Plan, values: Values) -> Move:
+    return route_alone(plan, plan.stations[START], values)
+
+
+def is_sound(task: Task, storable: Callable[[Any], object]) -> bool:
+    """Whether a task's result is fine in itself, whatever became of its step."""
+    try:
+        storable(merged(task.frame, [task])[1])
+    except StepgraphError:
+        return False
+    return True

@@ -1,0 +1,157 @@
+"""Threads as JSON Lines, to move them between stores.
+
+The first line gives the format's version and the last counts the threads, so that a cut-off file is noticed. Between
+them, each thread is a "thread" line followed by its "record" lines, after the "graph" lines that it needs.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, get_args
+
+import orjson
+
+from stepgraph.errors import StepgraphError, StoreError, ThreadError
+from stepgraph.graphs.topology import Topology
+from stepgraph.runtime.codec import Codec, LiveCodec, Record
+from stepgraph.runtime.history import PAGE, stored_records
+from stepgraph.runtime.journal import Journal, values_of
+from stepgraph.runtime.memory import check_name
+from stepgraph.runtime.session import description
+from stepgraph.runtime.version import GRAPHS
+from stepgraph.stores.base import FORMAT_VERSION, Claim, Commit, Head, Status, Store, unknown
+
+File = str | os.PathLike[str]
+
+
+def _lines_of(store: Store, codec: Codec, thread: str, described: set[str]) -> Iterator[Any]:
+    while True:
+        head = store.head(thread)
+        records = list(stored_records(store, codec if store.encoded else LiveCodec(), thread))
+        if head == store.head(thread):
+            break
+    if head is None:
+        raise unknown(thread)
+    records = records if store.encoded else [orjson.loads(codec.pack(record)) for record in records]
+    graphs = {head.graph, *(record["graph"] for record in records if record["type"] != "enter" and "graph" in record)}
+    for digest in sorted(graphs - described):
+        yield {"graph": digest, "description": description(store, digest)}
+    described |= graphs
+    pauses = head.pauses if store.encoded or head.pauses is None else codec.dumps(head.pauses[0], "pauses")
+    yield {"thread": head._replace(pauses=pauses and orjson.loads(pauses))._asdict()}
+    yield from ({"record": record} for record in records)
+
+
+def write(store: Store, codec: Codec, threads: Iterable[str], out: IO[bytes]) -> int:
+    out.write(orjson.dumps({"format": "stepgraph", "version": FORMAT_VERSION}) + b"\n")
+    described: set[str] = set()
+    count = 0
+    for count, thread in enumerate(threads, 1):  # noqa: B007 - the last count is the total
+        out.writelines(orjson.dumps(line) + b"\n" for line in _lines_of(store, codec, thread, described))
+    out.write(orjson.dumps({"threads": count}) + b"\n")
+    return count
+
+
+@dataclass
+class _Exported:
+    head: Head
+    records: list[Record] = field(default_factory=list)
+    journal: Journal = field(default_factory=Journal)
+
+
+def _parse(lines: Iterable[Any], graphs: dict[str, Any], codec: Codec) -> Iterator[_Exported]:
+    rest = iter(lines)
+    first = next(rest, None)
+    if not isinstance(first, dict) or first.get("format") != "stepgraph":
+        raise StoreError("it is not a stepgraph export")
+    if first["version"] > FORMAT_VERSION:
+        raise StoreError(f"it has format version {first['version']}, and this stepgraph reads up to {FORMAT_VERSION}")
+    thread, count, ended = None, 0, False
+    for line in rest:
+        if ended:
+            raise StoreError("it goes on after its last line")
+        if "record" in line and thread:
+            thread.journal.apply(line["record"])
+            thread.records.append(line["record"])
+            continue
+        if thread:
+            _verify(thread, graphs, codec)
+            yield thread
+            thread, count = None, count + 1
+        if "graph" in line:
+            Topology.from_json(line["description"]["topology"])
+            graphs[line["graph"]] = line["description"]
+        elif "thread" in line:
+            thread = _Exported(Head(**line["thread"]))
+        else:
+            ended = line["threads"] == count
+    if not ended:
+        raise StoreError("it is cut off or has lost a thread")
+
+
+def _verify(thread: _Exported, graphs: dict[str, Any], codec: Codec) -> None:
+    head, journal = thread.head, thread.journal
+    check_name(head.thread, "thread")
+    ids = [record["id"] for record in thread.records if "changes" in record]
+    whole = (
+        ids == list(range(len(ids)))
+        and ids
+        and bool(journal.root.last["next"]) != (head.status in ("completed", "cancelled"))
+    )
+    if not whole or head.status not in get_args(Status) or not {head.graph, journal.graph} <= graphs.keys():
+        raise StoreError(f"thread {head.thread!r} is not whole")
+    values_of(journal.root.chains, codec)
+    codec.value(head.pauses)
+
+
+def _threads_in(path: File, graphs: dict[str, Any], codec: Codec) -> Iterator[_Exported]:
+    number = 0
+
+    def lines(file: IO[str]) -> Iterator[Any]:
+        nonlocal number
+        for number, line in enumerate(file, 1):  # noqa: B007 - the handler reads `number`
+            if line.strip():
+                yield orjson.loads(line)
+
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            yield from _parse(lines(file), graphs, codec)
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise StoreError(f"Cannot import {path}: it is not UTF-8 text. Nothing was imported.") from error
+    except (StepgraphError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = error if isinstance(error, StepgraphError) else f"it is damaged ({type(error).__name__}: {error})"
+        raise StoreError(f"Cannot import {path}, at line {number}: {cause}. Nothing was imported.") from error
+
+
+def read(store: Store, codec: Codec, path: File) -> list[str]:
+    """The whole file is checked before anything is written."""
+    graphs: dict[str, Any] = {}
+    names = [thread.head.thread for thread in _threads_in(path, graphs, codec)]
+    if len(set(names)) < len(names):
+        raise StoreError(f"Cannot import {path}: it holds a thread twice. Nothing was imported.")
+    for name in filter(store.head, names):
+        raise ThreadError(f"There is already a thread {name!r}. Nothing was imported.", thread=name)
+    for digest, described in graphs.items():
+        if store.get(GRAPHS, digest) is None:
+            store.put(GRAPHS, digest, orjson.dumps(described))
+    for thread in _threads_in(path, graphs, codec):
+        _store(store, codec, thread.head, thread.records)
+    return names
+
+
+def _store(store: Store, codec: Codec, head: Head, records: list[Record]) -> None:
+    pages = [records[at : at + PAGE] for at in range(0, len(records), PAGE)]
+    entries = [codec.entry(page) if store.encoded else list(map(codec.unpacked, page)) for page in pages]
+    pauses = head.pauses and (orjson.dumps(head.pauses) if store.encoded else (codec.value(head.pauses),))
+    head = head._replace(pauses=pauses or None, status="running" if head.status == "stalled" else head.status)
+    (lease,) = store.claim([Claim(head.thread, create=True)])
+    if isinstance(lease, ThreadError):
+        raise lease
+    if lease.head:
+        store.commit([Commit(lease, release=True)])
+        raise ThreadError(f"A thread {head.thread!r} was started during the import.", thread=head.thread)
+    if refusal := store.commit([Commit(lease, entries, head, release=True)])[0]:
+        raise refusal

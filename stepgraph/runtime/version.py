@@ -1,0 +1,73 @@
+"""A graph as threads know it: its plan, the classes that it stores, and a digest that tells versions apart."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
+from typing import Any
+
+import orjson
+
+from stepgraph.errors import GraphError
+from stepgraph.frozen import BUILT_IN
+from stepgraph.graphs.checks import checked
+from stepgraph.graphs.table import Table
+from stepgraph.graphs.topology import Topology
+from stepgraph.hints import declared_classes, field_types, type_text
+from stepgraph.runtime.codec import Codec
+from stepgraph.runtime.plan import Plan
+
+GRAPHS = "graphs"
+"""The space in which a store keeps each version's description, under its digest."""
+
+
+@dataclass(frozen=True)
+class Migration:
+    """Carries stored threads over a change of the graph. Each thread goes through it once, known by `name`.
+
+    `nodes` and `fields` map old names to new ones. `state` then gets the values as a dict and returns the new dict; an
+    object that no longer fits its class arrives as a dict. `restart_at` sends an unfinished thread to that node, and
+    its open pauses lapse. `inside` names the child graph that all this applies to, outermost first.
+    """
+
+    name: str
+    _: KW_ONLY
+    nodes: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, str] = field(default_factory=dict)
+    state: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    restart_at: str | None = None
+    inside: Sequence[str] = ()
+
+
+def _signature(kind: type) -> Any:
+    if issubclass(kind, Enum):
+        return [repr(member.value) for member in kind]
+    return {name: type_text(hint) for name, hint in field_types(kind).items()}
+
+
+class Version:
+    def __init__(self, graph: Table, migrations: Sequence[Migration]) -> None:
+        if not isinstance(graph, Table):
+            raise GraphError(f"A Runtime runs a StateGraph, not a {type(graph).__name__}.")
+        self.migrations = list(migrations)
+        self.migration_names = [migration.name for migration in self.migrations]
+        if len(set(self.migration_names)) < len(self.migrations):
+            raise GraphError("Two migrations have the same name.")
+        plans: dict[int, Plan] = {}
+        self.plan = Plan(checked(graph), plans)
+        try:
+            classes = declared_classes(hint for plan in plans.values() for hint in plan.types())
+        except NameError as error:
+            raise GraphError(f"An annotation cannot be resolved: {error}.") from error
+        classes = [
+            kind for kind in classes if not kind.__module__.startswith("stepgraph.") or kind in BUILT_IN.values()
+        ]
+        self.codec = Codec(classes)
+        self.topology = Topology.of(self.plan.table)
+        names = {kind: name for name, kind in self.codec.classes.items()}
+        own = [kind for kind in classes if kind not in BUILT_IN.values()]
+        self.signatures = {names.get(kind, kind.__name__): _signature(kind) for kind in own}
+        self.description = orjson.dumps(
+            {"topology": self.topology.json, "classes": self.signatures, "migrations": self.migration_names}
+        )
+        self.digest = hashlib.sha256(self.description).hexdigest()[:16]
