@@ -112,6 +112,10 @@ def _add_turn(session: Session, given: Any, request_id: str | None) -> None:
 
 def _advance(session: Session, reader: Reader, steps: int | None) -> Steps[tuple[Run, Exception | None]]:
     """Run the thread as far as it goes, and release it with an honest status."""
+    if session.only_store:
+        return as_run(
+            session, reader, (yield from session.finish("stalled" if session.root.next else "completed"))
+        ), None
     observer = session.setup.observer
     stepper = Stepper(session, observer.begin(session.thread) if observer else None, steps)
     engine = Engine(session, stepper)

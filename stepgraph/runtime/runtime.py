@@ -45,6 +45,11 @@ class ResumeOptions(TypedDict, total=False):
     steps: int | None
 
 
+def _check_options(rest: Mapping[str, Any], known: type) -> None:
+    for name in rest.keys() - {"deps", "only_store"}:
+        raise TypeError(f"There is no option {name!r}.{did_you_mean(name, known.__annotations__)}")
+
+
 def _breakpoints(plan: Plan, names: Iterable[str]) -> frozenset[tuple[str, ...]]:
     """A node in a child graph is written "outer/inner"."""
 
@@ -138,6 +143,14 @@ class Runtime(Archive[S]):
         """`stream_resume` for `async for`."""
         return (driver := AsyncDriver()).aevents(self._resume(driver, True, thread, answers, **options))
 
+    def accept(self, input: Any = None, **options: Unpack[RunOptions]) -> Run[S]:
+        """Store a turn as `run` would, and run no node. The thread is `stalled` until someone resumes it."""
+        return (driver := Driver()).result(self._start(driver, False, input, only_store=True, **options))
+
+    def answer(self, thread: str, answers: Answers, **options: Unpack[ResumeOptions]) -> Run[S]:
+        """Store answers as `resume` would, and run no node. The thread is `stalled` until someone resumes it."""
+        return (driver := Driver()).result(self._resume(driver, False, thread, answers, only_store=True, **options))
+
     def cancel(self, thread: str) -> Run[S]:
         """End the thread's unfinished turn, even while another process runs it. Open pauses lapse."""
         return (driver := Driver()).result(calls.cancel(self._session(driver, thread), self))
@@ -179,24 +192,53 @@ class Runtime(Archive[S]):
                     continue
         return reasons
 
+    aaccept = async_form(accept)
+    aanswer = async_form(answer)
     acancel = async_form(cancel)
     aupdate = async_form(update)
     afork = async_form(fork)
     astranded = async_form(stranded)
 
-    def _session(self, driver: Driver, thread: str, deps: Any = None, streaming: bool = False) -> Session:
-        return Session(self._setup, driver, check_name(thread, "thread"), deps, streaming)
+    def _session(
+        self, driver: Driver, thread: str, streaming: bool = False, deps: Any = None, only_store: bool = False
+    ) -> Session:
+        session = Session(self._setup, driver, check_name(thread, "thread"), deps, streaming)
+        session.only_store = only_store
+        return session
 
-    def _start(self, driver: Driver, streaming: bool, given: Any, **options: Any) -> Steps[Run[S]]:
-        thread, request_id = options.pop("thread", None), options.get("request_id")
-        session = self._session(driver, calls.thread_name(thread, request_id), options.pop("deps", None), streaming)
+    def _start(
+        self,
+        driver: Driver,
+        streaming: bool,
+        given: Any,
+        *,
+        thread: str | None = None,
+        request_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        if_busy: IfBusy = "reject",
+        steps: int | None = None,
+        **setting: Any,
+    ) -> Steps[Run[S]]:
+        _check_options(setting, RunOptions)
+        session = self._session(driver, calls.thread_name(thread, request_id), streaming, **setting)
         session.fleeting = thread is None and request_id is None and self._owned and not self.store.encoded
-        return calls.run(session, self, given, **options)
+        return calls.run(session, self, given, metadata=metadata, request_id=request_id, if_busy=if_busy, steps=steps)
 
-    def _resume(self, driver: Driver, streaming: bool, thread: str, answers: Answers, **options: Any) -> Steps[Run[S]]:
-        return calls.resume(
-            self._session(driver, thread, options.pop("deps", None), streaming), self, answers, **options
-        )
+    def _resume(
+        self,
+        driver: Driver,
+        streaming: bool,
+        thread: str,
+        answers: Answers,
+        *,
+        by: str | None = None,
+        if_busy: IfBusy = "reject",
+        steps: int | None = None,
+        **setting: Any,
+    ) -> Steps[Run[S]]:
+        _check_options(setting, ResumeOptions)
+        session = self._session(driver, thread, streaming, **setting)
+        return calls.resume(session, self, answers, by=by, if_busy=if_busy, steps=steps)
 
     def _values(self, journal: Journal, thread: str) -> Values:
         deploy = self._setup.deploy(journal, thread)

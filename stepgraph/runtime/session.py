@@ -90,6 +90,8 @@ class Session:
     """As last written, or as found."""
     ended = False
     stopping = False
+    only_store = False
+    """Whether the call stops short of running any node."""
     fleeting = False
     """Whether the thread is to be forgotten if this call completes it."""
 
