@@ -6,22 +6,25 @@ An effect is an operation and its argument:
     drop    None                    the field is gone
     append  list or text            a reducer added this at the end
     merge   dict or set             a reducer added these entries
+    amend   {key: attributes}       these attributes changed, of entries that are our own frozen dataclasses
     splice  [start, stop, part]     this stretch of a list or text was replaced
     patch   [entries, removed]      these entries of a dict or set changed, and these keys went
 
-The last two keep a small change to a large value small. In all but `set` and `drop`, the field holds a container.
+The last three keep a small change to a large value small. In all but `set` and `drop`, the field holds a container.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import compress, count
 from operator import is_not
 from typing import Any
 
-from stepgraph.frozen import FrozenDict, FrozenList, FrozenSet, same
+from stepgraph.frozen import FrozenDict, FrozenList, FrozenSet, Immutable, same
 
 Effect = tuple[str, Any]
 
 SMALL = 8
+_extend, _update = list.extend, dict.update
 SHORT_TEXT = 256
 
 
@@ -36,6 +39,9 @@ def applied(value: Any, effects: Iterable[Effect]) -> Any:
     for op, part in effects:
         if op == "append":
             list.extend(new, part)
+        elif op == "amend":
+            dict.update(new, {key: replace(new[key], **attributes) for key, attributes in part.items()})
+            continue
         elif op == "splice":
             start, stop, part = part
             list.__setitem__(new, slice(start, stop), part)
@@ -50,6 +56,28 @@ def applied(value: Any, effects: Iterable[Effect]) -> Any:
     if loose:
         new.loose = True
     return new
+
+
+def appended(old: FrozenList, part: FrozenList) -> tuple[FrozenList, Effect]:
+    new = FrozenList(old)
+    _extend(new, part)
+    if old.loose or part.loose:
+        new.loose = True
+    return new, ("append", part)
+
+
+def merged(old: FrozenDict, part: Any) -> tuple[FrozenDict, Effect]:
+    new = FrozenDict(old)
+    _update(new, part)
+    if old.loose or part.loose:
+        new.loose = True
+    amended = {}
+    entry: Any
+    for key, entry in part.items():
+        if not (type(before := old.get(key)) is type(entry) and isinstance(entry, Immutable)):
+            return new, ("merge", part)
+        amended[key] = entry.changed_from(before)
+    return new, ("amend", amended) if amended else ("merge", part)
 
 
 def _shared_start(a: Iterable[Any], b: Iterable[Any], most: int) -> int:

@@ -5,7 +5,7 @@ is coerced, so "5" is no int. Only the part of a container that changed is check
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, 
 from stepgraph.errors import StateError
 from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend
 from stepgraph.graphs.control import Entries, Overwrite, Writes
-from stepgraph.graphs.effects import Effect, applied, as_addition, difference, worth_a_difference
+from stepgraph.graphs.effects import Effect, appended, applied, as_addition, difference, merged, worth_a_difference
 from stepgraph.hints import adapter, describe_invalid, type_text
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 MISSING: Any = object()
+_MARKERS = frozenset({Overwrite, Writes, Entries})
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,10 @@ class Merge:
         return old | self.entries(old, update)
 
     def entries(self, old: dict[Any, Any], update: dict[Any, Any]) -> dict[Any, Any]:
-        return {key: self.combine(old[key], new) if key in old else new for key, new in update.items()}
+        for key, new in update.items():
+            if key in old and (combined := self.combine(old[key], new)) is not new:
+                update = freeze({**update, key: combined})
+        return update
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
@@ -86,6 +90,15 @@ def _only_atoms(hint: Any) -> bool:
         kind in ATOMS or (get_origin(kind) in (list, dict, set) and all(map(_only_atoms, get_args(kind))))
         for kind in _options(hint)
     )
+
+
+def _all_are(kinds: frozenset[type], items: Collection[Any]) -> bool:
+    if len(items) > 4:
+        return kinds.issuperset(map(type, items))
+    for item in items:  # noqa: SIM110 - for a few items a loop is three times as fast
+        if type(item) not in kinds:
+            return False
+    return True
 
 
 def _is_json(value: Any) -> bool:
@@ -135,15 +148,14 @@ class Field:
     def check(self, value: Any) -> Any:
         """`value` as the field stores it, frozen. Raises StateError if it does not fit."""
         kind = type(value)
-        if kind in self._atoms:
-            return value
-        if self._container is list:
-            if (kind is list or kind is FrozenList) and self._inner[0].issuperset(map(type, value)):
+        if kind is list or kind is FrozenList:
+            if self._container is list and _all_are(self._inner[0], value):
                 return FrozenList(value)
-        elif self._container is dict and (kind is dict or kind is FrozenDict):
-            keys, items = self._inner
-            if keys.issuperset(map(type, value)) and items.issuperset(map(type, value.values())):
+        elif kind is dict or kind is FrozenDict:
+            if self._container is dict and _all_are(self._inner[0], value) and _all_are(self._inner[1], value.values()):
                 return FrozenDict(value)
+        elif kind in self._atoms:
+            return value
         return freeze(value if self._anything else self._validated(value))
 
     def _validated(self, value: Any) -> Any:
@@ -168,26 +180,23 @@ class Field:
     def write(self, old: Any, update: Any) -> tuple[Any, Effect]:
         """The field's new value after one update, and the effect that leads to it."""
         kind, reducer = type(update), self.reducer
-        if kind is Overwrite:
+        if kind in _MARKERS:
+            if kind is not Overwrite:
+                return self.write_all(old, [update])
             return self._replace(old, reducer.items(update.value) if type(reducer) is Append else update.value)
-        if kind is Writes or kind is Entries:
-            return self.write_all(old, [update])
         if reducer is None:
             return self._replace(old, update)
-        if self._by_parts:
-            effect = None
-            if type(old) is FrozenList:
-                if type(reducer) is Append:
-                    effect = "append", self.check(reducer.items(update))
-                elif reducer is operator.add and (kind is list or kind is FrozenList):
-                    effect = "append", self.check(update)
-            elif type(old) is FrozenDict and (kind is dict or kind is FrozenDict):
-                if type(reducer) is Merge:
-                    effect = "merge", self.check(reducer.entries(old, self.check(update)))
-                elif reducer is operator.or_:
-                    effect = "merge", self.check(update)
-            if effect:
-                return applied(old, (effect,)), effect
+        # For these reducers the update is the effect, so the old value need not be looked through.
+        if type(old) is FrozenList and self._by_parts:
+            if type(reducer) is Append:
+                return appended(old, self.check(reducer.items(update)))
+            if reducer is operator.add and (kind is list or kind is FrozenList):
+                return appended(old, self.check(update))
+        elif type(old) is FrozenDict and self._by_parts and (kind is dict or kind is FrozenDict):
+            if type(reducer) is Merge:
+                return merged(old, reducer.entries(old, self.check(update)))
+            if reducer is operator.or_:
+                return merged(old, self.check(update))
         return self._replace(old, self._reduced(old, [update]), reduced=True)
 
     def write_all(self, old: Any, updates: Sequence[Any]) -> tuple[Any, Effect]:

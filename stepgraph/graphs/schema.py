@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from stepgraph.errors import GraphError, StateError, did_you_mean
-from stepgraph.frozen import ATOMS, attributes, freeze, is_loose, lend, same, thaw
+from stepgraph.frozen import attributes, freeze, is_loose, lend, same, thaw
 from stepgraph.graphs.control import Entries, Overwrite
 from stepgraph.graphs.effects import Effect
 from stepgraph.graphs.fields import MISSING, Field
@@ -78,20 +78,25 @@ class Schema:
         self.kind = kind
         self.fields = {name: Field(name, hint, defaults.get(name)) for name, hint in hints.items()}
         self.per_turn = [name for name, field in self.fields.items() if field.per_turn]
-        self._suspects = [name for name, field in self.fields.items() if field.may_be_loose]
+        self.suspects = frozenset(name for name, field in self.fields.items() if field.may_be_loose)
+        """The fields whose type allows a value that must be copied to be handed out."""
         self._assemble: Callable[[Values], Any] = dict if self.is_dict else assembler(kind)
         checks = getattr(kind, "__pydantic_decorators__", None)
         self._has_validators = is_model(kind) and bool(checks and (checks.field_validators or checks.model_validators))
-        self.view: Callable[[Values], Any] = dict.copy if self.is_dict and not self._suspects else self._view
+        assemble = self._assemble
+        self._sharing_view: Callable[[Values], Any] = dict.copy if self.is_dict else lambda it: assemble(it.copy())
 
-    def _view(self, values: Values) -> Any:
+    def _loose(self, values: Values) -> Values:
+        return {name: values[name] for name in self.suspects if is_loose(values.get(name))}
+
+    def viewer(self, values: Values) -> Callable[[Values], Any]:
+        """`view`, or a quicker function that does the same for as long as none of the `suspects` is written."""
+        return self.view if self.suspects and self._loose(values) else self._sharing_view
+
+    def view(self, values: Values) -> Any:
         """The state as user code gets it: an object of its own, whose changes reach nothing else."""
-        loose = None
-        for name in self._suspects:
-            if type(value := values.get(name)) not in ATOMS and is_loose(value):
-                loose = {**(loose or {}), name: value}
-        if not loose:
-            return values.copy() if self.is_dict else self._assemble(values.copy())
+        if not (self.suspects and (loose := self._loose(values))):
+            return self._sharing_view(values)
         if not self.is_dict:
             return self._assemble(values | {name: lend(value) for name, value in loose.items()})
         state = _LendingState(values)

@@ -34,7 +34,7 @@ from stepgraph.runtime.pauses import take_answers
 from stepgraph.runtime.reader import Reader
 from stepgraph.runtime.results import Run, Standing
 from stepgraph.runtime.session import IfBusy, Session
-from stepgraph.runtime.stepper import Stepper, move_keys
+from stepgraph.runtime.stepper import Stepper
 from stepgraph.stores.base import Claim, Head, Lease, Status
 
 FINISHED = ("completed", "cancelled")
@@ -62,7 +62,7 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def as_run(session: Session, reader: Reader, head: Head) -> Run:
     root = session.root
-    values, due = root.values, root.next
+    values, due = root.values, root.move.next
     standing = Standing(lambda: values, root.path, session.journal.turn, session.checkpoint, lambda: node_names(due))
     if not (session.fleeting and head.status == "completed"):
         return Run(head, reader, lambda: standing)
@@ -102,9 +102,9 @@ def _add_turn(session: Session, given: Any, request_id: str | None) -> None:
     root = session.root
     values, changes = opening(plan.schema, root.values, input_update(plan, given, first=first), first=first)
     move = planner.first_move(plan, values)
-    session.add_checkpoint(record | move_keys(move) | ({"request": request_id} if request_id else {}), changes)
-    root.clear()
-    root.values, root.next, root.wait, root.path, root.taken = values, move.next, move.wait, [], 0
+    session.add_checkpoint(record | move.keys() | ({"request": request_id} if request_id else {}), changes)
+    root.clear(move)
+    root.values, root.path, root.taken = values, [], 0
     journal.turn = session.checkpoint
     if request_id:
         journal.requests[request_id] = journal.turn
@@ -114,7 +114,7 @@ def _advance(session: Session, reader: Reader, steps: int | None) -> Steps[tuple
     """Run the thread as far as it goes, and release it with an honest status."""
     if session.only_store:
         return as_run(
-            session, reader, (yield from session.finish("stalled" if session.root.next else "completed"))
+            session, reader, (yield from session.finish("stalled" if session.root.move.next else "completed"))
         ), None
     observer = session.setup.observer
     stepper = Stepper(session, observer.begin(session.thread) if observer else None, steps)
@@ -133,7 +133,7 @@ def _advance(session: Session, reader: Reader, steps: int | None) -> Steps[tuple
             yield from engine.wind_down()
         session.ended = True
         outcome: Status = "stalled" if stop or stepper.halted else "paused"
-        outcome = "failed" if stepper.failure else outcome if session.root.next else "completed"
+        outcome = "failed" if stepper.failure else outcome if session.root.move.next else "completed"
         head = yield from session.finish(outcome, stepper.failure_text)
         status = outcome
         if stop:

@@ -53,7 +53,8 @@ class Context:
     @property
     def state(self) -> Any:
         """The state as this step found it."""
-        return self._task.frame.plan.view(self._task.values)
+        task = self._task
+        return task.viewer(task.values)
 
     @property
     def has_item(self) -> bool:

@@ -1,6 +1,6 @@
 """The two drivers. A call is one generator that yields what it needs done; they differ only in how they do it.
 
-    Task        run it here and now, and send back its outcome
+    Task        await it here and now, and send back its outcome (a blocking call just calls it)
     list[Task]  start these beside the caller
     Wait        send back the outcomes and events that have arrived, after waiting for one
     Request     carry out a write to the store
@@ -48,6 +48,7 @@ class Dropped(BaseException):
 class Driver:
     """Drives a call on the caller's thread. Async tasks run on the background loop."""
 
+    awaits = False
     loop: "asyncio.AbstractEventLoop | None" = None
     still_wanted: Callable[[], object] | None = None
     """Raises if the call has lost its thread."""
@@ -57,9 +58,6 @@ class Driver:
         self._coroutines: dict[Task, asyncio.Task[None]] = {}
 
     def needs_thread(self, task: Task) -> bool:
-        return task.action.call is not None
-
-    def can_run_here(self, task: Task) -> bool:
         return task.action.call is not None
 
     def post(self, arrival: Arrival) -> None:
@@ -136,10 +134,7 @@ class Driver:
                     return stop.value  # type: ignore[no-any-return]
                 try:
                     resume, kind = send, type(op)
-                    if kind is Task:
-                        op.running = True
-                        reply = op.attempt()
-                    elif kind is Request:
+                    if kind is Request:
                         reply = op.batcher.wait(op)
                     elif kind is Wait:
                         reply = self._wait(op.seconds)
@@ -168,6 +163,7 @@ class Driver:
 class AsyncDriver(Driver):
     """Drives a call on the caller's event loop. Plain functions run on worker threads."""
 
+    awaits = True
     loop: "asyncio.AbstractEventLoop"
     value: Any = None
 
@@ -180,9 +176,6 @@ class AsyncDriver(Driver):
 
     def needs_thread(self, task: Task) -> bool:
         return task.action.acall is None
-
-    def can_run_here(self, task: Task) -> bool:
-        return task.action.acall is not None
 
     def post(self, arrival: Arrival) -> None:
         self._inbox.put(arrival)

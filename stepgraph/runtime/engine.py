@@ -39,12 +39,12 @@ class Engine:
     def run(self) -> Steps[None]:
         """Run until nothing can. The stepper then tells whether that is a failure, and the frames whether a pause."""
         session, stepper, running = self._session, self._stepper, self._running
-        quick, queue = stepper.quick, stepper.queue
+        quick, queue, awaits = stepper.quick, stepper.queue, self._driver.awaits
         stepper.reopen(session.root)
         while True:
             while quick and not stepper.failure:
                 if not (task := quick.popleft()).frame.dropped:
-                    self._arrived(task, *task.attempt())
+                    self._arrived(task, task.attempt())
             if stepper.unsaved:
                 stepper.save()
             if not (running or ((queue or self._resting) and not stepper.failure)):
@@ -54,27 +54,29 @@ class Engine:
                 yield request
             if session.events:
                 yield from self._tell()
-            if len(batch) == 1 and not (running or self._resting or session.streaming) and self._runs_here(batch[0]):
-                self._arrived(batch[0], *(yield batch[0]))
-                continue
+            if len(batch) == 1 and not (running or self._resting or session.streaming):
+                # A lone task runs in place, if it has the form that suits the caller.
+                task = batch[0]
+                action = task.action
+                if action.timeout is None and (action.acall if awaits else action.call):
+                    task.running = not awaits
+                    self._arrived(task, (yield task) if awaits else task.attempt())
+                    continue
             if batch:
                 yield batch
                 self._started(batch)
             if running or self._resting:
                 yield from self._wait()
 
-    def _runs_here(self, task: Task) -> bool:
-        return task.action.timeout is None and self._driver.can_run_here(task)
-
     def _admit(self) -> list[Task]:
         """Take as many queued tasks as may run, and record the start of those that must not be repeated."""
-        queue, limit = self._stepper.queue, self._session.setup.max_concurrency
+        queue = self._stepper.queue
         if len(queue) == 1 and not (self._running or queue[0].frame.dropped):
             batch = [task := queue.popleft()]
             if task.action.repeatable:
                 return batch
         else:
-            batch, threads = [], self._threads
+            batch, threads, limit = [], self._threads, self._session.setup.max_concurrency
             while queue and (limit is None or len(self._running) + len(batch) < limit):
                 threads += self._driver.needs_thread(queue[0])
                 if limit is None and threads > MAX_THREADS:
@@ -132,7 +134,7 @@ class Engine:
             if task.attempts == attempt:
                 self._stopped(task)
                 if error is None or isinstance(error, Exception):
-                    self._arrived(task, value, error)
+                    self._arrived(task, (value, error))
                 else:
                     stop = stop or error
         # An exit or an interrupt within a task is one of the whole call.
@@ -151,9 +153,10 @@ class Engine:
         self._driver.cancel(task)
         self._stopped(task)
         error = TimeoutError if task.action.repeatable else OutcomeUnknownError
-        self._arrived(task, None, error(f"It took longer than {task.action.timeout:g} seconds."))
+        self._arrived(task, (None, error(f"It took longer than {task.action.timeout:g} seconds.")))
 
-    def _arrived(self, task: Task, value: Any, error: Any) -> None:
+    def _arrived(self, task: Task, outcome: tuple[Any, Any]) -> None:
+        value, error = outcome
         task.running = False
         task.attempts += 1
         if task.frame.dropped:

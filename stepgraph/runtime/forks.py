@@ -16,7 +16,6 @@ from stepgraph.runtime.planner import consult
 from stepgraph.runtime.reader import Reader
 from stepgraph.runtime.results import Run
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.stepper import move_keys
 from stepgraph.stores.base import Blob, unknown
 
 
@@ -53,15 +52,14 @@ def _start_afresh(session: Session, records: list[Record], source: str) -> None:
 
 def _withdraw_approvals(session: Session) -> None:
     root = session.root
-    for name, node in root.plan.table.nodes.items() if root.next else ():
+    for name, node in root.plan.table.nodes.items() if root.move.next else ():
         if command := consult(name, "on_fork", node.on_fork, root.plan.view(root.values)):
             changes: Changes
             root.values, changes = root.plan.schema.merge(root.values, name, command.update or {})
             due = [entry for _, entry in root.plan.stations[name].follow("route", command.goto or [])]
-            move = root.plan.arrange([*(due or root.next), *root.wait], {})
-            session.add_checkpoint({"type": "fork", **move_keys(move)}, changes)
-            root.clear()
-            root.next, root.wait = move.next, move.wait
+            move = root.plan.arrange([*(due or root.move.next), *root.move.wait], {})
+            session.add_checkpoint({"type": "fork", **move.keys()}, changes)
+            root.clear(move)
 
 
 def fork(session: Session, reader: Reader, source: str, at: int | None, update: Mapping[str, Any] | None) -> Steps[Run]:
@@ -80,7 +78,7 @@ def fork(session: Session, reader: Reader, source: str, at: int | None, update: 
         if session.head:
             raise ThreadError(f"There is already a thread {session.thread!r}.", thread=session.thread)
         copied = yield from session.read(prepare)
-        head = yield from session.finish("paused" if session.root.next else "completed", earlier=copied)
+        head = yield from session.finish("paused" if session.root.move.next else "completed", earlier=copied)
         return as_run(session, reader, head)
 
     return (yield from session.hold(body(), create=True))

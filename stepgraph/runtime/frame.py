@@ -1,7 +1,7 @@
 """A run in progress: one `Frame` for the graph and for each child that it has entered, and their `Task`s."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import CoroutineType
 from typing import Any, Protocol
@@ -14,7 +14,7 @@ from stepgraph.graphs.schema import Update, Values
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.memory import Memory
-from stepgraph.runtime.plan import Entry, Move, Plan, Station
+from stepgraph.runtime.plan import NOWHERE, Move, Plan, Station
 from stepgraph.runtime.results import Failure, Pause
 
 NOTHING: Any = {}
@@ -39,37 +39,50 @@ class Call(Protocol):
 
 
 class Task:
-    """One run of a node in one step. It has finished when it has an `update`.
+    """One run of a node in one step. It has finished when it has an `update`."""
 
-    The attributes below have their usual values on the class, because most tasks change none of them.
-    """
+    __slots__ = (
+        *(
+            "frame",
+            "node",
+            "index",
+            "step",
+            "values",
+            "viewer",
+            "action",
+            "item",
+            "sent",
+            "view",
+            "running",
+            "attempts",
+        ),
+        *("started", "update", "goto", "failure", "saved", "answered", "pause", "into", "key", "default", "child"),
+    )
+    # These are set with the pause.
+    into: str | None
+    key: Any
+    default: Any
 
-    item: Any = MISSING
-    sent = False
-    update: Update | None = None
-    goto: Any = None
-    failure: Failure | None = None
-    """Set if it leaves by its node's error edge."""
-    pause: Pause | None = None
-    into: str | None = None
-    key: Any = None
-    default: Any = None
-    child: "Frame | None" = None
-    started = False
-    """Whether the journal says that it may have had its effect."""
-    answered = False
-    saved = False
-    running = False
-    attempts = 0
-    view: Any = None
-
-    def __init__(self, frame: "Frame", node: Station, index: int) -> None:
+    def __init__(self, frame: "Frame", node: Station, index: int, item: Any = MISSING) -> None:
         self.frame = frame
         self.node = node
         self.index = index
-        self.action = node.action
-        self.values = frame.values
         self.step = frame.step
+        self.values = frame.values
+        self.viewer = frame.viewer
+        self.action = node.action
+        self.item = item
+        self.sent = self.running = self.saved = self.answered = False
+        self.attempts = 0
+        self.started = False
+        """Whether the journal says that it may have had its effect."""
+        self.view: Any = None
+        self.update: Update | None = None
+        self.goto: Any = None
+        self.failure: Failure | None = None
+        """Set if it leaves by its node's error edge."""
+        self.pause: Pause | None = None
+        self.child: Frame | None = None
 
     @property
     def address(self) -> str:
@@ -79,7 +92,7 @@ class Task:
         """What the node gets: its item, or else a view of the state."""
         item = self.item
         if item is MISSING:
-            view = self.view = self.frame.plan.view(self.values)
+            view = self.view = self.viewer(self.values)
             return view
         return item if type(item) in ATOMS else lend(item)
 
@@ -151,51 +164,56 @@ class Task:
 class Frame:
     """One graph within a run: its values, what is due, and the tasks of its open step."""
 
-    parent: Task | None = None
-    scope = ""
-    where: tuple[str, ...] = ()
-    written: dict[str, list[Any] | None] | None = None
-    """In a child that shares fields: the updates to hand back for each, or None to hand back its last value."""
-    errors: Mapping[str, Failure] = NOTHING
-    failures: Sequence[str] = ()
-    breakpoint: Pause | None = None
-    passed = -1
-    """The step whose breakpoint has been passed."""
-    steered = False
-    """Whether a task of the open step leaves by anything but its node's edges."""
-    dropped = False
-    ran: Sequence[str] = ()
-
     def __init__(self, call: Call, plan: Plan, values: Values) -> None:
         self.call = call
         self.plan = plan
         self.values = values
-        self.next: list[Entry] = []
-        self.wait: list[Entry] = []
+        self.viewer: Callable[[Values], Any] = plan.view
+        """The quickest way to make a safe view of these values."""
+        self.parent: Task | None = None
+        self.scope = ""
+        self.where: tuple[str, ...] = ()
+        self.written: dict[str, list[Any] | None] | None = None
+        """In a child that shares fields: the updates to hand back for each, or None to hand back its last value."""
+        self.dropped = False
+        self.scratch: dict[Any, Any] = {}
+
+        self.move = NOWHERE
         self.step = 0
         self.taken = 0
         self.path: list[str] = []
-        self.tasks: list[Task] = []
+        self.ran: Sequence[str] = ()
+        self.errors: Mapping[str, Failure] = NOTHING
+        self.breakpoint: Pause | None = None
+        self.passed = -1
+        """The step whose breakpoint has been passed."""
+
+        self.tasks: Sequence[Task] = ()
         self.left = 0
         self.backlog: dict[str, deque[Task]] = {}
         self.ended: dict[str, float] = {}
-        self.scratch: dict[Any, Any] = {}
+        self.failures: Sequence[str] = ()
+        self.steered = False
+        """Whether a task of the open step leaves by anything but its node's edges."""
 
     def record(self, kind: str, **more: Any) -> dict[str, Any]:
         return {"type": kind, "in": self.scope, **more} if self.scope else {"type": kind, **more}
 
-    def advance(self, values: Values, nodes: list[str], move: Move, errors: Mapping[str, Failure]) -> None:
+    def advance(self, record: dict[str, Any], values: Values, viewer: Callable[[Values], Any], move: Move) -> None:
         """Move on past a step whose record has been written."""
-        self.values, self.ran, self.next, self.wait, self.errors = values, nodes, move.next, move.wait, errors
-        self.tasks, self.steered, self.failures = [], False, ()
-        self.path += nodes
+        self.values = values
+        self.viewer = viewer
+        self.move = move
+        self.ran = record["nodes"]
+        self.path += self.ran
         self.taken += 1
-        if self.ended:
-            self.ended = {}
+        self.tasks = self.failures = ()
+        if self.steered or self.errors or self.ended:
+            self.errors, self.steered, self.ended = record.get("errors", NOTHING), False, {}
 
-    def clear(self) -> None:
-        """Drop the open step and all that is due."""
-        self.next, self.wait, self.tasks, self.ran, self.errors, self.failures = [], [], [], (), NOTHING, ()
+    def clear(self, move: Move = NOWHERE) -> None:
+        """Drop the open step, and make `move` all that is due."""
+        self.move, self.tasks, self.ran, self.errors, self.failures = move, (), (), NOTHING, ()
         self.breakpoint, self.steered = None, False
         self.step += 1
 

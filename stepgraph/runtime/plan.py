@@ -1,8 +1,9 @@
 """A checked graph, laid out for running: each node with its action and its ways out. A plan never changes."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import freeze
@@ -15,12 +16,26 @@ Entry = str | Send
 """A node that is due, with its payload if it was sent one."""
 
 
-class Move(NamedTuple):
-    """Where a step leads. These lists end up in records and are shared between steps, so nothing changes them."""
+@dataclass(frozen=True, slots=True)
+class Move:
+    """What is due: `next` runs now, and `wait` when the branches that can still reach it have ended.
+
+    These lists end up in records and are shared between steps, so nothing changes them.
+    """
 
     next: list[Entry]
     wait: list[Entry]
     routes: dict[str, list[str]]
+    """The labels that led here."""
+    lone: "Station | None" = None
+    """Set if all that is due is one node, with one task."""
+
+    def keys(self) -> dict[str, Any]:
+        """How a record says it."""
+        return {"next": self.next} | {key: value for key in ("wait", "routes") if (value := getattr(self, key))}
+
+
+NOWHERE = Move([], [], {})
 
 
 class Station:
@@ -104,7 +119,8 @@ class Plan:
         names = frozenset([*entries, *(entry.node for entry in due if type(entry) is Send)])
         entries += (entry for entry in due if type(entry) is Send)
         if len(names) < 2:
-            return Move(entries, [], routes)
+            lone = self.stations[entries[0]] if len(entries) == 1 and isinstance(entries[0], str) else None
+            return Move(entries, [], routes, None if lone and lone.each else lone)
         ready = self._ready(names)
         move = Move([], [], routes)
         for entry in entries:

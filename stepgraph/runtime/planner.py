@@ -40,34 +40,30 @@ def consult(node: str, part: str, function: Callable[..., Any], *arguments: Any)
 
 def items_due(frame: Frame) -> Items | None:
     """None if no node that is due has an `each`."""
-    items: Items | None = None
-    for at, entry in enumerate(frame.next):
-        if type(entry) is str and (each := frame.plan.stations[entry].each):
-            items = items or [None] * len(frame.next)
-            try:
-                found = each(frame.plan.view(frame.values))
-                if isinstance(found, str):
-                    raise TypeError("it gave text, not a collection of items")
-                items[at] = freeze(list(found))
-            except Exception as error:
-                raise node_error(entry, error, "each") from error
-    return items
+    items: Items = []
+    for entry in frame.move.next:
+        each = type(entry) is str and frame.plan.stations[entry].each
+        try:
+            found = each(frame.viewer(frame.values)) if each else None
+            if each and (found is None or type(found) is str):
+                raise TypeError(f"it gave {found!r:.40}, not a collection of items")
+            items.append(None if found is None else freeze(list(found)))
+        except Exception as error:
+            raise node_error(str(entry), error, "each") from error
+    return None if items.count(None) == len(items) else items
 
 
 def tasks_due(frame: Frame, items: Items | None) -> list[Task]:
     stations = frame.plan.stations
     tasks: list[Task] = []
-    for at, entry in enumerate(frame.next):
-        if isinstance(entry, Send):
-            task = Task(frame, stations[entry.node], len(tasks))
-            task.item, task.sent = entry.payload, True
-            tasks.append(task)
+    for at, entry in enumerate(frame.move.next):
+        if type(entry) is not str:
+            tasks.append(Task(frame, stations[entry.node], len(tasks), entry.payload))  # type: ignore[union-attr]
+            tasks[-1].sent = True
         elif items and (found := items[at]):
             node = stations[entry]
             for item in found:
-                task = Task(frame, node, len(tasks))
-                task.item = item
-                tasks.append(task)
+                tasks.append(Task(frame, node, len(tasks), item))
         else:
             tasks.append(Task(frame, stations[entry], len(tasks)))
             if items and items[at] is not None:
@@ -78,15 +74,6 @@ def tasks_due(frame: Frame, items: Items | None) -> list[Task]:
 def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Values, Changes]:
     """The values after these tasks' updates, in task order."""
     return frame.plan.schema.merge_all(frame.values, [(task.node.name, task.update or {}) for task in tasks])
-
-
-def _routers_answer(plan: Plan, node: Station, values: Values) -> Any:
-    if node.router is None:
-        return None
-    try:
-        return node.router(plan.view(values))
-    except Exception as error:
-        raise node_error(node.name, error, "router") from error
 
 
 def _leave(node: Station, kind: str, answer: Any, due: list[Entry], routes: dict[str, list[str]]) -> None:
@@ -106,9 +93,12 @@ def _arranged(plan: Plan, nodes: Sequence[str], due: list[Entry], routes: dict[s
     return plan.arrange(due, routes)
 
 
-def route_alone(plan: Plan, node: Station, values: Values) -> Move:
+def route_alone(plan: Plan, node: Station, state: Any) -> Move:
     """Where a node leads when nothing else is live. The same answer from its router always gives the same move."""
-    answer = _routers_answer(plan, node, values)
+    try:
+        answer = node.router(state) if node.router else None
+    except Exception as error:
+        raise node_error(node.name, error, "router") from error
     try:
         return node.moves[answer]
     except (KeyError, TypeError):
@@ -129,7 +119,7 @@ def route(frame: Frame, values: Values) -> tuple[list[str], Move]:
     by_node: dict[Station, list[Task]] = {}
     for task in frame.tasks:
         by_node.setdefault(task.node, []).append(task)
-    due = frame.wait.copy()
+    due = frame.move.wait.copy()
     routes: dict[str, list[str]] = {}
     for node, tasks in by_node.items():
         usual = tasks
@@ -137,7 +127,7 @@ def route(frame: Frame, values: Values) -> tuple[list[str], Move]:
             usual = [task for task in tasks if task.goto is None and not task.failure]
             _steer(node, tasks, due, routes)
         if usual and node.router:
-            _leave(node, "route", _routers_answer(plan, node, values), due, routes)
+            _leave(node, "route", consult(node.name, "router", node.router, plan.view(values)), due, routes)
         elif usual and node.node.forwards:
             due += (_onward(task, target) for task in usual for target in node.plain)
         elif usual:
@@ -166,7 +156,7 @@ def _no_goto(node: Station) -> list[str]:
 
 
 def first_move(plan: Plan, values: Values) -> Move:
-    return route_alone(plan, plan.stations[START], values)
+    return route_alone(plan, plan.stations[START], plan.view(values))
 
 
 def is_sound(task: Task, storable: Callable[[Any], object]) -> bool:

@@ -4,7 +4,7 @@ from stepgraph.runtime.children import note_written
 from stepgraph.runtime.codec import LiveCodec, Record
 from stepgraph.runtime.frame import Call, Frame, Task
 from stepgraph.runtime.journal import Journal, Position, values_of
-from stepgraph.runtime.plan import Plan
+from stepgraph.runtime.plan import Move, Plan
 from stepgraph.runtime.planner import tasks_due
 
 
@@ -23,7 +23,7 @@ class Restorer:
     def frame(self, position: Position, plan: Plan, parent: Task | None = None) -> Frame:
         value, last = self._codec.value, position.last
         frame = Frame(self._call, plan, values_of(position.chains, self._codec))
-        frame.next, frame.wait = list(value(last["next"])), list(value(last.get("wait", [])))
+        frame.move = Move(list(value(last["next"])), list(value(last.get("wait", []))), {})
         frame.errors, frame.ran = value(last.get("errors", {})), last.get("nodes", ())
         frame.step, frame.taken, frame.path = position.step, position.taken, position.path
         if parent and position.entered:

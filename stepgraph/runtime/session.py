@@ -86,24 +86,24 @@ class Setup:
 class Session:
     lease: Lease
     root: Frame
-    head: Head | None = None
-    """As last written, or as found."""
-    ended = False
-    stopping = False
-    only_store = False
-    """Whether the call stops short of running any node."""
-    fleeting = False
-    """Whether the thread is to be forgotten if this call completes it."""
 
     def __init__(self, setup: Setup, driver: Driver, thread: str, deps: Any = None, streaming: bool = False) -> None:
         self.setup, self.driver, self.thread, self.deps, self.streaming = setup, driver, thread, deps, streaming
         self.store, self.memory, self.journal = setup.store, setup.memory, Journal()
+        self.head: Head | None = None
+        """As last written, or as found."""
+        self.only_store = False
+        """Whether the call stops short of running any node."""
+        self.fleeting = False
+        """Whether the thread is to be forgotten if this call completes it."""
+        self.stopping = self.ended = False
         self.uid = ""
         self.metadata: Mapping[str, Any] = {}
         self.pending: list[Blob] = []
         self.events: list[Event] = []
         self.checkpoint = -1
         self._new_head: Head | None = None
+        self._encoded = self.store.encoded
         self._length = 0
         self._released = False
         self.add: Callable[[Record], None] = self._add if self.store.encoded else self.pending.append
@@ -212,7 +212,7 @@ class Session:
         With no records it still proves that the thread is ours.
         """
         pending = self.pending
-        if pending and not (self._new_head or self.store.encoded):
+        if pending and not (self._new_head or self._encoded):
             self._length += 1
             self.store.append(self.lease, pending.copy())
             pending.clear()

@@ -4,9 +4,9 @@ The stepper turns results into records and moves the frames on. It runs no task 
 tasks that may start, and the engine takes them from there.
 """
 
-import time
 from collections import deque
 from collections.abc import Sequence
+from time import time
 from typing import Any
 
 from stepgraph.errors import GraphError, NodeError, StateError, StepgraphError, StepLimitError, did_you_mean
@@ -27,11 +27,6 @@ from stepgraph.runtime.results import Failure
 from stepgraph.runtime.session import Session
 
 
-def move_keys(move: Move) -> Record:
-    """How a record says where it leads."""
-    return {key: value for key, value in move._asdict().items() if value or key == "next"}
-
-
 class Stepper:
     """`steps` is how many steps of the root graph may run before a breakpoint."""
 
@@ -50,6 +45,7 @@ class Stepper:
     def reopen(self, frame: Frame) -> None:
         """Go on from wherever the journal left this frame."""
         if not frame.tasks:
+            frame.viewer = frame.plan.schema.viewer(frame.values)
             self.open(frame)
         elif waiting := [task for task in frame.tasks if task.update is None]:
             self._dispatch(frame, waiting)
@@ -57,7 +53,8 @@ class Stepper:
             self._close(frame)
 
     def open(self, frame: Frame) -> None:
-        if not frame.next:
+        move = frame.move
+        if not move.next:
             if frame.parent:
                 self._leave(frame.parent, frame)
             return
@@ -72,18 +69,21 @@ class Stepper:
                 )
             if self._has_breakpoints and self._stops(frame):
                 return
-            if items := planner.items_due(frame):
-                self.session.add(frame.record("tasks", items=items))
+            if move.lone:
+                tasks = frame.tasks = [Task(frame, move.lone, 0)]
+            else:
+                if items := planner.items_due(frame):
+                    self.session.add(frame.record("tasks", items=items))
+                tasks = frame.tasks = planner.tasks_due(frame, items)
         except StepgraphError as error:
             self.fail(frame, error)
-            return
-        tasks = frame.tasks = planner.tasks_due(frame, items)
-        self._dispatch(frame, tasks)
+        else:
+            self._dispatch(frame, tasks)
 
     def _stops(self, frame: Frame) -> bool:
         if frame.passed == frame.step:
             return False
-        due = node_names(frame.next)
+        due = node_names(frame.move.next)
         stops = [(name, "after") for name in frame.ran if (*frame.where, name) in self.setup.pause_after]
         stops += [(name, "before") for name in due if (*frame.where, name) in self.setup.pause_before]
         if not frame.parent and self._last_step is not None and frame.taken >= self._last_step:
@@ -97,10 +97,7 @@ class Stepper:
         if self.session.streaming:
             names = dict.fromkeys(task.node.name for task in tasks if not task.pause)
             self.session.events += (NodeStarted(node=name, where=frame.where) for name in names)
-        if frame.plan.has_limits:
-            tasks = self._within_limits(frame, tasks)
-        for task in tasks:
-            self._enqueue(task)
+        self._enqueue(self._within_limits(frame, tasks) if frame.plan.has_limits else tasks)
 
     def _within_limits(self, frame: Frame, tasks: list[Task]) -> list[Task]:
         """The first tasks of each node, up to its `concurrency`. The rest wait in the frame's backlog."""
@@ -115,15 +112,16 @@ class Stepper:
                 first.append(task)
         return first
 
-    def _enqueue(self, task: Task) -> None:
-        if task.node.is_special or task.started or task.pause or task.child or self.watch:
-            try:
-                if not self._prepare(task):
-                    return
-            except StepgraphError as error:
-                self.fail(task.frame, error)
-                return
-        (self.quick if task.action.is_quick else self.queue).append(task)
+    def _enqueue(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            if task.node.is_special or task.started or task.pause or task.child or self.watch:
+                try:
+                    if not self._prepare(task):
+                        continue
+                except StepgraphError as error:
+                    self.fail(task.frame, error)
+                    continue
+            (self.quick if task.action.is_quick else self.queue).append(task)
 
     def _prepare(self, task: Task) -> bool:
         """Settle how a task runs, and return whether it is to run now."""
@@ -198,14 +196,14 @@ class Stepper:
     def _settled(self, task: Task) -> None:
         frame = task.frame
         frame.left -= 1
-        if len(frame.next) > 1:
-            frame.ended[task.node.name] = time.time()
+        if len(frame.move.next) > 1:
+            frame.ended[task.node.name] = time()
         if not frame.left:
             self._close(frame)
             return
         self.unsaved.append(task)
         if frame.backlog and (backlog := frame.backlog.get(task.node.name)):
-            self._enqueue(backlog.popleft())
+            self._enqueue([backlog.popleft()])
 
     def save(self) -> None:
         """Record the results whose step is still open. A child's result is not needed: its own steps say it."""
@@ -223,30 +221,34 @@ class Stepper:
                 self.fail(frame, StateError(f"Node {task.node.name!r}: {error}", node=task.node.name))
 
     def _close(self, frame: Frame) -> None:
-        tasks, plan, session = frame.tasks, frame.plan, self.session
+        """Merge the step's results, route, record the step, and open the next."""
+        tasks, schema, session, due = frame.tasks, frame.plan.schema, self.session, frame.move
         task = tasks[0]
         merged = False
         try:
             if len(tasks) == 1:
-                values, changes = plan.schema.merge(frame.values, task.node.name, task.update)  # type: ignore[arg-type]
+                values, changes = schema.merge(frame.values, task.node.name, task.update)  # type: ignore[arg-type]
             else:
                 values, changes = planner.merged(frame, tasks)
             merged = True
-            if len(frame.next) == 1 and not (frame.wait or frame.steered or task.sent):
-                nodes, move = task.node.alone, planner.route_alone(plan, task.node, values)
+            viewer = frame.viewer if schema.suspects.isdisjoint(changes) else schema.viewer(values)
+            is_plain = len(due.next) == 1 and not (due.wait or frame.steered or task.sent)
+            if is_plain:
+                node = task.node
+                nodes, move = node.alone, planner.route_alone(frame.plan, node, node.router and viewer(values))
             else:
                 nodes, move = planner.route(frame, values)
-            record = {
+            record: Record = {
                 "type": "step",
                 "id": session.checkpoint + 1,
-                "at": time.time(),
+                "at": time(),
                 "nodes": nodes,
                 "changes": changes,
                 "next": move.next,
             }
             if move.routes:
                 record["routes"] = move.routes
-            if move.wait or frame.parent or frame.steered or frame.errors or frame.ended:
+            if not is_plain or move.wait or frame.parent or frame.errors:
                 self._add_details(record, frame, move)
             # From here the step is over, and no result of its tasks may follow its record.
             frame.step += 1
@@ -259,13 +261,13 @@ class Stepper:
         if session.streaming:
             self._announce(frame, nodes, changes, values)
         if frame.written is not None:
-            note_written(frame, changes, record.get("wrote", NOTHING))  # type: ignore[arg-type]
-        frame.advance(values, nodes, move, record.get("errors", NOTHING))  # type: ignore[arg-type]
+            note_written(frame, changes, record.get("wrote", NOTHING))
+        frame.advance(record, values, viewer, move)
         self.open(frame)
 
     def _add_details(self, record: Record, frame: Frame, move: Move) -> None:
         failed = [task for task in frame.tasks if task.failure] if frame.steered else []
-        still_due = node_names(frame.wait) if frame.errors else ()
+        still_due = node_names(frame.move.wait) if frame.errors else ()
         details = {
             "in": frame.scope,
             "wait": move.wait,
@@ -315,7 +317,7 @@ class Stepper:
             return
         node = getattr(error, "node", None) or node
         text = str(error).encode(errors="replace").decode().replace("\0", "")
-        self.session.add(frame.record("fail", node=node, error=text, at=time.time(), tasks=list(dropped)))
+        self.session.add(frame.record("fail", node=node, error=text, at=time(), tasks=list(dropped)))
         error.thread = self.session.thread
         if not self.failure:
             self.failure, self.failure_text = error, text
@@ -331,11 +333,11 @@ class Stepper:
             raise StateError(f"Node {name!r} cannot start its graph. {error}", node=name, field=error.field) from error
         move = planner.first_move(plan, values)
         child = Frame(session, plan, values)
-        child.step, child.next, child.wait = 1, move.next, move.wait
+        child.clear(move)
         details = {"node": name, "graph": enter.graph, "share": enter.share, "inherit": inherited}
-        session.add_checkpoint(task.record("enter", scope=task.address + "/", **details, **move_keys(move)), changes)
+        session.add_checkpoint(task.record("enter", scope=task.address + "/", **details, **move.keys()), changes)
         adopt(task, child, enter.graph, enter.share)
-        self.open(child)
+        self.reopen(child)
 
     def _leave(self, task: Task, child: Frame) -> None:
         try:
