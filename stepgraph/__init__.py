@@ -27,6 +27,7 @@ from stepgraph.graphs.fields import PerTurn, Private
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.policies import Cache, Retry
+from stepgraph.graphs.topology import Drawable
 from stepgraph.models.chat import ChatModel, Delta, Request
 from stepgraph.models.dashscope import DashScopeChat
 from stepgraph.models.fallback import Fallback
@@ -63,8 +64,10 @@ from stepgraph.stores.memory import MemoryStore
 from stepgraph.stores.sqlite import SQLiteStore
 from stepgraph.tools.mcp import MCPTools
 from stepgraph.tools.tool import Tool, ToolResult, tool
+from stepgraph.views.picture import Picture, draw
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
+Drawable.painter = lambda thing: draw(thing).svg
 
 __all__ = [
     "END",
@@ -115,6 +118,7 @@ __all__ = [
     "PauseError",
     "Paused",
     "PerTurn",
+    "Picture",
     "Private",
     "Reject",
     "Request",
@@ -154,6 +158,7 @@ __all__ = [
     "add_messages",
     "agent_tool",
     "allow_only",
+    "draw",
     "handoff",
     "limit_calls",
     "model_named",

@@ -1,0 +1,111 @@
+"""A scene in Graphviz's language, and laid out by it. Names go only into labels, and only escaped."""
+
+import html
+import re
+import threading
+
+import graphviz  # type: ignore[import-untyped]
+
+from stepgraph.views.looks import MUTED, arrow_paint, arrow_text, box_note, box_paint, lines_of
+from stepgraph.views.scene import Arrow, Box, Group, Scene
+
+_FONT = "Helvetica"
+_PILL = {"shape": "box", "style": "filled,rounded", "height": "0.28", "width": "0.7", "margin": "0.1,0.03"}
+_SHAPES = {
+    "node": {"shape": "box", "style": "filled,rounded"},
+    "model": {"shape": "ellipse", "margin": "0.1,0.04", "height": "0.52"},
+    "tools": {"shape": "component"},
+    "gate": {"shape": "hexagon", "margin": "0.04,0.02"},
+    "approval": {"shape": "octagon", "margin": "0.08,0.04"},
+    "graph": {"shape": "box3d"},
+    "start": _PILL | {"fontsize": "9"},
+    "end": _PILL | {"fontsize": "9", "peripheries": "2"},
+}
+_PORTS = {"start": {"shape": "circle"}, "end": {"shape": "doublecircle"}}
+_STROKES = {"error": {"style": "dashed"}, "call": {"style": "dotted", "dir": "both"}, "goto": {"arrowhead": "empty"}}
+
+# Graphviz keeps its state in globals.
+_layout_lock = threading.Lock()
+
+
+def _escaped(text: str, width: int = 32) -> str:
+    # Graphviz replaces \N and its like even in an HTML label.
+    return "<br/>".join(html.escape(line).replace("\\", "\\\\") for line in lines_of(text, width))
+
+
+def _label(box: Box, separator: str = "<br/>") -> str:
+    text, note = _escaped(box.text), _escaped(box_note(box), 48)
+    text = f"<s>{text}</s>" if box.mark.tone == "removed" else text
+    return f'<{text}{separator}<font point-size="9" color="{MUTED}">{note}</font>>' if note else f"<{text}>"
+
+
+def _add_box(graph: graphviz.Digraph, box: Box) -> None:
+    paint = box_paint(box)
+    shape = _SHAPES[box.kind] if box.text else _PORTS[box.kind] | {"width": "0.11", "height": "0.11"}
+    colours = {"fillcolor": paint.fill, "color": paint.line, "fontcolor": paint.ink, "penwidth": str(paint.width)}
+    graph.node(box.name, _label(box) if box.text else "", id=box.key, **shape, **colours)
+
+
+def _add_group(graph: graphviz.Digraph, group: Group) -> None:
+    for box in group.boxes:
+        _add_box(graph, box)
+    for inner in group.groups:
+        assert inner.box
+        paint = box_paint(inner.box)
+        with graph.subgraph(name=f"cluster_{inner.box.name}") as cluster:
+            cluster.attr(label=_label(inner.box, "  "), id=inner.box.key, labeljust="l", labelloc="t", margin="12")
+            cluster.attr(style="rounded,filled", fillcolor=f"{paint.fill}55", color=paint.line)
+            cluster.attr(fontcolor=paint.ink, fontsize="12", penwidth=str(paint.width))
+            _add_group(cluster, inner)
+
+
+def _add_arrow(graph: graphviz.Digraph, arrow: Arrow) -> None:
+    paint, text = arrow_paint(arrow), _escaped(arrow_text(arrow))
+    graph.edge(
+        arrow.source,
+        arrow.target,
+        f"<&#160;&#160;{text}&#160;>" if text else None,
+        id=arrow.key,
+        color=paint.line,
+        fontcolor=paint.ink,
+        penwidth=str(paint.width),
+        ltail=arrow.leaves and f"cluster_{arrow.leaves}",
+        **_STROKES.get(arrow.kind, {}),
+    )
+
+
+def to_dot(scene: Scene) -> str:
+    graph = graphviz.Digraph("stepgraph")
+    graph.attr(fontname=_FONT, bgcolor="white", pad="0.2", nodesep="0.35", ranksep="0.36", compound="true")
+    graph.attr("node", fontname=_FONT, fontsize="12", style="filled", margin="0.18,0.08", height="0.44", width="1.1")
+    graph.attr("edge", fontname=_FONT, fontsize="10", arrowsize="0.65")
+    _add_group(graph, scene.root)
+    for arrow in scene.arrows:
+        _add_arrow(graph, arrow)
+    if scene.caption:
+        caption = "<br/>".join(_escaped(line, 64) for line in scene.caption)
+        graph.attr(label=f"<<br/>{caption}>", fontsize="10", fontcolor=MUTED)
+    return str(graph.source)
+
+
+def _rendered(dot: str, kind: str, **settings: str) -> bytes:
+    import pygraphviz  # type: ignore[import-untyped]
+
+    with _layout_lock:
+        graph = pygraphviz.AGraph(string=dot)
+        try:
+            graph.graph_attr.update(settings)
+            return bytes(graph.draw(format=kind, prog="dot"))
+        finally:
+            graph.close()
+
+
+def to_svg(dot: str) -> str:
+    """One `svg` element, without the comments and tooltips that would show our internal names."""
+    svg = _rendered(dot, "svg").decode()
+    return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :])
+
+
+def to_png(dot: str) -> bytes:
+    """At twice the size, for dense screens, but scaled down to about 12,000 pixels a side."""
+    return _rendered(dot, "png", dpi="144", size="84,84")
