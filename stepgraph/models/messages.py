@@ -17,7 +17,7 @@ _ids: Iterator[int]
 
 def _restart_ids() -> None:
     global _ids
-    _ids = itertools.count(int.from_bytes(os.urandom(8)))
+    _ids = itertools.count(int.from_bytes(os.urandom(6)))
 
 
 _restart_ids()

@@ -25,6 +25,7 @@ Record = dict[str, Any]
 MAX_BYTES = 256 * 2**20
 VALUE_KEYS = frozenset({"next", "wait", "items", "update", "goto", "pause", "ask", "answer", "wrote", "errors"})
 """The keys of a record that hold values. So does "changes". The others are plain JSON."""
+_new, _set = object.__new__, object.__setattr__
 _AS_IS = frozenset({type(None), bool})
 _SCALARS = frozenset({type(None), bool, int, float, str})
 
@@ -91,7 +92,10 @@ class Codec(LiveCodec):
         }
         self._writers: dict[type, Callable[[Any], Any]] = {
             **{kind: partial(self._tagged, tag) for kind, tag in TAGS.items()},
-            **{kind: partial(self._write_built_in, name) for name, kind in BUILT_IN.items()},
+            **{
+                kind: partial(self._write_immutable if kind in ATOMS else self._write_built_in, name)
+                for name, kind in BUILT_IN.items()
+            },
             **{kind: partial(self._write_class, name) for name, kind in self.classes.items()},
             **dict.fromkeys((list, FrozenList), self._write_list),
             **dict.fromkeys((dict, FrozenDict), self._write_dict),
@@ -115,10 +119,11 @@ class Codec(LiveCodec):
     def _tagged(self, tag: Tag, value: Any) -> dict[str, Any]:
         return {"$": tag.name, "v": self.encode(tag.write(value))}
 
-    def _write_list(self, items: list[Any]) -> list[Any]:
+    def _write_list(self, items: Iterable[Any]) -> list[Any]:
         written: list[Any] = []
         try:
-            written += map(self.encode, items)
+            for item in items:
+                written.append(item if type(item) is str and item.isascii() else self.encode(item))
         except UnstorableError as error:
             error.path = f"[{len(written)}]{error.path}"
             raise
@@ -140,10 +145,18 @@ class Codec(LiveCodec):
         return written
 
     def _write_built_in(self, name: str, value: Any) -> dict[str, Any]:
-        fields, known = value.__dict__, value.__dataclass_fields__
-        if not fields.keys() <= known.keys():
-            fields = {key: item for key, item in fields.copy().items() if key in known}
-        return self._write_fields(fields, {"$": name})
+        return self._write_fields(value.__dict__, {"$": name})
+
+    def _write_immutable(self, name: str, value: Any) -> dict[str, Any]:
+        """These hold no lists, so a list stands for a tuple. Their keys with an underscore are memos."""
+        written: dict[str, Any] = {"$": name}
+        # Another thread may add a memo meanwhile.
+        for key, item in value.__dict__.copy().items():
+            kind = type(item)
+            if key[0] != "_":
+                as_is = (kind is str and item.isascii()) or kind in _AS_IS
+                written[key] = item if as_is else self._write_list(item) if kind is tuple else self.encode(item)
+        return written
 
     def _write_class(self, name: str, value: Any) -> dict[str, Any]:
         if isinstance(value, Enum):
@@ -167,21 +180,26 @@ class Codec(LiveCodec):
             return [item if type(item) in _SCALARS else self.decode(item) for item in data]
         if kind is not dict:
             return data
-        name = data.get("$")
-        if name in READERS:
-            return READERS[name](self.decode(data["v"]))
         fields = data.copy()
+        name = fields.pop("$", None)
         built_in = BUILT_IN.get(name)
-        for key, item in data.items():
-            if type(item) not in _SCALARS:
-                fields[key] = freeze(self.decode(item), 0, True) if built_in in ATOMS else self.decode(item)
+        for key, item in fields.items():
+            if type(item) in _SCALARS:
+                continue
+            if built_in not in ATOMS:
+                fields[key] = self.decode(item)
+            else:
+                fields[key] = (
+                    tuple(map(self.decode, item)) if type(item) is list else freeze(self.decode(item), 0, True)
+                )
+        if built_in:
+            value: Any = _new(built_in)
+            _set(value, "__dict__", fields)
+            return value
         if name is None:
             return fields
-        del fields["$"]
-        if built_in:
-            value: Any = object.__new__(built_in)
-            object.__setattr__(value, "__dict__", fields)
-            return value
+        if name in READERS:
+            return READERS[name](fields["v"])
         if name not in self._builders:
             self._builders[name] = _builder(name, self.classes.get(name))
         return self._builders[name](fields)
@@ -200,8 +218,9 @@ class Codec(LiveCodec):
                     name = field
                     changes[field] = op, self.encode(argument)
                 field = None
-            for name in VALUE_KEYS.intersection(record):
-                written[name] = self.encode(record[name])
+            for name in record:
+                if name in VALUE_KEYS:
+                    written[name] = self.encode(record[name])
             return _within_limit(orjson.dumps(written))
         except (UnstorableError, RecursionError, orjson.JSONEncodeError) as error:
             raise _refusal(error, name, field) from None

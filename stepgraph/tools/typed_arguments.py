@@ -82,7 +82,9 @@ class TypedArguments:
                 faults.append(str(error))
         if faults:
             raise invalid(self.function.name, faults)
-        return FrozenDict(final) if all_plain else freeze(final)
+        if not all_plain:
+            return freeze(final)  # type: ignore[no-any-return]
+        return arguments if type(arguments) is FrozenDict else FrozenDict(final)
 
     def build(self, final: Mapping[str, Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
         if not self.names.issuperset(final):
