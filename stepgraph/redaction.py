@@ -36,9 +36,13 @@ def _message(error: BaseException) -> str:
         return ""
 
 
+def redact(text: str) -> str:
+    """`text` without the credentials, queries and fragments of its URLs."""
+    return _BARE_QUERY.sub(lambda query: _closers(query[0]), _URL.sub(_public_part, text))
+
+
 def describe_error(error: BaseException) -> str:
-    """The exception as "Type: message", cut to MAX_LENGTH. URLs lose their credentials, queries and fragments."""
-    message = _URL.sub(_public_part, _TRACEBACK.sub("", _message(error)))
-    message = _BARE_QUERY.sub(lambda query: _closers(query[0]), message).strip()
+    """The exception as "Type: message", redacted and cut to MAX_LENGTH."""
+    message = redact(_TRACEBACK.sub("", _message(error))).strip()
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 6]} [cut]"

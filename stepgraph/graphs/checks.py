@@ -1,5 +1,6 @@
 """The checks that a graph passes before it runs. All problems are reported together."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -85,5 +86,9 @@ def checked(graph: Table, _seen: dict[int, Checked | None] | None = None) -> Che
     if problems:
         del seen[id(graph)]
         raise GraphError(*problems)
+    for name, graphs in children.items():
+        # So that the copy holds no graph that somebody can still change.
+        node = table.nodes[name] = copy.copy(table.nodes[name])
+        node.graphs = {key: child.table for key, child in graphs.items()}
     result = seen[id(graph)] = Checked(table, paths, children)
     return result

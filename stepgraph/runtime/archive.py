@@ -52,10 +52,19 @@ class Archive(Reader[S]):
             raise lease
         self.store.delete([lease])
 
-    def prune(self, *, older_than: Age | None = None, keep: int | None = None, unfinished: bool = False) -> list[str]:
+    def prune(
+        self,
+        *,
+        older_than: Age | None = None,
+        keep: int | None = None,
+        unfinished: bool = False,
+        dry_run: bool = False,
+        progress: transfer.Progress | None = None,
+    ) -> list[str]:
         """Remove the finished threads that are `older_than` this and not among the newest `keep`, and free the space.
 
-        With `unfinished`, paused, failed and stalled threads count too. A running one is never removed.
+        With `unfinished`, paused, failed and stalled threads count too. A running one is never removed. Returns their
+        names; a `dry_run` does nothing else.
         """
         if older_than is None and keep is None:
             raise ThreadError("Say what to prune: older_than=, keep=, or both.")
@@ -63,11 +72,13 @@ class Archive(Reader[S]):
         statuses = ["completed", "cancelled", *(["paused", "failed", "stalled"] if unfinished else [])]
         before = time_ago(older_than)
         heads = [h for h in self.store.heads(Query(statuses, offset=keep or 0)) if before is None or h.updated < before]
-        gone = [
-            thread
-            for at in range(0, len(heads), PRUNED_AT_ONCE)
-            for thread in self._delete_unchanged(heads[at : at + PRUNED_AT_ONCE])
-        ]
+        if dry_run:
+            return [head.thread for head in heads]
+        gone = []
+        for at in range(0, len(heads), PRUNED_AT_ONCE):
+            gone += self._delete_unchanged(heads[at : at + PRUNED_AT_ONCE])
+            if progress:
+                progress(min(at + PRUNED_AT_ONCE, len(heads)), len(heads))
         self.store.compact()
         return gone
 
@@ -83,11 +94,13 @@ class Archive(Reader[S]):
         self.store.delete(doomed)
         return [lease.thread for lease in doomed]
 
-    def export_threads(self, path: transfer.File, threads: Iterable[str] | None = None) -> int:
+    def export_threads(
+        self, path: transfer.File, threads: Iterable[str] | None = None, *, progress: transfer.Progress | None = None
+    ) -> int:
         """Write these threads, or all, to a JSON Lines file that only its owner can read. Returns how many."""
         if threads is None:
             threads = [head.thread for head in reversed(self.store.heads(Query()))]
-        names = [threads] if isinstance(threads, str) else dict.fromkeys(threads)
+        names = [threads] if isinstance(threads, str) else list(dict.fromkeys(threads))
         target = Path(path)
         try:
             if target.exists() and target.samefile(getattr(self.store, "path", os.devnull)):
@@ -96,15 +109,15 @@ class Archive(Reader[S]):
             with tempfile.TemporaryDirectory(dir=target.parent) as folder:
                 (draft := Path(folder, "export")).touch(0o600)
                 with draft.open("wb") as out:
-                    count = transfer.write(self.store, self._exact_codec, names, out)
+                    transfer.write(self.store, self._exact_codec, names, out, progress)
                 draft.replace(target)
         except OSError as error:
             raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
-        return count
+        return len(names)
 
-    def import_threads(self, path: transfer.File) -> list[str]:
+    def import_threads(self, path: transfer.File, *, progress: transfer.Progress | None = None) -> list[str]:
         """Add the threads of an export. If the file is damaged or a thread exists already, nothing is added."""
-        return transfer.read(self.store, self._exact_codec, path)
+        return transfer.read(self.store, self._exact_codec, path, progress)
 
     aclose = async_form(close)
     adelete = async_form(delete)

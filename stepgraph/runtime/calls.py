@@ -61,9 +61,11 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def as_run(session: Session, reader: Reader, head: Head) -> Run:
-    root = session.root
+    root, journal = session.root, session.journal
     values, due = root.values, root.move.next
-    standing = Standing(lambda: values, root.path, session.journal.turn, session.checkpoint, lambda: node_names(due))
+    standing = Standing(
+        lambda: values, root.path, journal.turn, session.checkpoint, lambda: node_names(due), journal.failed_at
+    )
     if not (session.fleeting and head.status == "completed"):
         return Run(head, reader, lambda: standing)
     # The run takes its records along, so that it can still be drawn.
@@ -255,6 +257,7 @@ def resume(
         if head.status == "completed":
             return as_run(session, reader, head), None
         session.add({"type": "resume", "at": time.time()})
+        session.journal.failed_at = []
         return (yield from _advance(session, reader, steps))
 
     return (yield from _report(session, reader, session.hold(go_on(), wait=if_busy == "wait")))

@@ -1,8 +1,10 @@
 """A thread's checkpoints, read one page of entries at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 
 from stepgraph.frozen import thaw
@@ -11,7 +13,7 @@ from stepgraph.graphs.schema import Values
 from stepgraph.runtime.codec import LiveCodec, Record
 from stepgraph.runtime.journal import OPEN_STEP, Chains, Journal, value_of, values_of
 from stepgraph.runtime.results import Pause
-from stepgraph.stores.base import Store
+from stepgraph.stores.base import Blob, Store
 
 PAGE = 256
 
@@ -129,22 +131,51 @@ class Checkpoint:
         return list(self._record.get("failed", ()))
 
 
-def checkpoints(
-    records: Iterable[Record], codec: LiveCodec, state: Callable[[Values], Any], *, children: bool, after: int
-) -> Iterator[Checkpoint]:
-    journal = Journal()
-    began: dict[str, float] = {}
-    resumed = 0.0
-    for record in records:
-        kind, scope = record["type"], record.get("in", "")
+class Tail:
+    """Reads a thread's checkpoints onward from where it last stopped. `entries(start, limit)` gives its entries."""
+
+    def __init__(
+        self,
+        entries: Callable[[int, int], list[Blob]],
+        codec: LiveCodec,
+        state: Callable[[Values], Any],
+        children: bool,
+        after: int,
+    ) -> None:
+        self._entries, self._codec, self._state, self._children, self._after = entries, codec, state, children, after
+        self._journal = Journal()
+        self._read = 0
+        self._unread: deque[Blob] = deque()
+        self._records: deque[Record] = deque()
+        self._began: dict[str, float] = {}
+        self._resumed = 0.0
+
+    def read(self, limit: int | None = None) -> list[Checkpoint]:
+        return list(islice(self, limit))
+
+    def __iter__(self) -> Iterator[Checkpoint]:
+        while self._records or self._fetch():
+            if checkpoint := self._take(self._records.popleft()):
+                yield checkpoint
+
+    def _fetch(self) -> bool:
+        if not self._unread:
+            self._unread += self._entries(self._read, PAGE)
+            self._read += len(self._unread)
+        if self._unread:
+            self._records += self._codec.records(self._unread.popleft())
+        return bool(self._records)
+
+    def _take(self, record: Record) -> Checkpoint | None:
+        kind, scope, journal = record["type"], record.get("in", ""), self._journal
         notes = journal.positions[scope].open if kind in ("step", "cancel") else []
         journal.apply(record)
         if kind in OPEN_STEP:
-            resumed = record["at"] if kind == "resume" else resumed
-            continue
+            self._resumed = record["at"] if kind == "resume" else self._resumed
+            return None
         scope = record["scope"] if kind == "enter" else scope
-        since, began[scope] = max(resumed, began.get(scope, 0.0)), record["at"]
-        if record["id"] > after and (children or not scope):
-            position = journal.positions[scope]
-            as_state = thaw if scope else state
-            yield Checkpoint(record, notes, position.chains.copy(), position.where, since, codec, as_state)
+        since, self._began[scope] = max(self._resumed, self._began.get(scope, 0.0)), record["at"]
+        if record["id"] <= self._after or (scope and not self._children):
+            return None
+        position, as_state = journal.positions[scope], thaw if scope else self._state
+        return Checkpoint(record, notes, position.chains.copy(), position.where, since, self._codec, as_state)

@@ -108,6 +108,7 @@ class Journal:
         """The turn that each request id started."""
         self.migrations: list[str] = []
         self.cancelled = False
+        self.failed_at: list[tuple[str, ...]] = []
         self.cost = 0
         """The work of reading it, in records."""
 
@@ -132,6 +133,10 @@ class Journal:
                 position.steps.append(record)
         elif kind in OPEN_STEP:
             position.open.append(record)
+            if kind == "fail":
+                self.failed_at.append((*position.where, record["node"]))
+            elif kind == "resume":
+                self.failed_at = []
             return
         else:
             position = self._apply_rare(kind, record, position)
@@ -156,7 +161,7 @@ class Journal:
                 self.requests[record["request"]] = self.turn
         if kind in ("turn", "cancel", "fork"):
             position.advance(record)
-            self.cancelled = kind == "cancel"
+            self.cancelled, self.failed_at = kind == "cancel", []
             self.requests = {} if kind == "fork" else self.requests
         elif kind == "snapshot":
             self.turn, self.cancelled, self.requests = record["turn"], record["cancelled"], dict(record["requests"])

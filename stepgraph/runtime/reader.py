@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
 
@@ -12,7 +12,7 @@ from stepgraph.frozen import thaw
 from stepgraph.graphs.schema import Values
 from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.codec import Codec, LiveCodec
-from stepgraph.runtime.history import PAGE, Checkpoint, checkpoints, node_names, stored_records
+from stepgraph.runtime.history import PAGE, Checkpoint, Tail, node_names, stored_records
 from stepgraph.runtime.journal import Journal, values_of
 from stepgraph.runtime.memory import Memory, check_name
 from stepgraph.runtime.results import Pause, Run, S, Standing, ThreadInfo
@@ -87,6 +87,10 @@ class Reader(Generic[S]):
         check_count(limit, "limit")
         return islice(self._history(thread, None, children, after), limit)
 
+    def tail(self, thread: str, *, after: int = -1, children: bool = False) -> Tail:
+        """For following a thread that is being written: each `read()` gives the checkpoints stored since the last."""
+        return Tail(partial(self.store.read, self._head(thread).thread), self._codec, self._state, children, after)
+
     aget = async_form(get)
     athreads = async_form(threads)
     apauses = async_form(pauses)
@@ -104,10 +108,10 @@ class Reader(Generic[S]):
         self, thread: str, entries: list[Blob] | None, children: bool, after: int = -1
     ) -> Iterator[Checkpoint]:
         if entries is None:
-            records = stored_records(self.store, self._codec, self._head(thread).thread)
-        else:
-            records = (record for entry in entries for record in entry)
-        return checkpoints(records, self._codec, self._state, children=children, after=after)
+            return iter(self.tail(thread, after=after, children=children))
+        return iter(
+            Tail(lambda start, limit: entries[start : start + limit], self._codec, self._state, children, after)
+        )
 
     def _head(self, thread: str) -> Head:
         if not (head := self.store.head(check_name(thread, "thread"))):
@@ -148,6 +152,7 @@ class Reader(Generic[S]):
             journal.turn,
             journal.checkpoint,
             lambda: node_names(self._codec.value(root.last["next"])),
+            journal.failed_at,
         )
 
     def _values(self, journal: Journal, thread: str) -> Values:

@@ -93,6 +93,7 @@ class Standing:
     turn: int
     checkpoint: int
     next: Callable[[], list[str]]
+    failed_at: list[tuple[str, ...]]
 
 
 class Source(Protocol):
@@ -143,6 +144,11 @@ class Run(ThreadInfo, Drawable, Generic[S]):
     def next(self) -> list[str]:
         """The nodes of the step that has not finished."""
         return self._standing.next()
+
+    @property
+    def failed_at(self) -> list[tuple[str, ...]]:
+        """Where a failed run failed: the names of the child graphs, then the node's, or "" if no one node is to blame."""
+        return self._standing.failed_at if self.status == "failed" else []
 
     @property
     def turn(self) -> int:

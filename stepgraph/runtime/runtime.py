@@ -50,7 +50,7 @@ def _check_options(rest: Mapping[str, Any], known: type) -> None:
         raise TypeError(f"There is no option {name!r}.{did_you_mean(name, known.__annotations__)}")
 
 
-def _breakpoints(plan: Plan, names: Iterable[str]) -> frozenset[tuple[str, ...]]:
+def _breakpoints(plan: Plan, names: list[str]) -> frozenset[tuple[str, ...]]:
     """A node in a child graph is written "outer/inner"."""
 
     def paths(plan: Plan, where: tuple[str, ...]) -> Iterable[tuple[str, ...]]:
@@ -59,7 +59,6 @@ def _breakpoints(plan: Plan, names: Iterable[str]) -> frozenset[tuple[str, ...]]
             for key, child in plan.stations[name].graphs.items():
                 yield from paths(child, (*where, key or name))
 
-    names = [names] if isinstance(names, str) else list(names)
     known = {"/".join(path): path for path in paths(plan, ())} if names else {}
     if wrong := [name for name in names if name not in known]:
         raise GraphError(*(f"The breakpoint {name!r} names no node.{did_you_mean(name, known)}" for name in wrong))
@@ -90,9 +89,30 @@ class Runtime(Archive[S]):
         if max_steps < 1 or (max_concurrency is not None and max_concurrency < 1):
             raise GraphError("max_steps and max_concurrency are 1 or more.")
         version = self._version = Version(graph, migrations)
+        pause_before, pause_after = (
+            [names] if isinstance(names, str) else list(names) for names in (pause_before, pause_after)
+        )
+        self._options: dict[str, Any] = {
+            "max_steps": max_steps,
+            "max_concurrency": max_concurrency,
+            "migrations": version.migrations,
+            "pause_before": pause_before,
+            "pause_after": pause_after,
+            "durability": durability,
+            "observer": observer,
+        }
         before, after = _breakpoints(version.plan, pause_before), _breakpoints(version.plan, pause_after)
         self._adopt(open_store(store, durability=durability), version.codec, owned=not isinstance(store, Store))
         self._setup = Setup(version, self.store, self._codec, max_steps, max_concurrency, before, after, observer)
+
+    def replace(self, **options: Any) -> "Runtime[S]":
+        """A Runtime with the same graph, store and options, but for those given."""
+        return Runtime(self.graph, **{"store": self.store, **self._options, **options})
+
+    @property
+    def graph(self) -> StateGraph[S]:
+        """A copy of the graph that it runs."""
+        return self._version.plan.table.copy()  # type: ignore[return-value]
 
     @property
     def topology(self) -> Topology:

@@ -318,6 +318,7 @@ class Stepper:
         node = getattr(error, "node", None) or node
         text = str(error).encode(errors="replace").decode().replace("\0", "")
         self.session.add(frame.record("fail", node=node, error=text, at=time(), tasks=list(dropped)))
+        self.session.journal.failed_at.append((*frame.where, node))
         error.thread = self.session.thread
         if not self.failure:
             self.failure, self.failure_text = error, text

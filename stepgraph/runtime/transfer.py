@@ -5,7 +5,7 @@ them, each thread is a "thread" line followed by its "record" lines, after the "
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, get_args
@@ -20,9 +20,12 @@ from stepgraph.runtime.journal import Journal, values_of
 from stepgraph.runtime.memory import check_name
 from stepgraph.runtime.session import description
 from stepgraph.runtime.version import GRAPHS
-from stepgraph.stores.base import FORMAT_VERSION, Claim, Commit, Head, Status, Store, unknown
+from stepgraph.stores.base import FORMAT_VERSION, Claim, Commit, Head, Lease, Status, Store, unknown
 
 File = str | os.PathLike[str]
+Progress = Callable[[int, int], object]
+"""Called with the number of threads done, and their total."""
+THREADS_AT_ONCE = 200
 
 
 def _lines_of(store: Store, codec: Codec, thread: str, described: set[str]) -> Iterator[Any]:
@@ -43,14 +46,14 @@ def _lines_of(store: Store, codec: Codec, thread: str, described: set[str]) -> I
     yield from ({"record": record} for record in records)
 
 
-def write(store: Store, codec: Codec, threads: Iterable[str], out: IO[bytes]) -> int:
+def write(store: Store, codec: Codec, threads: Sequence[str], out: IO[bytes], progress: Progress | None) -> None:
     out.write(orjson.dumps({"format": "stepgraph", "version": FORMAT_VERSION}) + b"\n")
     described: set[str] = set()
-    count = 0
-    for count, thread in enumerate(threads, 1):  # noqa: B007 - the last count is the total
+    for done, thread in enumerate(threads, 1):
         out.writelines(orjson.dumps(line) + b"\n" for line in _lines_of(store, codec, thread, described))
-    out.write(orjson.dumps({"threads": count}) + b"\n")
-    return count
+        if progress:
+            progress(done, len(threads))
+    out.write(orjson.dumps({"threads": len(threads)}) + b"\n")
 
 
 @dataclass
@@ -126,7 +129,7 @@ def _threads_in(path: File, graphs: dict[str, Any], codec: Codec) -> Iterator[_E
         raise StoreError(f"Cannot import {path}, at line {number}: {cause}. Nothing was imported.") from error
 
 
-def read(store: Store, codec: Codec, path: File) -> list[str]:
+def read(store: Store, codec: Codec, path: File, progress: Progress | None) -> list[str]:
     """The whole file is checked before anything is written."""
     graphs: dict[str, Any] = {}
     names = [thread.head.thread for thread in _threads_in(path, graphs, codec)]
@@ -137,21 +140,34 @@ def read(store: Store, codec: Codec, path: File) -> list[str]:
     for digest, described in graphs.items():
         if store.get(GRAPHS, digest) is None:
             store.put(GRAPHS, digest, orjson.dumps(described))
-    for thread in _threads_in(path, graphs, codec):
-        _store(store, codec, thread.head, thread.records)
+    batch: list[_Exported] = []
+    for done, thread in enumerate(_threads_in(path, graphs, codec), 1):
+        batch.append(thread)
+        if len(batch) == THREADS_AT_ONCE or len(thread.records) > PAGE or done == len(names):
+            _store(store, codec, batch)
+            batch = []
+            if progress:
+                progress(done, len(names))
     return names
 
 
-def _store(store: Store, codec: Codec, head: Head, records: list[Record]) -> None:
+def _commit(lease: Lease, thread: _Exported, codec: Codec, encoded: bool) -> Commit:
+    head, records = thread.head, thread.records
     pages = [records[at : at + PAGE] for at in range(0, len(records), PAGE)]
-    entries = [codec.entry(page) if store.encoded else list(map(codec.unpacked, page)) for page in pages]
-    pauses = head.pauses and (orjson.dumps(head.pauses) if store.encoded else (codec.value(head.pauses),))
+    entries = [codec.entry(page) if encoded else list(map(codec.unpacked, page)) for page in pages]
+    pauses = head.pauses and (orjson.dumps(head.pauses) if encoded else (codec.value(head.pauses),))
     head = head._replace(pauses=pauses or None, status="running" if head.status == "stalled" else head.status)
-    (lease,) = store.claim([Claim(head.thread, create=True)])
-    if isinstance(lease, ThreadError):
-        raise lease
-    if lease.head:
-        store.commit([Commit(lease, release=True)])
-        raise ThreadError(f"A thread {head.thread!r} was started during the import.", thread=head.thread)
-    if refusal := store.commit([Commit(lease, entries, head, release=True)])[0]:
-        raise refusal
+    return Commit(lease, entries, head, release=True)
+
+
+def _store(store: Store, codec: Codec, threads: list[_Exported]) -> None:
+    leases = store.claim([Claim(thread.head.thread, create=True) for thread in threads])
+    held = [(lease, thread) for lease, thread in zip(leases, threads, strict=True) if isinstance(lease, Lease)]
+    refusals = store.commit(
+        [
+            Commit(lease, release=True) if lease.head else _commit(lease, thread, codec, store.encoded)
+            for lease, thread in held
+        ]
+    )
+    if len(held) < len(threads) or any(refusals) or any(lease.head for lease, _ in held):
+        raise ThreadError("The import stopped partway, because another caller started one of its threads meanwhile.")
