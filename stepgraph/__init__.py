@@ -65,6 +65,7 @@ from stepgraph.stores.sqlite import SQLiteStore
 from stepgraph.tools.mcp import MCPTools
 from stepgraph.tools.tool import Tool, ToolResult, tool
 from stepgraph.views.picture import Picture, draw
+from stepgraph.views.reports import Report, report
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
 Drawable.painter = lambda thing: draw(thing).svg
@@ -121,6 +122,7 @@ __all__ = [
     "Picture",
     "Private",
     "Reject",
+    "Report",
     "Request",
     "Respond",
     "Retry",
@@ -162,6 +164,7 @@ __all__ = [
     "handoff",
     "limit_calls",
     "model_named",
+    "report",
     "team",
     "tool",
     "tool_loop",

@@ -6,10 +6,11 @@ import threading
 
 import graphviz  # type: ignore[import-untyped]
 
-from stepgraph.views.looks import MUTED, arrow_paint, arrow_text, box_note, box_paint, lines_of
+from stepgraph.views.looks import MUTED, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 from stepgraph.views.scene import Arrow, Box, Group, Scene
 
-_FONT = "Helvetica"
+# These have the same widths, so text that was measured in one sits right when a viewer shows another.
+_FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _PILL = {"shape": "box", "style": "filled,rounded", "height": "0.28", "width": "0.7", "margin": "0.1,0.03"}
 _SHAPES = {
     "node": {"shape": "box", "style": "filled,rounded"},
@@ -34,21 +35,21 @@ def _escaped(text: str, width: int = 32) -> str:
 
 
 def _label(box: Box, separator: str = "<br/>") -> str:
-    text, note = _escaped(box.text), _escaped(box_note(box), 48)
+    text, note = _escaped(box.text), separator.join(map(_escaped, box_notes(box)))
     text = f"<s>{text}</s>" if box.mark.tone == "removed" else text
     return f'<{text}{separator}<font point-size="9" color="{MUTED}">{note}</font>>' if note else f"<{text}>"
 
 
-def _add_box(graph: graphviz.Digraph, box: Box) -> None:
+def _add_box(graph: graphviz.Digraph, box: Box, column: str | None) -> None:
     paint = box_paint(box)
     shape = _SHAPES[box.kind] if box.text else _PORTS[box.kind] | {"width": "0.11", "height": "0.11"}
     colours = {"fillcolor": paint.fill, "color": paint.line, "fontcolor": paint.ink, "penwidth": str(paint.width)}
-    graph.node(box.name, _label(box) if box.text else "", id=box.key, **shape, **colours)
+    graph.node(box.name, _label(box) if box.text else "", id=box.key, group=column, **shape, **colours)
 
 
-def _add_group(graph: graphviz.Digraph, group: Group) -> None:
+def _add_group(graph: graphviz.Digraph, group: Group, spine: set[str]) -> None:
     for box in group.boxes:
-        _add_box(graph, box)
+        _add_box(graph, box, "spine" if box.name in spine else None)
     for inner in group.groups:
         assert inner.box
         paint = box_paint(inner.box)
@@ -56,7 +57,7 @@ def _add_group(graph: graphviz.Digraph, group: Group) -> None:
             cluster.attr(label=_label(inner.box, "  "), id=inner.box.key, labeljust="l", labelloc="t", margin="12")
             cluster.attr(style="rounded,filled", fillcolor=f"{paint.fill}55", color=paint.line)
             cluster.attr(fontcolor=paint.ink, fontsize="12", penwidth=str(paint.width))
-            _add_group(cluster, inner)
+            _add_group(cluster, inner, spine)
 
 
 def _add_arrow(graph: graphviz.Digraph, arrow: Arrow) -> None:
@@ -74,12 +75,22 @@ def _add_arrow(graph: graphviz.Digraph, arrow: Arrow) -> None:
     )
 
 
+def _spine(scene: Scene) -> set[str]:
+    """The boxes along each one's first arrow from START. That is mostly the main way, so it is drawn straight."""
+    onward = {arrow.source: arrow.target for arrow in reversed(scene.arrows) if arrow.kind not in ("error", "call")}
+    spine, name = set(), scene.root.boxes[0].name
+    while name not in spine:
+        spine.add(name)
+        name = onward.get(name, name)
+    return spine
+
+
 def to_dot(scene: Scene) -> str:
     graph = graphviz.Digraph("stepgraph")
     graph.attr(fontname=_FONT, bgcolor="white", pad="0.2", nodesep="0.35", ranksep="0.36", compound="true")
     graph.attr("node", fontname=_FONT, fontsize="12", style="filled", margin="0.18,0.08", height="0.44", width="1.1")
     graph.attr("edge", fontname=_FONT, fontsize="10", arrowsize="0.65")
-    _add_group(graph, scene.root)
+    _add_group(graph, scene.root, _spine(scene))
     for arrow in scene.arrows:
         _add_arrow(graph, arrow)
     if scene.caption:

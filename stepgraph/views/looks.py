@@ -48,10 +48,10 @@ def arrow_paint(arrow: Arrow) -> Paint:
     return paint if tone == "unused" else paint._replace(ink=paint.line, width=1.8)
 
 
-def box_note(box: Box) -> str:
-    if box.kind in ("start", "end"):
-        return ""
-    return " · ".join(filter(None, ("for each" if box.each else "", box.mark.note)))
+def box_notes(box: Box) -> list[str]:
+    """The small lines under its name."""
+    notes = [] if box.kind in ("start", "end") else box.mark.note.splitlines()
+    return ["for each", *notes] if box.each else notes
 
 
 def arrow_text(arrow: Arrow) -> str:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stepgraph.views.looks import Paint, arrow_paint, arrow_text, box_note, box_paint, lines_of
+from stepgraph.views.looks import Paint, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 from stepgraph.views.scene import Box, Group, Scene
 
 _SHAPES = {
@@ -29,7 +29,7 @@ def _escaped(*texts: str) -> str:
 def _group_lines(group: Group, indent: str, painted: dict[Paint, list[str]]) -> Iterator[str]:
     def label(box: Box) -> str:
         painted[box_paint(box)].append(box.name)
-        return _escaped(box.text, box_note(box))
+        return _escaped(box.text, *box_notes(box))
 
     for box in group.boxes:
         yield f"{indent}{box.name}{_SHAPES[box.kind].format(label(box))}"

@@ -7,7 +7,7 @@ from stepgraph.graphs.control import END, START
 from stepgraph.graphs.topology import EdgeShape, Topology
 from stepgraph.runtime.history import Checkpoint
 from stepgraph.runtime.results import Run
-from stepgraph.views.scene import Mark, Marks, Tone, Where, children_of, key_of
+from stepgraph.views.scene import Mark, Marks, Where, children_of, key_of
 
 _WAITING = {"approval": "awaits approval", "question": "awaits an answer", "in_doubt": "in doubt"}
 
@@ -42,6 +42,10 @@ class Trail:
             for edge in graph.edges if (graph := self._graph(where)) else ():
                 exits[edge.source].append(edge)
         return self._exits[where][node]
+
+    def kind(self, where: Where, node: str) -> str:
+        graph = self._graph(where)
+        return graph.nodes[node].kind if graph and node in graph.nodes else "node"
 
     def edges(self, checkpoint: Checkpoint) -> Iterator[EdgeShape]:
         """The edges by which the run left the checkpoint's nodes."""
@@ -92,8 +96,8 @@ def run_marks(run: Run) -> Marks:
             times[key_of(checkpoint.where, node)].append(seconds)
     marks = {key: Mark("taken", f"{count}×" if count > 1 else "") for key, count in passes.items()}
     for key, spent in times.items():
-        tone: Tone = "failed" if key in handled else "taken"
-        marks[key] = Mark(tone, f"{len(spent)}× · {duration(sum(spent))}")
+        note = f"{len(spent)}× · {duration(sum(spent))}"
+        marks[key] = Mark("failed", f"{note}\nraised") if key in handled else Mark("taken", note)
     for key, stop in stops(run).items():
-        marks[key] = stop._replace(note=f"{marks[key].note} · {stop.note}") if key in times else stop
+        marks[key] = stop._replace(note=f"{marks[key].note}\n{stop.note}") if key in times else stop
     return Marks(marks, "unused", (f"{run.thread} · {run.status}", *(run.error or "").splitlines()[:1]))

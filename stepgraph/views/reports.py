@@ -1,0 +1,42 @@
+"""`report`: a whole thread as one page that needs no network."""
+
+import html
+from pathlib import Path
+
+from stepgraph.runtime.results import Run
+from stepgraph.views import story
+from stepgraph.views.files import File, save_as
+from stepgraph.views.trail import Trail
+
+
+class Report:
+    """The page is in `html`. It shows itself in a notebook."""
+
+    def __init__(self, html: str) -> None:
+        self.html = html
+
+    def save(self, path: File) -> Path:
+        """Write it to a file whose name ends in .html."""
+        return save_as(path, dict.fromkeys((".html", ".htm"), lambda: self.html))
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" style="width:100%;height:640px;border:0"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+def report(run: Run, *, max_chars: int | None = story.MAX_CHARS) -> Report:
+    """The thread's graph beside a timeline of all its steps, earlier turns and child graphs included.
+
+    A value longer than `max_chars` is cut, and the page says by how much. None keeps everything.
+    """
+    from stepgraph.views.page import STATIC, page
+
+    if not isinstance(run, Run):
+        raise TypeError(f"report takes a Run, such as runtime.get(thread), not a {type(run).__name__}.")
+    trail = Trail(run.topology)
+    data = {
+        "pictures": story.pictures(run.topology),
+        "steps": [story.step(checkpoint, trail, max_chars) for checkpoint in run.history(children=True)],
+        "run": story.standing(run, max_chars),
+    }
+    return Report(page(f"{run.thread} · stepgraph", [STATIC / "report.js"], data))

@@ -1,0 +1,59 @@
+// Building elements. Text only ever becomes a text node, so nothing from a run can be markup.
+
+/** h("div.card", {onclick}, child, ...). Children may be nested lists; null, undefined and false are skipped. */
+function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element[name] = value;
+    else element.setAttribute(name, value);
+  }
+  return fill(element, children);
+}
+
+function fill(element, ...children) {
+  const kept = children.flat(Infinity).filter((child) => child != null && child !== false);
+  element.replaceChildren(...kept.map((child) => (child instanceof Node ? child : visible(String(child)))));
+  return element;
+}
+
+/** Control codes and direction overrides are spelled out, or they could hide or reorder what a person approves. */
+function visible(text) {
+  const hidden = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+  return text.replace(hidden, (char) => "\\u" + char.charCodeAt(0).toString(16).padStart(4, "0"));
+}
+
+/** JSON.parse, but an integer that a double cannot hold keeps its digits. */
+function parse(text) {
+  if (!/[:,[]\s*-?\d{16}|^\s*-?\d{16}/.test(text)) return JSON.parse(text);
+  const tooLong = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return JSON.parse(text, (_, value, context) => (tooLong(value) ? JSON.rawJSON(context.source) : value));
+}
+
+const tone = (name) => `tone-${String(name).replace(/\W/g, "")}`;
+const pill = (text, name = text) => h(`span.pill.${tone(name)}`, text);
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
+const nodeName = (name) => (name === "__start__" ? "START" : name === "__end__" ? "END" : name);
+const placeOf = (where, name) => [...(where ?? []), name].join(" › ");
+
+function duration(seconds) {
+  if (seconds < 1) return seconds < 0.001 ? "<1 ms" : `${Math.round(seconds * 1000)} ms`;
+  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+}
+
+function pane(name, title, controls, ...body) {
+  const header = h("header.line", h("h2.grow.cut", title), controls);
+  return h(`section.pane.${name}`, { "aria-label": title }, header, body);
+}
+
+function themeButton() {
+  const root = document.documentElement;
+  const system = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  const onclick = () => (root.dataset.theme = (root.dataset.theme ?? system()) === "dark" ? "light" : "dark");
+  return h("button", { onclick, title: "Light or dark", "aria-label": "Light or dark" }, "◐");
+}
+
+const pageData = () => parse(document.getElementById("data").textContent);

@@ -1,0 +1,127 @@
+// The picture of the graph. Its elements have the keys that steps name as their ids.
+
+const SVG = "http://www.w3.org/2000/svg";
+const LEGIBLE = 0.62;
+
+function svgElement(tag, attributes, ...children) {
+  const element = document.createElementNS(SVG, tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+class GraphPane {
+  /** `onPick` gets the key of a node that was clicked. */
+  constructor(onPick) {
+    this.canvas = h("div.scroll.canvas", { onclick: (event) => onPick(event.target.closest(".node, .cluster")?.id) });
+    this.folder = h("button", { onclick: () => this.showView((this.view + 1) % this.views.length), hidden: "" });
+    const zoom = (label, text, factor) =>
+      h("button", { onclick: () => this.zoomTo(factor && this.scale * factor), "aria-label": label }, text);
+    const controls = [this.folder, zoom("Zoom out", "−", 0.8), zoom("Zoom in", "+", 1.25), zoom("Fit", "Fit", 0)];
+    this.element = pane("graph", "Graph", controls, this.canvas);
+    this.views = [];
+    this.clear();
+    new ResizeObserver(() => this.zoomTo(this.chosenScale)).observe(this.element);
+  }
+
+  clear() {
+    this.visits = new Map();
+    this.marks = new Map();
+    if (this.svg) this.showView(this.view);
+  }
+
+  setPictures({ views, first }) {
+    if (views[0] === this.views[0]) return;
+    this.views = views;
+    this.folder.hidden = views.length < 2;
+    this.showView(first);
+  }
+
+  showView(index) {
+    this.view = index;
+    this.folder.textContent = index === this.views.length - 1 ? "Fold" : "Unfold";
+    this.svg = new DOMParser().parseFromString(this.views[index], "image/svg+xml").documentElement;
+    this.canvas.replaceChildren(this.svg);
+    this.badges = new Map();
+    this.zoomTo(null);
+    this.paint([...this.visits.keys()]);
+    for (const [name, keys] of this.marks) this.mark(name, keys);
+    this.reveal();
+  }
+
+  /** 0 fits the whole picture. null fits as much as stays legible, and the rest scrolls. */
+  zoomTo(scale) {
+    if (!this.svg) return;
+    const { width, height } = this.svg.viewBox.baseVal;
+    const whole = Math.min((this.canvas.offsetWidth - 24) / width, (this.canvas.offsetHeight - 24) / height, 1.45);
+    this.chosenScale = scale;
+    this.scale = Math.max(0.005, scale === null ? Math.max(whole, LEGIBLE) : scale || whole);
+    this.svg.setAttribute("width", width * this.scale);
+    this.svg.setAttribute("height", height * this.scale);
+    this.reveal();
+  }
+
+  find(keys) {
+    return keys.map((key) => this.svg?.getElementById(key)).filter(Boolean);
+  }
+
+  /** Count these steps into the way that the run has come. */
+  walk(steps) {
+    const touched = new Set();
+    const visit = (key) => {
+      if (!this.visits.has(key)) this.visits.set(key, { times: 0, seconds: 0 });
+      touched.add(key);
+      return this.visits.get(key);
+    };
+    for (const step of steps) {
+      for (const key of [...(step.passed ?? []), ...(step.around ?? [])]) visit(key);
+      for (const [key, seconds] of Object.entries(step.ran ?? {})) {
+        visit(key).times += 1;
+        visit(key).seconds += seconds;
+      }
+    }
+    this.paint([...touched]);
+  }
+
+  paint(keys) {
+    const elements = this.find(keys);
+    // All are measured before any is changed, or the browser would lay the picture out again for each.
+    const counted = elements.filter((element) => this.visits.get(element.id).times);
+    const boxes = counted.map((element) => element.firstElementChild.getBBox());
+    this.canvas.classList.toggle("walked", this.visits.size > 0);
+    for (const element of elements) element.classList.add("seen");
+    counted.forEach((element, at) => this.badge(element.id, boxes[at]));
+  }
+
+  badge(key, box) {
+    const { times, seconds } = this.visits.get(key);
+    const text = seconds < 0.001 ? `${times}×` : `${times}× · ${duration(seconds)}`;
+    const width = text.length * 3.7 + 8;
+    const badge = svgElement(
+      "g",
+      { class: "badge", transform: `translate(${box.x + box.width + 4 - width / 2} ${box.y + 1})` },
+      svgElement("rect", { x: -width / 2, y: -6, width, height: 12, rx: 6 }),
+      svgElement("text", { y: 2.7 }, text),
+    );
+    this.badges.get(key)?.remove();
+    this.badges.set(key, badge);
+    this.svg.firstElementChild.append(badge);
+  }
+
+  /** Give the class `name` to these keys, and to no others. */
+  mark(name, keys) {
+    for (const element of this.find(this.marks.get(name) ?? [])) element.classList.remove(name);
+    for (const element of this.find(keys)) element.classList.add(name);
+    this.marks.set(name, keys);
+  }
+
+  /** Scroll the first lit node into the middle, unless it can be seen already. */
+  reveal() {
+    const node = this.find(this.marks.get("lit") ?? []).find((element) => element.matches(".node"));
+    if (!node) return;
+    const [box, frame] = [node.getBoundingClientRect(), this.canvas.getBoundingClientRect()];
+    if (box.top >= frame.top && box.bottom <= frame.bottom && box.left >= frame.left && box.right <= frame.right) return;
+    const middle = (rect) => [rect.left + rect.width / 2, rect.top + rect.height / 2];
+    this.canvas.scrollBy(...middle(box).map((at, axis) => at - middle(frame)[axis]));
+  }
+}
