@@ -48,6 +48,8 @@ class Action:
     repeatable: bool = True
     retry: Retry | None = None
     timeout: float | None = None
+    streams_async: bool = False
+    """Whether a blocking stream uses the async form too, so that closing the stream stops the task at once."""
     is_quick: bool = field(init=False)
     """Whether the engine simply calls it, with no commit before and no thread."""
 

@@ -52,6 +52,8 @@ class ChatModel:
     supported_options: Collection[str] = ()
     defaults: Mapping[str, Any] = freeze({})
     max_retries: int = 2
+    cancellable = False
+    """Whether its async form never blocks, and ends the request at once when it is cancelled."""
 
     def __init__(self, model: str | None = None, *, max_retries: int = 2, **defaults: Any) -> None:
         if not isinstance(max_retries, int) or max_retries < 0:

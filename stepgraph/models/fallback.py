@@ -25,6 +25,7 @@ class Fallback(ChatModel):
             if not isinstance(each, ChatModel):
                 raise TypeError(f"Fallback takes ChatModels, one per argument, not {type(each).__name__}.")
         self.name, self.provider, self.defaults, self.max_retries = model.name, model.provider, model.defaults, 0
+        self.cancellable = all(each.cancellable for each in self.models)
         self._when = when
 
     def __repr__(self) -> str:

@@ -57,6 +57,8 @@ class Post:
 class RemoteModel(ChatModel, ABC):
     """A model behind HTTP. A subclass encodes the posts and sends them."""
 
+    cancellable = True
+
     _server: Server
     _send_reasoning: bool | None
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stepgraph.errors import GraphError, StateError, did_you_mean
-from stepgraph.graphs.node import NodeKind
+from stepgraph.graphs.node import Action, NodeKind
 from stepgraph.models.chat import ChatModel, Delta
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
 from stepgraph.nodes.events import Token
@@ -78,6 +78,9 @@ class CallModel(LoopNode):
         self._forces_a_call = fixed.get("tool_choice") not in (None, "auto", "none")
         self._system = system
         self._fixed_system = None if callable(system) else self._system_message(system)
+
+    def action(self) -> Action:
+        return replace(super().action(), streams_async=self.model.cancellable)
 
     def _system_message(self, text: str | None) -> SystemMessage | None:
         return SystemMessage(whole) if (whole := "\n\n".join(filter(None, (text, self._instruction)))) else None

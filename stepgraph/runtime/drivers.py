@@ -58,7 +58,7 @@ class Driver:
         self._coroutines: dict[Task, asyncio.Task[None]] = {}
 
     def needs_thread(self, task: Task) -> bool:
-        return task.action.call is not None
+        return task.action.call is not None and not (task.action.streams_async and task.frame.call.streaming)
 
     def post(self, arrival: Arrival) -> None:
         """Callable from any thread."""

@@ -147,7 +147,7 @@ class Run(ThreadInfo, Drawable, Generic[S]):
 
     @property
     def failed_at(self) -> list[tuple[str, ...]]:
-        """Where a failed run failed: the names of the child graphs, then the node's, or "" if no one node is to blame."""
+        """Where a failed run failed: the child graphs, then the node, or "" if no one node is to blame."""
         return self._standing.failed_at if self.status == "failed" else []
 
     @property

@@ -24,15 +24,8 @@ from stepgraph import (
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
+from tests.loop.kit import add, boom, results
 from tests.support.ways import MODES, Driven
-
-
-def add(a: int, b: int = 1) -> int:
-    return a + b
-
-
-def boom() -> str:
-    raise ValueError("no disk")
 
 
 class Receipt(BaseModel):
@@ -43,10 +36,6 @@ class Receipt(BaseModel):
 @tool(return_direct=True)
 def receipt(order: str) -> Receipt:
     return Receipt(order=order, lines=[1.5])
-
-
-def results(run):
-    return [(message.content, message.is_error) for message in run.state["messages"] if message.role == "tool"]
 
 
 def test_a_round_of_calls_then_an_answer(way):
