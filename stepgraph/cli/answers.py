@@ -1,0 +1,73 @@
+"""Turning what people type into answers.
+
+Typed text has no type: 42 may be meant for a number or for a postcode. So an answer has one or more *readings*, which
+are offered to the runtime in order. It validates each against the question's field, and a refused one stores nothing.
+"""
+
+import getpass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from stepgraph.cli.exits import CommandError
+from stepgraph.cli.parsing import json_object, pair, parse_json
+from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
+
+Readings = list[Any]
+TRUTH = {"y": True, "yes": True, "n": False, "no": False}
+
+
+def to_question(text: str) -> Readings:
+    try:
+        return [parse_json(text, "The answer"), text]
+    except CommandError:
+        return [text, TRUTH[word]] if (word := text.strip().lower()) in TRUTH else [text]
+
+
+def to_result(text: str) -> Readings:
+    """A tool's result is text, unless it is a JSON object or list."""
+    with suppress(CommandError):
+        if isinstance(value := parse_json(text, "The result"), dict | list):
+            return [Respond(value), Respond(text)]
+    return [Respond(text)]
+
+
+def attempts(answers: Mapping[str, Readings]) -> list[dict[str, Any]]:
+    """Every answer in its first reading, and then, if any has another, every answer in its last."""
+    picks = (0, -1) if any(len(readings) > 1 for readings in answers.values()) else (0,)
+    return [{pause: readings[at] for pause, readings in answers.items()} for at in picks]
+
+
+def from_options(options: Mapping[str, Any]) -> dict[str, Readings]:
+    """The answers that the options of `resume` give."""
+    given: list[tuple[str, Readings]] = []
+
+    def pairs(option: str, form: str) -> Iterable[tuple[str, str]]:
+        return (pair(each, f"--{option}", form) for each in options[option] or ())
+
+    for option, decision in (("approve", Approve()), ("run_again", RunAgain()), ("give_up", GiveUp())):
+        given += ((pause, [decision]) for pause in options[option] or ())
+    for each in options["reject"] or ():
+        pause, _, reason = each.partition("=")
+        given.append((pause, [Reject(reason)]))
+    for pause, text in pairs("edit", "ID=JSON"):
+        given.append((pause, [Edit(json_object(text, "--edit", '{"amount": 50}'))]))
+    given += ((pause, to_result(text)) for pause, text in pairs("respond", "ID=RESULT"))
+    given += ((pause, to_question(text)) for pause, text in pairs("answer", "ID=VALUE"))
+    if options["answers"] is not None:
+        listed = json_object(options["answers"], "--answers", '{"ID": {"decision": "approve"}}')
+        given += ((pause, [answer]) for pause, answer in listed.items())
+    answers: dict[str, Readings] = {}
+    for pause, readings in given:
+        if answers.setdefault(pause, readings) is not readings:
+            raise CommandError(f"The pause {pause!r} is answered twice. Give it one answer.")
+    return answers
+
+
+def signer(by: str | None, answers: Mapping[str, Any]) -> str | None:
+    """Who the record names. The login name stands in only if nobody else is named."""
+    if by or any(isinstance(answer, dict) and "by" in answer for answer in answers.values()):
+        return by
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return None

@@ -1,0 +1,81 @@
+"""The table of commands, and the one place where an error becomes a line and an exit code."""
+
+import io
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from stepgraph.cli import chat, check, demo, listing, pictures, running, services, show, upkeep
+from stepgraph.cli.exits import Code, complain, log_to_screen
+from stepgraph.cli.screen import Screen
+from stepgraph.errors import StepgraphError, ThreadBusyError
+
+COMMANDS: dict[str, Callable[..., Code | None]] = {
+    "demo": demo.demo,
+    "run": running.run,
+    "chat": chat.chat,
+    "resume": running.resume,
+    "threads": listing.threads,
+    "pauses": listing.pauses,
+    "show": show.show,
+    "draw": pictures.draw,
+    "report": pictures.report,
+    "check": check.check,
+    "fork": running.fork,
+    "cancel": running.cancel,
+    "delete": upkeep.delete,
+    "prune": upkeep.prune,
+    "export": upkeep.export_threads,
+    "import": upkeep.import_threads,
+    "serve": services.serve,
+    "worker": services.worker,
+}
+
+# Plain help is ready in half the time of the boxed kind.
+app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        Screen(sys.stdout).line(f"stepgraph {version('stepgraph')}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def stepgraph(
+    ctx: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Run, inspect and look after an agent's threads. To see it work, try: stepgraph demo"""
+    if ctx.invoked_subcommand is None:
+        Screen(sys.stdout).line(ctx.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Carry out one command, and return its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    with log_to_screen():
+        try:
+            return int(typer.main.get_command(app).main(arguments, "stepgraph", standalone_mode=False) or 0)
+        except typer.TyperException as error:
+            path = getattr(getattr(error, "ctx", None), "command_path", "stepgraph")
+            complain(error, f"{error.format_message().removesuffix('.')}. See '{path} --help'.".replace("?.", "?"))
+        except ThreadBusyError as error:
+            complain(error, str(error).replace("pass if_busy='wait'", "give run or resume --wait"))
+            return Code.BUSY
+        except StepgraphError as error:
+            complain(error)
+        except Exception as error:
+            complain(error, with_traceback=True)
+            return Code.FAILED
+    return Code.MISTAKE

@@ -1,0 +1,99 @@
+"""The commands that list what a store holds. They read no state and none of the user's code."""
+
+import sys
+from typing import Annotated, Any
+
+from typer import Option
+
+from stepgraph.cli import options as opt
+from stepgraph.cli.escapes import json_text
+from stepgraph.cli.parsing import age, metadata_pairs
+from stepgraph.cli.screen import Screen, print_json
+from stepgraph.cli.targets import open_archive
+from stepgraph.cli.wording import moment, pause_summary, show_pause, status_part
+from stepgraph.runtime.results import ThreadInfo
+
+ROWS = 50
+
+
+def row_limit(limit: int | None, everything: bool) -> int | None:
+    return limit if limit is not None else None if everything else ROWS
+
+
+def say_there_is_more(what: str) -> None:
+    Screen(sys.stderr).line((f"There are {what}. Give --limit N or --all.", "dim"))
+
+
+def _note(info: ThreadInfo) -> str:
+    waits = "; ".join(f"{pause.kind}: {pause_summary(pause)}" for pause in info.pauses)
+    return "  ".join(filter(None, (info.error, waits, json_text(info.metadata) if info.metadata else "")))
+
+
+def threads(
+    status: Annotated[
+        list[str] | None,
+        Option("--status", metavar="STATUS", help="running, paused, completed, failed, cancelled or stalled."),
+    ] = None,
+    metadata: opt.Metadata = None,
+    older_than: opt.OlderThan = None,
+    newer_than: Annotated[
+        str | None, Option("--newer-than", metavar="AGE", help="Only threads changed within this time, such as 2h.")
+    ] = None,
+    limit: opt.Limit = None,
+    offset: Annotated[int, Option("--offset", min=0, metavar="N", help="Skip this many.")] = 0,
+    all: opt.All = False,
+    store: opt.Store = None,
+    json: opt.Json = False,
+) -> None:
+    """List threads, most recently changed first."""
+    most = row_limit(limit, all or json)
+    statuses: Any = [word.strip() for each in status or () for word in each.split(",")]
+    with open_archive(store) as archive:
+        found = archive.threads(
+            statuses,
+            metadata=metadata_pairs(metadata),
+            older_than=age(older_than, "--older-than"),
+            newer_than=age(newer_than, "--newer-than"),
+            limit=None if most is None else most + 1,
+            offset=offset,
+        )
+    if json:
+        return print_json(found[:most])
+    if not found:
+        return Screen(sys.stderr).line("No threads.")
+    rows = ((info.thread, status_part(info.status), moment(info.updated), _note(info)) for info in found[:most])
+    Screen(sys.stdout).table(("THREAD", "STATUS", "CHANGED", "NOTE"), rows)
+    if most is not None and len(found) > most:
+        say_there_is_more("more threads")
+
+
+def pauses(
+    thread: Annotated[str | None, Option("--thread", metavar="THREAD", help="Only this thread's.")] = None,
+    metadata: opt.Metadata = None,
+    limit: opt.Limit = None,
+    all: opt.All = False,
+    store: opt.Store = None,
+    json: opt.Json = False,
+) -> None:
+    """List what waits for an answer, oldest first."""
+    most, wanted = row_limit(limit, all or json), metadata_pairs(metadata)
+    with open_archive(store) as archive:
+        if thread is None:
+            found = archive.pauses(metadata=wanted)
+        else:
+            found = run.pauses if wanted.items() <= (run := archive.get(thread)).metadata.items() else []
+    if json:
+        return print_json(found[:most])
+    if not found:
+        return Screen(sys.stderr).line("No open pauses.")
+    # People approve from this list, so it is no table: that would cut the arguments.
+    screen = Screen(sys.stdout)
+    with screen.console:
+        for pause in found[:most]:
+            screen.line(
+                ("Thread ", "dim"), (json_text(pause.thread), "bold"), (f", since {moment(pause.created)}", "dim")
+            )
+            show_pause(screen, pause)
+            screen.line()
+    if most is not None and len(found) > most:
+        say_there_is_more(f"{len(found):,} in all")

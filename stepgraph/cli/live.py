@@ -1,0 +1,77 @@
+"""A run as it happens: a trail of nodes, the tools' calls and results, and the model's tokens."""
+
+from stepgraph.cli.escapes import as_text
+from stepgraph.cli.screen import Screen, cells, shortened
+from stepgraph.cli.wording import call_text, place, status_part
+from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
+from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
+from stepgraph.runtime.results import Run
+from stepgraph.views.plain import plain
+
+TRAIL = "trail"
+
+
+class Live:
+    """Tokens are shown only at a terminal. `said` is the text of the latest reply that was shown."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._writing: object = None
+        self.said = ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, NodeStarted):
+            self._extend_trail((place(event.where, event.node), "dim"))
+        elif isinstance(event, Token):
+            self._token(event)
+        elif isinstance(event, ToolStarted):
+            self._detail(call_text(event.call), "cyan")
+        elif isinstance(event, ToolFinished):
+            failed = event.result.is_error
+            self._detail(f"{event.call.name} {'error:' if failed else '='} {event.result.content}", "red" * failed)
+        elif isinstance(event, Finished):
+            self._finish(event.run)
+        elif not isinstance(event, NodeFinished | Paused):
+            self._detail(as_text(event.value if isinstance(event, Custom) else plain(event)), "magenta")
+
+    def end(self) -> None:
+        """Leave the cursor at the start of a line."""
+        self._turn_to(None)
+        self._screen.fresh_line()
+
+    def _turn_to(self, writing: object) -> bool:
+        """Whether that begins a new line."""
+        if changed := writing != self._writing:
+            self._screen.fresh_line()
+        self._writing = writing
+        return changed
+
+    def _extend_trail(self, part: tuple[str, str]) -> None:
+        screen = self._screen
+        if self._turn_to(TRAIL) or screen.column + cells(part[0]) + 3 >= screen.width:
+            screen.fresh_line()
+            screen.write("  ", part)
+        else:
+            screen.write((" > ", "dim"), part)
+
+    def _detail(self, text: str, style: str) -> None:
+        self._turn_to(None)
+        self._screen.line("    ", (shortened(text, self._screen.width - 5), style))
+
+    def _token(self, token: Token) -> None:
+        if not self._screen.is_terminal:
+            return
+        for text, style in ((token.reasoning, "dim italic"), (token.text, "")):
+            if not text:
+                continue
+            other, now = self._writing, (token.where, token.node, style)
+            if self._turn_to(now):
+                self.said = ""
+                if isinstance(other, tuple) and other[:2] != now[:2]:
+                    self._screen.write((f"[{place(token.where, token.node)}] ", "dim"))
+            self.said += "" if style else text
+            self._screen.write((text, style))
+
+    def _finish(self, run: Run) -> None:
+        self._extend_trail(status_part(run.status))
+        self.end()

@@ -1,0 +1,128 @@
+"""Asking a person about a pause. Nothing is a default: Enter alone asks again, and Ctrl-C leaves the pause open."""
+
+import sys
+from contextlib import nullcontext, redirect_stdout, suppress
+from dataclasses import replace
+from typing import Any
+
+from stepgraph.cli.answers import Readings, to_question, to_result
+from stepgraph.cli.escapes import json_text
+from stepgraph.cli.exits import CommandError
+from stepgraph.cli.parsing import parse_json
+from stepgraph.cli.screen import Part, Screen, shortened
+from stepgraph.cli.wording import name_text, show_pause, show_value
+from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, RunAgain
+from stepgraph.models.messages import ToolCall
+from stepgraph.runtime.results import Pause, Run
+
+KEYS = {"respond": "s"}
+"""The letter of each choice that does not simply go by its first."""
+ALIASES = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
+
+
+class Later(Exception):
+    """The person gives no answer for now."""
+
+
+class Prompter:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        if sys.stdin.isatty():
+            with suppress(ImportError):
+                import readline  # noqa: F401 - importing it gives `input` line editing and a history
+
+    def read(self, prompt: str) -> str:
+        """One line. Raises Later at Ctrl-C or the end of input."""
+        self._screen.fresh_line()
+        try:
+            with nullcontext() if sys.stdout.isatty() else redirect_stdout(self._screen.console.file):
+                line = input(prompt)
+        except (EOFError, KeyboardInterrupt):
+            self._screen.write("\n")
+            raise Later from None
+        if not sys.stdin.isatty():
+            self._screen.write(line, "\n")
+        return line
+
+    def choose(self, *choices: str) -> str:
+        """One of `choices`, by its letter or in full. Raises Later for "later"."""
+        keys = {KEYS.get(choice, choice[0]): choice for choice in (*choices, "later")}
+        known = keys | {word: word for word in keys.values()} | {k: v for k, v in ALIASES.items() if v in choices}
+        menu: list[Part] = []
+        for key, choice in keys.items():
+            before, _, after = choice.partition(key)
+            menu += ("  " * bool(menu) + before, (f"[{key}]", "bold"), after)
+        while True:
+            self._screen.line(*menu)
+            if (chosen := known.get(self.read("> ").strip().lower())) == "later":
+                raise Later
+            if chosen:
+                return chosen
+
+    def answer(self, pause: Pause) -> Readings:
+        """The answer to any pause but a breakpoint."""
+        self._present(pause)
+        if pause.kind == "in_doubt":
+            chosen = self.choose("run again", "respond", "give up")
+            return self._result() if chosen == "respond" else [RunAgain() if chosen == "run again" else GiveUp()]
+        if pause.kind == "question":
+            return self._typed()
+        if isinstance(pause.value, ToolCall):
+            return self._judge(pause.value)
+        # A node's own approval goes into a field, which may be a decision or a bool.
+        chosen = self.choose("approve", "reject", "type an answer")
+        return (
+            [Approve(), True]
+            if chosen == "approve"
+            else [self._rejection(), False]
+            if chosen == "reject"
+            else self._typed()
+        )
+
+    def steps(self, pause: Pause, run: Run) -> int | None:
+        """How many steps to take from a breakpoint, or None for all."""
+        self._present(pause)
+        while (chosen := self.choose("continue", "step", "view the state")) == "view the state":
+            show_value(self._screen, run.state)
+        return 1 if chosen == "step" else None
+
+    def _present(self, pause: Pause) -> None:
+        if sys.platform != "win32" and sys.stdin.isatty():
+            import termios
+
+            # What was typed or pasted before the question appeared is no answer to it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        self._screen.line()
+        show_pause(self._screen, pause)
+
+    def _typed(self) -> Readings:
+        while not (text := self.read("answer> ")).strip():
+            self._screen.line(('Type the answer, "" for empty text, or Ctrl-C to answer later.', "dim"))
+        return to_question(text)
+
+    def _result(self) -> Readings:
+        return to_result(self.read("The result: "))
+
+    def _rejection(self) -> Reject:
+        return Reject(self.read("The reason (optional): ").strip())
+
+    def _judge(self, call: ToolCall) -> Readings:
+        shown = call
+        while (chosen := self.choose("approve", "reject", "edit", "respond")) == "edit":
+            self._screen.line(("Type a new value, or press Enter to keep one.", "dim"))
+            shown = replace(shown, arguments={key: self._edited(key, value) for key, value in shown.arguments.items()})
+            self._screen.line(("The call is now:", "bold yellow"))
+            show_value(self._screen, shown)
+        if chosen == "approve":
+            unchanged = json_text(shown.arguments) == json_text(call.arguments)
+            return [Approve() if unchanged else Edit(dict(shown.arguments))]
+        return [self._rejection()] if chosen == "reject" else self._result()
+
+    def _edited(self, name: str, value: Any) -> Any:
+        """Text stays text, with or without quotes. Any other value is typed as JSON."""
+        while text := self.read(f"  {name_text(name)} [{shortened(json_text(value), 40)}]: "):
+            try:
+                return text if isinstance(value, str) and not text.startswith('"') else parse_json(text, "That")
+            except CommandError as error:
+                self._screen.line((f"  {error} Put text in double quotes.", "red"))
+        return value

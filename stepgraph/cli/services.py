@@ -1,0 +1,73 @@
+"""The commands that keep running: serve and worker."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Option
+
+from stepgraph.cli import options as opt
+from stepgraph.cli.exits import CommandError
+from stepgraph.cli.screen import Screen
+from stepgraph.cli.targets import Target
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise CommandError(f"This needs the {name} extra: pip install 'stepgraph[{name}]'.") from error
+
+
+def serve(
+    app: opt.App,
+    port: Annotated[int, Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")] = 8642,
+    temporal: Annotated[
+        str | None, Option("--temporal", metavar="HOST:PORT", help="Hand background runs to workers through it.")
+    ] = None,
+    queue: opt.Queue = "stepgraph",
+    namespace: opt.Namespace = "default",
+    store: opt.Store = None,
+    deps: opt.Deps = None,
+    debug: opt.Debug = False,
+) -> None:
+    """Serve the inspector and the HTTP API on loopback."""
+    with _extra("server"):
+        from stepgraph.server import serve as run_server
+    if temporal:
+        with _extra("temporal"):
+            from stepgraph.workers import Client
+    target, screen = Target(app), Screen(sys.stdout)
+    make_deps = target.deps(deps)
+
+    def announce(url: str) -> None:
+        screen.line("Open ", (url, "bold"))
+        screen.line(("The address holds the token: whoever has it can approve calls. Ctrl-C stops the server.", "dim"))
+
+    with target.runtime(store, create=True) as runtime:
+        workers = Client(runtime, temporal, queue=queue, namespace=namespace) if temporal else None
+        run_server(runtime, port=port, deps=make_deps, workers=workers, on_ready=announce)
+
+
+def worker(
+    app: opt.App,
+    temporal: Annotated[str, Option("--temporal", metavar="HOST:PORT", help="The Temporal server.")],
+    queue: opt.Queue = "stepgraph",
+    namespace: opt.Namespace = "default",
+    store: opt.Store = None,
+    deps: opt.Deps = None,
+    debug: opt.Debug = False,
+) -> None:
+    """Run the threads that are submitted through Temporal."""
+    with _extra("temporal"):
+        from stepgraph.workers import run_worker
+    target, screen = Target(app), Screen(sys.stdout)
+    make_deps = target.deps(deps)
+
+    def announce() -> None:
+        screen.line(f"Working on the queue {queue!r}. Ctrl-C or SIGTERM stops at the end of a step.")
+
+    with target.runtime(store, create=True) as runtime:
+        run_worker(runtime, temporal, queue=queue, namespace=namespace, deps=make_deps, on_ready=announce)

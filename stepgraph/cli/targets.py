@@ -1,0 +1,156 @@
+"""Finding the user's application, and opening the store for it or without it."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stepgraph.cli.exits import CommandError, origin
+from stepgraph.cli.options import DEFAULT_STORE, STORE_VARIABLE
+from stepgraph.errors import GraphError, StoreError, did_you_mean
+from stepgraph.graphs.graph import StateGraph
+from stepgraph.redaction import describe_error
+from stepgraph.runtime.archive import Archive
+from stepgraph.runtime.runtime import Runtime
+from stepgraph.stores import open_store
+from stepgraph.stores.base import Store
+
+
+@contextmanager
+def _users_code(doing: str) -> Iterator[None]:
+    """What it prints stays out of a command's result, and what it raises becomes one line."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (GraphError, CommandError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise CommandError(f"{doing} failed{origin(error)}. {describe_error(error)}") from error
+
+
+def _importable_from(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _load_file(path: Path) -> ModuleType:
+    """Under the name that importing it would give, so that its relative imports work and it is loaded once."""
+    root = path.parent
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    _importable_from(root)
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _load(source: str) -> ModuleType:
+    _importable_from(Path.cwd())
+    with _users_code(f"Loading {source}"):
+        if source.endswith(".py"):
+            if not (path := Path(source).expanduser().resolve()).is_file():
+                nearby = [each.name for each in path.parent.glob("*.py")]
+                raise CommandError(f"There is no file {source}.{did_you_mean(path.name, nearby)}")
+            return _load_file(path)
+        if not all(part.isidentifier() for part in source.split(".")):
+            raise CommandError(f"{source!r} is no Python file or module. Write file.py:name or module:name.")
+        return importlib.import_module(source)
+
+
+def _split(spec: str) -> tuple[str, str]:
+    """The name is optional, and the colon of a Windows drive does not begin one."""
+    source, _, name = spec.rpartition(":")
+    return (source, name) if source and name.isidentifier() else (spec, "")
+
+
+def _member(module: ModuleType, source: str, name: str, known: Sequence[str]) -> Any:
+    if not hasattr(module, name):
+        raise CommandError(f"{source} has nothing named {name!r}.{did_you_mean(name, known)}")
+    return getattr(module, name)
+
+
+def _call(function: Callable[[], Any], name: str) -> Any:
+    if inspect.iscoroutinefunction(function):
+        raise CommandError(f"{name} is async. Name a plain function that takes no arguments.")
+    with _users_code(f"{name}()"):
+        return function()
+
+
+class Target:
+    """What APP names. Without a name, that is the module's `runtime`, its `graph`, or the only one that it has."""
+
+    def __init__(self, spec: str) -> None:
+        self._source, name = _split(spec)
+        self._module = _load(self._source)
+        found = [key for key, value in vars(self._module).items() if isinstance(value, StateGraph | Runtime)]
+        name = name or next((each for each in ("runtime", "graph") if hasattr(self._module, each)), "")
+        if not name and len(found) != 1:
+            known = f" It has {', '.join(found)}." if found else ""
+            raise CommandError(f"Say what to use from {self._source}, as in {self._source}:name.{known}")
+        name = name or found[0]
+        value = _member(self._module, self._source, name, found)
+        value = _call(value, name) if callable(value) else value
+        if not isinstance(value, StateGraph | Runtime):
+            raise CommandError(f"{spec} gives a {type(value).__name__}, not a StateGraph or a Runtime.")
+        self._value = value
+
+    @property
+    def graph(self) -> StateGraph[Any]:
+        return self._value.graph if isinstance(self._value, Runtime) else self._value
+
+    @property
+    def has_store(self) -> bool:
+        return isinstance(self._value, Runtime)
+
+    @contextmanager
+    def runtime(self, store: str | None, *, create: bool = False, **breakpoints: Any) -> Iterator[Runtime]:
+        """Only with `create`, and only for a sound graph, is a missing SQLite file made."""
+        options = {name: nodes for name, nodes in breakpoints.items() if nodes}
+        own = self._value if isinstance(self._value, Runtime) else Runtime(self._value)
+        own = own.replace(**options) if options else own
+        if self.has_store and store is None:
+            yield own
+            return
+        with closing(_open(store, create)) as opened:
+            yield own.replace(store=opened)
+
+    def deps(self, spec: str | None) -> Callable[[], Any] | None:
+        """The function that makes the deps: a name in this module, or file.py:name or module:name."""
+        source, name = _split(spec or "")
+        module, source, name = (_load(source), source, name) if name else (self._module, self._source, source)
+        if not name and not hasattr(module, "make_deps"):
+            return None
+        name = name or "make_deps"
+        function = _member(module, source, name, [key for key, value in vars(module).items() if callable(value)])
+        if not callable(function):
+            raise CommandError(f"--deps names a function that makes them, and {name} is a {type(function).__name__}.")
+        return partial(_call, function, name)
+
+
+def _open(store: str | None, create: bool) -> Store:
+    if store is None and not (create or os.path.exists(DEFAULT_STORE)):
+        raise StoreError(
+            f"There is no {DEFAULT_STORE} in this folder. Name the store with --store or {STORE_VARIABLE}."
+        )
+    return open_store(DEFAULT_STORE if store is None else store, create=create)
+
+
+@contextmanager
+def open_archive(store: str | None, *, create: bool = False) -> Iterator[Archive]:
+    """The store by itself, with none of the user's code."""
+    with closing(_open(store, create)) as opened:
+        yield Archive(opened)
