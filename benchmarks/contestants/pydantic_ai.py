@@ -1,0 +1,61 @@
+"""pydantic-ai's `Agent`. It keeps no checkpoints, and its blocking calls only wrap the async ones used here."""
+
+import asyncio
+
+from pydantic_ai import Agent, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, ToolCallPart, UsageLimits
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+from benchmarks.job import fetch, script
+
+UNLIMITED = UsageLimits(request_limit=None)
+
+
+def _transcript(result):
+    parts = (part for message in result.all_messages() for part in message.parts)
+    return [*(part.content for part in parts if part.part_kind == "tool-return"), result.output]
+
+
+async def rounds(job):
+    parts = script(job.size, lambda arguments, id: ToolCallPart("fetch", arguments, id), TextPart)
+    # A reply that brings its own usage spares FunctionModel from counting the words of the whole history.
+    replies = [ModelResponse([part], usage=RequestUsage(input_tokens=10, output_tokens=5)) for part in parts]
+
+    async def reply(messages, _):
+        return replies[len(messages) // 2]
+
+    agent = Agent(FunctionModel(reply), tools=[fetch])
+    with job.timed():
+        result = await agent.run(job.prompt, usage_limits=UNLIMITED)
+    return _transcript(result)
+
+
+async def _converse(job, agent):
+    tokens = []
+
+    async def listen(_, events):
+        async for event in events:
+            if isinstance(event, PartStartEvent) and event.part.part_kind == "text":
+                tokens.append(event.part.content)
+            elif isinstance(event, PartDeltaEvent) and event.delta.part_delta_kind == "text":
+                tokens.append(event.delta.content_delta)
+
+    listener = listen if job.streamed else None
+    return await agent.run(job.prompt, usage_limits=UNLIMITED, event_stream_handler=listener), tokens
+
+
+async def remote(job):
+    from openai import AsyncOpenAI
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from benchmarks.contestants.openai_client import http_client
+
+    async with AsyncOpenAI(base_url=f"{job.url}/v1", api_key="none", http_client=http_client()) as client:
+        agent = Agent(OpenAIChatModel("qwen-plus", provider=OpenAIProvider(openai_client=client)), tools=[fetch])
+        with job.timed():
+            ends = await asyncio.gather(*(_converse(job, agent) for _ in job.threads))
+    return [(_transcript(result), tokens) for result, tokens in ends]
+
+
+remote_concurrent = remote

@@ -1,0 +1,42 @@
+"""Our side of each benchmark, at a tiny size, gives the right result. Nothing here depends on a time."""
+
+import pytest
+
+from benchmarks import entry
+from benchmarks.figures import Figure, verdicts
+from benchmarks.measure import WrongResultError, sample
+from benchmarks.provider import serving
+from benchmarks.workloads import BURR, DELTA, FLOOR, LANGGRAPH, OURS, WORKLOADS
+
+ENTRIES = [
+    pytest.param(workload, contestant, id=f"{name}-{contestant}")
+    for name, workload in WORKLOADS.items()
+    for contestant in workload.contestants
+    if contestant.library in (OURS.library, FLOOR.library)
+]
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serving() as url:
+        yield url
+
+
+@pytest.mark.parametrize(("workload", "contestant"), ENTRIES)
+def test_the_result_is_right(workload, contestant, tmp_path, url):
+    taken = sample(workload, contestant, tmp_path, small=True, url=url if workload.remote else None)
+    assert bool(taken.size) == workload.sqlite
+
+
+def test_a_contestant_that_skips_a_round_is_caught(tmp_path, monkeypatch):
+    call = entry.call
+    monkeypatch.setattr(entry, "call", lambda *arguments: call(*arguments)[1:])
+    with pytest.raises(WrongResultError, match="stepgraph got rounds wrong"):
+        sample(WORKLOADS["rounds"], OURS, tmp_path, small=True)
+
+
+@pytest.mark.parametrize(("delta", "size", "met"), [(4.0, 0.2e6, [True, True]), (3.9, 0.3e6, [False, False])])
+def test_a_goal_is_judged_against_the_fastest_peer(delta, size, met):
+    times = {OURS: 1.0, BURR: 5.0, LANGGRAPH: 9.0, DELTA: delta, FLOOR: 0.5}
+    results = {"rounds-sqlite": {contestant: Figure(seconds, 0, 3, size) for contestant, seconds in times.items()}}
+    assert [verdict.met for _, verdict in verdicts(WORKLOADS["rounds-sqlite"], results)] == met
