@@ -1,6 +1,6 @@
 """Every error that stepgraph raises. A message says what happened, where, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class StepgraphError(Exception):
@@ -130,3 +130,9 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     if not names:
         return ""
     return f" Known: {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else ''}."
+
+
+def no_attribute(owner: object, name: str, instead: Mapping[str, str]) -> AttributeError:
+    """For a method that other libraries have, the error says what to use here."""
+    advice = f" Use {instead[name]}." if name in instead else ""
+    return AttributeError(f"{type(owner).__name__} has no attribute {name!r}.{advice}", name=name, obj=owner)

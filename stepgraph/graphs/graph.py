@@ -5,9 +5,9 @@ Each rewiring works on a copy, which replaces the table only if nothing raised. 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
-from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.errors import GraphError, did_you_mean, no_attribute
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.node import Node, NodeOptions
@@ -16,6 +16,16 @@ from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
 
 S = TypeVar("S")
 Runnable = Callable[..., Any] | Node | Table
+
+_FROM_LANGGRAPH = {
+    "compile": "Runtime(graph)",
+    "invoke": "Runtime(graph).run(input)",
+    "run": "Runtime(graph).run(input)",
+    "stream": "Runtime(graph).stream(input)",
+    "set_entry_point": "add_edge(START, node)",
+    "set_finish_point": "add_edge(node, END)",
+    "get_graph": "draw(graph)",
+}
 
 
 class StateGraph(Table, Drawable, Generic[S]):
@@ -37,7 +47,16 @@ class StateGraph(Table, Drawable, Generic[S]):
 
     def diff(self, other: Table) -> GraphDiff:
         """What changes from this graph to `other`."""
-        return GraphDiff(self.topology(), Topology.of(other))
+        replaced = [name for name, node in other.nodes.items() if self.nodes.get(name, node).code() != node.code()]
+        return GraphDiff(self.topology(), Topology.of(other), tuple(replaced))
+
+    def __repr__(self) -> str:
+        return f"StateGraph({self.schema.kind.__name__}, nodes={list(self.nodes)})"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, _FROM_LANGGRAPH)
 
     def insert_before(self, target: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
         """Put a new node on every edge into `target`, so that nothing reaches `target` around it."""
@@ -59,6 +78,7 @@ class StateGraph(Table, Drawable, Generic[S]):
             if any(edge.kind == "goto" for edge in self.edges_from(source)):
                 raise GraphError(f"Node {shown(source)} has goto edges, which would skip {name!r}. Use insert_between.")
             self.add_node(name, fn, **options)
+            self.nodes[name].forwards = source in self.nodes and self.nodes[source].forwards
             if name in self.routers:
                 self._insert_routing_after(source, name)
                 return self
@@ -153,15 +173,17 @@ class StateGraph(Table, Drawable, Generic[S]):
         self.add_node(name, fn, **options).add_edge(name, target)
         self.nodes[name].forwards = True
 
-    def _no_edge(self, source: str, target: str) -> str:
-        hint = did_you_mean(target, dict.fromkeys(edge.target for edge in self.edges_from(source)))
+    def _no_edge(self, source: str, target: str, *, by_label: bool = False) -> str:
+        edges = self.edges_from(source)
+        known = [*(edge.target for edge in edges), *(edge.label for edge in edges if by_label and edge.label)]
+        hint = did_you_mean(target, dict.fromkeys(known)).replace(repr(END), "END")
         return f"There is no edge {shown(source)} -> {shown(target)}.{hint}"
 
     def _move(self, source: str, old: str, new: str, *, by_label: bool = False) -> None:
         with self._rewiring(source, also=START):
             edges = [edge for edge in self.edges_from(source) if edge.target == old]
             edges = edges or [edge for edge in self.edges_from(source) if by_label and edge.label == old]
-            self._retarget(edges.__contains__, new, self._no_edge(source, old))
+            self._retarget(edges.__contains__, new, self._no_edge(source, old, by_label=by_label))
 
     def _retarget(self, chosen: Callable[[Edge], bool], target: str, if_none: str) -> None:
         sources = {edge.source for edge in self.edges if chosen(edge)}

@@ -95,6 +95,10 @@ class Node:
     def route(self, state: Any) -> Any:
         raise NotImplementedError
 
+    def code(self) -> object:
+        """What tells it from a node that does something else."""
+        return type(self)
+
     def overrides(self, hook: str) -> bool:
         return getattr(type(self), hook) is not getattr(Node, hook)
 
@@ -170,7 +174,11 @@ class Node:
     def _option_problem(self) -> str | None:
         if not (self.overrides("call") or self.overrides("acall") or self.overrides("action")):
             return "a Node defines call or acall."
-        if self.timeout is not None and not self.timeout > 0:
+        if not isinstance(self.retry, Retry | int | None):
+            return "retry is a number of further tries, or a Retry."
+        if not isinstance(self.on_error, str | None):
+            return "on_error is the name of the node that takes its errors."
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             return "timeout is a number of seconds above 0."
         if self.concurrency is not None and self.concurrency < 1:
             return "concurrency is 1 or more."
@@ -197,6 +205,16 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        if signature := signature_of(function):
+            signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 def is_context(parameter: inspect.Parameter) -> bool:
     return parameter.name in ("ctx", "context") or "Context" in str(parameter.annotation)
 
@@ -221,7 +239,10 @@ class FunctionNode(Node):
         signature = signature_of(function)
         slots = [p for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL] if signature else []
         needed = [p for p in slots if p.default is p.empty and p.kind is not p.VAR_POSITIONAL]
-        if signature and (not slots or len(needed) > 2):
+        named = signature and any(
+            p.kind is p.KEYWORD_ONLY and p.default is p.empty for p in signature.parameters.values()
+        )
+        if signature and (not slots or len(needed) > 2 or named):
             raise GraphError(f"Node {name!r} must take (state) or (state, ctx), but takes {signature}.")
         self.function = function
         self._takes_context = len(needed) == 2 or (len(slots) > 1 and is_context(slots[1]))
@@ -229,6 +250,9 @@ class FunctionNode(Node):
         if signature and signature.return_annotation is not signature.empty:
             self._hints.append(resolved(signature.return_annotation, function))
             self.goto = _goto_targets(self._hints[-1])
+
+    def code(self) -> object:
+        return getattr(self.function, "__code__", self.function)
 
     def types(self) -> Iterable[Any]:
         return self._hints

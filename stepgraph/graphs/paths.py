@@ -21,6 +21,7 @@ class Paths:
         self._graph: networkx.DiGraph[str] = networkx.DiGraph()
         self._graph.add_nodes_from((START, *table.nodes, END))
         self._graph.add_edges_from(edge[:2] for edge in table.edges)
+        self._usual = [edge[:2] for edge in table.edges if edge.kind != "error"]
         self._feeders: dict[str, set[str]] = {}
 
     def after(self, node: str) -> set[str]:
@@ -46,12 +47,22 @@ class Paths:
     def _dominators(self) -> dict[str, str]:
         return dict(self._nx.immediate_dominators(self._graph, START))
 
+    @cached_property
+    def _post_dominators(self) -> dict[str, str]:
+        backwards: networkx.DiGraph[str] = self._nx.DiGraph([(after, before) for before, after in self._usual])
+        return dict(self._nx.immediate_dominators(backwards, END))
+
     def feeders(self, node: str) -> set[str]:
-        """The nodes that can still reach `node` without passing one of its dominators."""
+        """The nodes that can still reach `node` without passing one that is on every path to it, or from it to END.
+
+        A branch that has to pass the first kind starts a new round. One that has to pass the second meets it there.
+        """
         if node not in self._feeders:
             # Any path from outside has to come through the nearest dominator, so hiding that one is enough.
-            rest = self._nx.restricted_view(self._graph, [self._dominators[node]], [])
-            self._feeders[node] = self._nx.ancestors(rest, node)
+            hidden, later = [self._dominators[node]], node
+            while (later := self._post_dominators.get(later, END)) != END:
+                hidden.append(later)
+            self._feeders[node] = self._nx.ancestors(self._nx.restricted_view(self._graph, hidden, []), node)
         return self._feeders[node]
 
     def ready(self, live: Iterable[str]) -> set[str]:

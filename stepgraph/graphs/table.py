@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.control import END, START
-from stepgraph.graphs.node import FunctionNode, GraphNode, Node, NodeOptions, is_async, literal_values, signature_of
+from stepgraph.graphs.node import (
+    FunctionNode,
+    GraphNode,
+    Node,
+    NodeOptions,
+    accepts,
+    is_async,
+    literal_values,
+    signature_of,
+)
 from stepgraph.graphs.schema import schema_of
 from stepgraph.hints import resolved
 
@@ -70,8 +79,9 @@ class Table:
             raise GraphError(f"A node's name is text other than START and END, not {name!r}: add_node('name', fn).")
         if name in self.nodes:
             raise GraphError(f"There is already a node {name!r}. To swap its function, use replace_node.")
-        node = self.nodes[name] = self._as_node(name, fn, options)
+        node = self._as_node(name, fn, options)
         self._add(*self._own_edges(name, node))
+        self.nodes[name] = node
         if node.routes and name not in self.routers:
             plain = [edge for edge in self.edges_from(name) if edge.kind == "plain"]
             self._out[name] = tuple(edge for edge in self.edges_from(name) if edge.kind != "plain")
@@ -92,8 +102,8 @@ class Table:
         node = FunctionNode(name, fn)
         return node.configured(name, options) if options else node
 
-    @staticmethod
-    def _own_edges(name: str, node: Node) -> list[Edge]:
+    def _own_edges(self, name: str, node: Node) -> list[Edge]:
+        self._check_ends(name, *node.goto, node.on_error or END)
         edges = [Edge(name, target, "goto", target, target) for target in node.goto]
         return [*edges, Edge(name, node.on_error, "error")] if node.on_error else edges
 
@@ -131,8 +141,10 @@ class Table:
 
         `targets` maps labels to nodes, or lists nodes. Without it, they come from the router's Literal return type.
         """
-        if not callable(router) or is_async(router):
-            raise GraphError(f"The router of {shown(source)} must be a plain function. Await things in a node.")
+        if not callable(router) or is_async(router) or not accepts(router, 1):
+            raise GraphError(
+                f"The router of {shown(source)} must be a plain function of (state). Await things in a node."
+            )
         if targets is None:
             signature = signature_of(router)
             targets = literal_values(resolved(signature.return_annotation, router)) if signature else []

@@ -95,12 +95,13 @@ class Topology(Drawable):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GraphDiff(Drawable):
     """What differs between the shapes of two graphs. It is false if nothing does, and prints a line per change."""
 
     old: Topology
     new: Topology
+    replaced: tuple[str, ...] = ()
 
     @property
     def added_nodes(self) -> list[str]:
@@ -112,8 +113,12 @@ class GraphDiff(Drawable):
 
     @property
     def changed_nodes(self) -> list[str]:
-        """Those of another kind now, or whose child graphs differ."""
-        return [name for name, node in self.new.nodes.items() if self.old.nodes.get(name, node) != node]
+        """Those that run other code now, or whose child graphs differ."""
+        return [
+            name
+            for name, node in self.new.nodes.items()
+            if self.old.nodes.get(name, node) != node or name in self.replaced
+        ]
 
     @property
     def added_edges(self) -> list[EdgeShape]:
@@ -137,7 +142,7 @@ class GraphDiff(Drawable):
                     yield f"{sign} require {gate!r} before {shown(target)}"
         for name in self.changed_nodes:
             old, new = self.old.nodes[name], self.new.nodes[name]
-            if old[:2] != new[:2] or old.graphs.keys() != new.graphs.keys():
+            if name in self.replaced or old[:2] != new[:2] or old.graphs.keys() != new.graphs.keys():
                 yield f"~ node {name!r}"
             for key in (key for key in new.graphs if key in old.graphs):
                 yield from (
@@ -147,5 +152,5 @@ class GraphDiff(Drawable):
     def __bool__(self) -> bool:
         return any(self.lines())
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(self.lines()) or "No changes."

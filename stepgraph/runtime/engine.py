@@ -20,6 +20,7 @@ from stepgraph.runtime.stepper import Stepper
 
 MAX_THREADS = 64
 """How many plain functions one run keeps going at once, unless it has a `max_concurrency`."""
+HELD_SECONDS = 0.001
 GRACE_SECONDS = 1.0
 """How long an interrupted run waits for the results of tasks that it cannot stop."""
 
@@ -104,11 +105,15 @@ class Engine:
 
     def _tell(self) -> Steps[None]:
         events, self._session.events = self._session.events, []
+        since = time.monotonic()
         for event in events:  # noqa: UP028 - `yield from` would pass the driver's replies to the list
             yield event
-        # The caller may have held on to an event for any length of time.
-        if self._admitted:
-            self._session.check_lease()
+        if not self._admitted:
+            return
+        # The caller may have held on to an event, so the last commit no longer proves that the thread is ours.
+        self._session.check_lease()
+        if time.monotonic() - since > HELD_SECONDS and (request := self._session.commit()):
+            yield request
 
     def _wait(self) -> Steps[None]:
         timers = self._timers

@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import CoroutineType
 from typing import Any, Protocol
 
-from stepgraph.errors import StateError
+from stepgraph.errors import GraphError, StateError
 from stepgraph.frozen import ATOMS, freeze, lend
 from stepgraph.graphs.control import Command
 from stepgraph.graphs.fields import MISSING
@@ -119,8 +119,12 @@ class Task:
         goto = None
         if type(value) is Command:
             value, goto = value.update, value.goto
-            for _ in self.node.follow("goto", goto) if goto is not None else ():
-                pass  # An undeclared target raises.
+        # Following the goto refuses an undeclared target.
+        if (goto is not None or self.node.needs_goto) and not [*self.node.follow("goto", () if goto is None else goto)]:
+            raise GraphError(
+                f"The run is stuck: node {self.node.name!r} chose no way on. It returns Command(goto=...) with "
+                "at least one target, which may be END."
+            )
         schema = self.frame.plan.schema
         if value is None:
             return NOTHING, goto
@@ -153,7 +157,9 @@ class Task:
         return self.frame.record(kind, task=self.index, **more)
 
     def result_record(self, kind: str, **more: Any) -> dict[str, Any]:
-        record = self.record(kind, update=freeze(dict(self.update or ())), **more)
+        # The run goes on with what is stored, whatever the node does later to the objects that it returned.
+        self.update = freeze(dict(self.update or ()))
+        record = self.record(kind, update=self.update, **more)
         if self.goto is not None:
             record["goto"] = freeze(self.goto)
         if self.failure:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from stepgraph.errors import PauseClosedError, PauseError, StateError, StepgraphError, did_you_mean
+from stepgraph.errors import GraphError, PauseClosedError, PauseError, StateError, StepgraphError, did_you_mean
 from stepgraph.frozen import freeze, thaw
 from stepgraph.graphs.answers import TO_DOUBT, Decision, RunAgain, as_decision
 from stepgraph.graphs.control import Ask, Entries, PauseKind
@@ -32,6 +32,8 @@ def ask(session: Session, task: Task, question: Ask) -> None:
             node=name,
             field=into,
         )
+    if into is not None and task.node.needs_goto:
+        raise GraphError(f"Node {name!r} asked, but has no edge to follow after the answer. Add one, or a router.")
     if question.kind not in ("question", "approval"):
         raise StateError(f"Node {name!r} asked with kind={question.kind!r}. It is 'question' or 'approval'.", node=name)
     pause = _new(task.frame, name, question.question, question.kind, question.timeout)

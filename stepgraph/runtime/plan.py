@@ -54,13 +54,14 @@ class Station:
         self._edges = edges = table.edges_from(name)
         self.plain = [edge.target for edge in edges if edge.kind == "plain"]
         self.on_error = next((edge.target for edge in edges if edge.kind == "error"), None)
+        self.needs_goto = not (self.plain or self.router)
         self.moves: dict[Hashable, Move] = {}
         """Where each of the router's answers has led when this node ran alone."""
 
     def follow(self, kind: str, answer: Any) -> Iterator[tuple[str, Entry]]:
         """The label and the destination of each edge that a router's answer, or a `goto`, picks."""
         edges = {edge.label: edge for edge in self._edges if edge.kind == kind}
-        sendable = {edge.declared: edge for edge in edges.values()} | edges
+        sendable = edges | {edge.declared: edge for edge in reversed(edges.values())}
         several = isinstance(answer, list | set | frozenset) or (isinstance(answer, tuple) and not _has(edges, answer))
         for choice in answer if several else (answer,):
             label, known = (choice.node, sendable) if type(choice) is Send else (choice, edges)

@@ -14,6 +14,7 @@ from stepgraph.graphs.schema import Changes, Values
 from stepgraph.graphs.table import shown
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.frame import Frame, Task
+from stepgraph.runtime.history import node_names
 from stepgraph.runtime.plan import Entry, Move, Plan, Station
 
 Items = list[list[Any] | None]
@@ -131,7 +132,7 @@ def route(frame: Frame, values: Values) -> tuple[list[str], Move]:
         elif usual and node.node.forwards:
             due += (_onward(task, target) for task in usual for target in node.plain)
         elif usual:
-            due += node.plain or _no_goto(node)
+            due += node.plain
     names = [node.name for node in by_node]
     return names, _arranged(plan, names, due, routes)
 
@@ -151,8 +152,16 @@ def _onward(task: Task, target: Any) -> Entry:
     return Send(target, task.item) if task.sent and target != END else target
 
 
-def _no_goto(node: Station) -> list[str]:
-    raise GraphError(f"The run is stuck: node {node.name!r} has no edges of its own, and returned no goto.")
+def carried_errors(frame: Frame) -> dict[str | None, Any]:
+    """A failure stays with a handler that is still waiting, and passes through a node inserted before a handler."""
+    carried: dict[str | None, Any] = {}
+    for name, failure in frame.errors.items():
+        station = frame.plan.stations[name]
+        if name in node_names(frame.move.wait):
+            carried[name] = failure
+        elif station.node.forwards:
+            carried |= dict.fromkeys(station.plain, failure)
+    return carried
 
 
 def first_move(plan: Plan, values: Values) -> Move:

@@ -1,9 +1,9 @@
 """`Runtime`: a checked graph and a store. Its methods choose a call and a driver, and do nothing else."""
 
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from stepgraph.errors import GraphChangedError, GraphError, UnknownThreadError, did_you_mean
+from stepgraph.errors import GraphChangedError, GraphError, UnknownThreadError, did_you_mean, no_attribute
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.schema import Values
 from stepgraph.graphs.topology import Topology
@@ -23,6 +23,14 @@ from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Durability, Store
 
 Answers = Mapping[str, Any] | None
+
+_FROM_LANGGRAPH = {
+    "invoke": "run(input, thread=...)",
+    "ainvoke": "arun(input, thread=...)",
+    "get_state": "get(thread)",
+    "get_state_history": "history(thread)",
+    "update_state": "update(thread, changes)",
+}
 
 
 class RunOptions(TypedDict, total=False):
@@ -104,6 +112,11 @@ class Runtime(Archive[S]):
         before, after = _breakpoints(version.plan, pause_before), _breakpoints(version.plan, pause_after)
         self._adopt(open_store(store, durability=durability), version.codec, owned=not isinstance(store, Store))
         self._setup = Setup(version, self.store, self._codec, max_steps, max_concurrency, before, after, observer)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, _FROM_LANGGRAPH)
 
     def replace(self, **options: Any) -> "Runtime[S]":
         """A Runtime with the same graph, store and options, but for those given."""

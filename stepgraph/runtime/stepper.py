@@ -148,7 +148,7 @@ class Stepper:
 
     def returned(self, task: Task, value: Any) -> None:
         """Take what a task returned."""
-        if type(value) is dict and value is not task.view:
+        if type(value) is dict and value is not task.view and not task.node.needs_goto:
             task.update = value
         else:
             try:
@@ -267,14 +267,12 @@ class Stepper:
 
     def _add_details(self, record: Record, frame: Frame, move: Move) -> None:
         failed = [task for task in frame.tasks if task.failure] if frame.steered else []
-        still_due = node_names(frame.move.wait) if frame.errors else ()
         details = {
             "in": frame.scope,
             "wait": move.wait,
             "ended": frame.ended.copy() if len(frame.ended) > 1 else None,
             "failed": list(dict.fromkeys(task.node.name for task in failed)),
-            "errors": {name: failure for name, failure in frame.errors.items() if name in still_due}
-            | {task.node.on_error: task.failure for task in reversed(failed)},
+            "errors": planner.carried_errors(frame) | {task.node.on_error: task.failure for task in reversed(failed)},
             "wrote": frame.written is not None
             and updates_to_keep(frame, [task.update or NOTHING for task in frame.tasks], record["changes"]),
         }
