@@ -3,6 +3,7 @@
 import html
 import re
 import threading
+from collections import defaultdict
 
 import graphviz  # type: ignore[import-untyped]
 
@@ -40,16 +41,16 @@ def _label(box: Box, separator: str = "<br/>") -> str:
     return f'<{text}{separator}<font point-size="9" color="{MUTED}">{note}</font>>' if note else f"<{text}>"
 
 
-def _add_box(graph: graphviz.Digraph, box: Box, column: str | None) -> None:
+def _add_box(graph: graphviz.Digraph, box: Box) -> None:
     paint = box_paint(box)
     shape = _SHAPES[box.kind] if box.text else _PORTS[box.kind] | {"width": "0.11", "height": "0.11"}
     colours = {"fillcolor": paint.fill, "color": paint.line, "fontcolor": paint.ink, "penwidth": str(paint.width)}
-    graph.node(box.name, _label(box) if box.text else "", id=box.key, group=column, **shape, **colours)
+    graph.node(box.name, _label(box) if box.text else "", id=box.key, **shape, **colours)
 
 
-def _add_group(graph: graphviz.Digraph, group: Group, spine: set[str]) -> None:
+def _add_group(graph: graphviz.Digraph, group: Group) -> None:
     for box in group.boxes:
-        _add_box(graph, box, "spine" if box.name in spine else None)
+        _add_box(graph, box)
     for inner in group.groups:
         assert inner.box
         paint = box_paint(inner.box)
@@ -57,10 +58,10 @@ def _add_group(graph: graphviz.Digraph, group: Group, spine: set[str]) -> None:
             cluster.attr(label=_label(inner.box, "  "), id=inner.box.key, labeljust="l", labelloc="t", margin="12")
             cluster.attr(style="rounded,filled", fillcolor=f"{paint.fill}55", color=paint.line)
             cluster.attr(fontcolor=paint.ink, fontsize="12", penwidth=str(paint.width))
-            _add_group(cluster, inner, spine)
+            _add_group(cluster, inner)
 
 
-def _add_arrow(graph: graphviz.Digraph, arrow: Arrow) -> None:
+def _add_arrow(graph: graphviz.Digraph, arrow: Arrow, straight: bool) -> None:
     paint, text = arrow_paint(arrow), _escaped(arrow_text(arrow))
     graph.edge(
         arrow.source,
@@ -71,28 +72,40 @@ def _add_arrow(graph: graphviz.Digraph, arrow: Arrow) -> None:
         fontcolor=paint.ink,
         penwidth=str(paint.width),
         ltail=arrow.leaves and f"cluster_{arrow.leaves}",
+        lhead=arrow.enters and f"cluster_{arrow.enters}",
+        weight="12" if straight else None,
         **_STROKES.get(arrow.kind, {}),
     )
 
 
-def _spine(scene: Scene) -> set[str]:
-    """The boxes along each one's first arrow from START. That is mostly the main way, so it is drawn straight."""
-    onward = {arrow.source: arrow.target for arrow in reversed(scene.arrows) if arrow.kind not in ("error", "call")}
-    spine, name = set(), scene.root.boxes[0].name
-    while name not in spine:
-        spine.add(name)
-        name = onward.get(name, name)
-    return spine
+def _main_ways(scene: Scene) -> set[Arrow]:
+    """From each start, always the first arrow to a box not yet passed. These are drawn straight."""
+    exits = defaultdict(list)
+    for arrow in (arrow for arrow in scene.arrows if arrow.kind not in ("error", "call")):
+        exits[arrow.source].append(arrow)
+    ways, passed = set(), set()
+    for name in [scene.root.boxes[0].name, *(arrow.target for arrow in scene.arrows if arrow.enters)]:
+        way = []
+        while name not in passed:
+            passed.add(name)
+            if onward := next((each for each in exits[name] if each.target not in passed), None):
+                way.append(onward)
+                name = onward.target
+        # A last box that only leads back, such as handle_error, is a side trip.
+        ways.update(way[:-1] if exits[name] else way)
+    return ways
 
 
 def to_dot(scene: Scene) -> str:
     graph = graphviz.Digraph("stepgraph")
-    graph.attr(fontname=_FONT, bgcolor="white", pad="0.2", nodesep="0.35", ranksep="0.36", compound="true")
+    graph.attr(fontname=_FONT, bgcolor="white", pad="0.2", nodesep="0.35", ranksep="0.36")
+    graph.attr(compound="true", newrank="true")
     graph.attr("node", fontname=_FONT, fontsize="12", style="filled", margin="0.18,0.08", height="0.44", width="1.1")
     graph.attr("edge", fontname=_FONT, fontsize="10", arrowsize="0.65")
-    _add_group(graph, scene.root, _spine(scene))
+    _add_group(graph, scene.root)
+    main = _main_ways(scene)
     for arrow in scene.arrows:
-        _add_arrow(graph, arrow)
+        _add_arrow(graph, arrow, arrow in main)
     if scene.caption:
         caption = "<br/>".join(_escaped(line, 64) for line in scene.caption)
         graph.attr(label=f"<<br/>{caption}>", fontsize="10", fontcolor=MUTED)

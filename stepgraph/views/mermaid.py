@@ -47,7 +47,7 @@ def to_mermaid(scene: Scene) -> str:
     for number, arrow in enumerate(scene.arrows):
         link = {"error": "-.->", "call": "<-.->"}.get(arrow.kind, "-->")
         label = f'|"{_escaped(text)}"|' if (text := arrow_text(arrow)) else ""
-        lines.append(f"  {arrow.leaves or arrow.source} {link}{label} {arrow.target}")
+        lines.append(f"  {arrow.leaves or arrow.source} {link}{label} {arrow.enters or arrow.target}")
         arrows[arrow_paint(arrow)].append(str(number))
     if scene.caption:
         lines.append(f'  caption["{_escaped(*scene.caption)}"]\n  style caption fill:none,stroke:none')

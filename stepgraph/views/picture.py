@@ -1,5 +1,6 @@
 """`draw`: a graph, a run or a diff as a picture. Graphviz is imported only when a format needs it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class Picture:
 
     def save(self, path: File) -> Path:
         """Write it in the format that the suffix names: .svg, .png, .dot or .gv, .mmd or .mermaid."""
-        forms = {".svg": lambda: self.svg, ".png": lambda: self.png}
+        forms: dict[str, Callable[[], str | bytes]] = {".svg": lambda: self.svg, ".png": lambda: self.png}
         forms |= dict.fromkeys((".dot", ".gv"), lambda: self.dot)
         forms |= dict.fromkeys((".mmd", ".mermaid"), lambda: self.mermaid)
         return save_as(path, forms)

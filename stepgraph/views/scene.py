@@ -52,7 +52,10 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    """`kind` is an edge's, or "call" from a node to an agent among its tools. `leaves` names a group that it exits."""
+    """`kind` is an edge's, or "call" from a node to an agent among its tools.
+
+    `leaves` and `enters` name the groups at whose borders it starts and ends.
+    """
 
     source: str
     target: str
@@ -61,6 +64,7 @@ class Arrow(NamedTuple):
     kind: str
     mark: Mark
     leaves: str | None = None
+    enters: str | None = None
 
 
 @dataclass
@@ -151,16 +155,17 @@ class Scene:
         # A label that only repeats its target says nothing.
         text = "on error" if edge.kind == "error" else "" if edge.label in (None, edge.target) else str(edge.label)
         text = "END" if text == END else text
-        leaves = source.group if edge.kind == "error" and source != target else None
-        self.arrows.append(Arrow(source.exit, target.entry, key, text, edge.kind, self._marks.of(key), leaves))
+        borders = (None, None) if source == target else (source.group, target.group)
+        self.arrows.append(Arrow(source.exit, target.entry, key, text, edge.kind, self._marks.of(key), *borders))
 
     def _node(self, group: Group, name: str, node: NodeShape, where: Where) -> Ports:
         box = self._box(key_of(where, name), name, node.kind, node.each and node.kind in ("node", "graph"))
         ports = self._child(group, box, node.graphs.get(""), (*where, name))
         for agent, graph in ((agent, graph) for agent, graph in node.graphs.items() if agent):
             called = self._box(key_of(inside := (*where, agent)), agent, "graph")
-            target = self._child(group, called, graph, inside).entry
-            self.arrows.append(Arrow(ports.exit, target, f"{called.key}-call", "", "call", Mark(called.mark.tone)))
+            target = self._child(group, called, graph, inside)
+            key, mark = f"{called.key}-call", Mark(called.mark.tone)
+            self.arrows.append(Arrow(ports.exit, target.entry, key, "", "call", mark, enters=target.group))
         return ports
 
     def _child(self, group: Group, box: Box, graph: Topology | None, where: Where) -> Ports:

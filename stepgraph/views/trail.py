@@ -75,7 +75,7 @@ def stops(run: Run) -> dict[str, Mark]:
     """Where an unfinished run stands. A child graph has the mark of the node inside it, so that folding hides none."""
     places: list[tuple[Where, Mark]]
     if run.status == "failed":
-        places = [((node,), Mark("failed", "failed")) for node in run.next]
+        places = [(place, Mark("failed", "failed")) for place in run.failed_at]
     elif run.pauses:
         places = [((*p.where, p.node), Mark("paused", _WAITING.get(p.kind, p.kind))) for p in run.pauses]
     else:

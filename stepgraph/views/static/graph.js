@@ -42,6 +42,7 @@ class GraphPane {
     this.folder.textContent = index === this.views.length - 1 ? "Fold" : "Unfold";
     this.svg = new DOMParser().parseFromString(this.views[index], "image/svg+xml").documentElement;
     this.canvas.replaceChildren(this.svg);
+    this.element.classList.toggle("wide", this.svg.viewBox.baseVal.width > 600);
     this.badges = new Map();
     this.zoomTo(null);
     this.paint([...this.visits.keys()]);
@@ -99,7 +100,7 @@ class GraphPane {
     const width = text.length * 3.7 + 8;
     const badge = svgElement(
       "g",
-      { class: "badge", transform: `translate(${box.x + box.width + 4 - width / 2} ${box.y + 1})` },
+      { class: "badge", transform: `translate(${box.x + box.width + width / 2 - Math.min(18, width - 4)} ${box.y})` },
       svgElement("rect", { x: -width / 2, y: -6, width, height: 12, rx: 6 }),
       svgElement("text", { y: 2.7 }, text),
     );

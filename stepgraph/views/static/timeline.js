@@ -27,8 +27,12 @@ function gistOf(step) {
   if (answered) return `${answered.answer?.decision ?? "answered"}${answered.by ? ` by ${answered.by}` : ""}`;
   const message = messagesOf(step).at(-1);
   if (message) return brief(callsOf(message).map((call) => `${call.name}()`).join(", ") || message.content);
-  const labels = Object.values(step.routes ?? {}).flat();
-  return labels.length ? `→ ${labels.map(nodeName).join(", ")}` : Object.keys(step.changes ?? {}).join(", ");
+  const labels = new Set(Object.values(step.routes ?? {}).flat());
+  if (labels.size) return `→ ${[...labels].map(nodeName).join(", ")}`;
+  const changes = Object.entries(step.changes ?? {});
+  const verdicts = changes.flatMap(([, value]) => openCallsOf(value)).filter((each) => each.verdicts.length);
+  if (verdicts.length) return verdicts.map((each) => `${each.verdicts.at(-1).decision} ${each.call.name}`).join(", ");
+  return changes.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
 }
 
 class Timeline {

@@ -1,0 +1,76 @@
+"""Who may call. `Door` turns a request away before any of it is read; a `Caller` then limits the threads in reach."""
+
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepgraph.server.problems import problem
+
+LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_HEADERS = {
+    "cache-control": "no-store",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    # In another site's frame, a click could be lured onto Approve.
+    "x-frame-options": "DENY",
+}
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who made a request. `name` is recorded as the `by` of their answers.
+
+    They reach only the threads whose metadata has every pair of `scope`, and the threads that they start get those
+    pairs. An empty scope reaches all threads.
+    """
+
+    name: str | None
+    scope: Mapping[str, Any] = field(kw_only=True)
+
+
+def _host_name(host: str) -> str:
+    name, colon, port = host.rpartition(":")
+    return name if colon and port.isdigit() else host
+
+
+class Door:
+    """Checks the Host, the Origin and the token. None for `hosts` or `token` leaves that to the outer application."""
+
+    def __init__(
+        self, app: ASGIApp, token: str | None, hosts: Collection[str] | None, origins: Collection[str]
+    ) -> None:
+        self._app, self._token, self._hosts, self._origins = app, token, hosts, origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        if self._hosts is not None and _host_name(host) not in self._hosts:
+            return problem(403, "This server does not answer to that Host. To allow it, list it in hosts=.")
+        if origin is not None and origin not in (f"http://{host}", f"https://{host}", *self._origins):
+            return problem(403, "Requests from another origin are refused. To allow it, list it in origins=.")
+        if self._token is not None and not secrets.compare_digest(_token_of(request).encode(), self._token.encode()):
+            message = "The token is missing or wrong. Open the address that the server gave, or send it as a Bearer."
+            return problem(401, message, headers={"www-authenticate": "Bearer"})
+        return None
+
+
+def _token_of(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token
+    # Links and EventSource cannot set a header. Neither can change anything.
+    return request.query_params.get("token", "") if request.method == "GET" else ""

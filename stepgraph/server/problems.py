@@ -1,0 +1,63 @@
+"""Errors as responses. Each has the body {"error": {"type": ..., "message": ...}}."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from stepgraph.errors import (
+    GraphChangedError,
+    PauseClosedError,
+    PauseError,
+    StateError,
+    StepgraphError,
+    StoreError,
+    ThreadError,
+    UnknownThreadError,
+)
+from stepgraph.views.plain import plain
+
+log = logging.getLogger("stepgraph.server")
+
+_STATUSES: dict[type, int] = {
+    UnknownThreadError: 404,
+    ThreadError: 409,
+    PauseClosedError: 409,
+    GraphChangedError: 409,
+    PauseError: 422,
+    StateError: 422,
+    StoreError: 503,
+}
+
+
+def problem(status: int, message: str, kind: str = "", headers: Mapping[str, str] | None = None) -> JSONResponse:
+    kind = kind or HTTPStatus(status).phrase.replace(" ", "")
+    return JSONResponse({"error": {"type": kind, "message": plain(message)}}, status, headers)
+
+
+def _ours(_: Request, error: StepgraphError) -> JSONResponse:
+    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+    if status >= 500:
+        log.error("A request failed.", exc_info=error)
+    # A store's error may name files and hosts.
+    message = "The store cannot be used just now. The server's log says why." if status == 503 else str(error)
+    return problem(status, message, type(error).__name__)
+
+
+def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+    faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
+    return problem(422, " ".join(faults), "InvalidRequest")
+
+
+def _refused(_: Request, error: HTTPException) -> JSONResponse:
+    return problem(error.status_code, str(error.detail), headers=error.headers)
+
+
+def explain_errors(app: FastAPI) -> None:
+    app.exception_handler(StepgraphError)(_ours)
+    app.exception_handler(RequestValidationError)(_invalid)
+    app.exception_handler(HTTPException)(_refused)

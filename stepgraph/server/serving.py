@@ -1,0 +1,63 @@
+"""`serve`: the application on a loopback port, until it is interrupted."""
+
+import os
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlencode
+
+import uvicorn
+from fastapi import FastAPI
+
+from stepgraph.errors import StepgraphError
+from stepgraph.runtime.runtime import Runtime
+from stepgraph.server.app import PATIENCE, create_app
+from stepgraph.server.runs import Workers
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, on_ready: Callable[[], object]) -> None:
+        # An access log would hold the token.
+        super().__init__(uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=2))
+        self._runs, self._on_ready = app.state.service.runs, on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Uvicorn waits for open requests, and those wait for their runs.
+        await self._runs.close(PATIENCE)
+        await super().shutdown(sockets)
+
+
+def _announce(url: str) -> None:
+    print(f"The inspector is at {url}", flush=True)
+
+
+def serve(
+    runtime: Runtime,
+    *,
+    port: int = 8642,
+    deps: Callable[[], Any] | None = None,
+    workers: Workers | None = None,
+    on_ready: Callable[[str], object] | None = None,
+    fields: Collection[str] = (),
+    token: str | None = None,
+) -> None:
+    """Serve on 127.0.0.1 until Ctrl-C or SIGTERM, which stop runs after their steps. Port 0 takes any free one.
+
+    Once it listens, `on_ready` gets the inspector's address with the token in it. Without one, that is printed.
+    """
+    app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token)
+    if not 0 <= port <= 65535:
+        raise StepgraphError(f"A port is a number from 0 to 65535, not {port}.")
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise StepgraphError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any.") from error
+    with listener, suppress(KeyboardInterrupt):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{urlencode({'token': app.state.token})}"
+        Server(app, lambda: (on_ready or _announce)(url)).run([listener])
