@@ -20,6 +20,10 @@ def open_store(store: StoreLike, *, durability: Durability = "disk", create: boo
     if not isinstance(store, str | os.PathLike) or store == "":
         raise StoreError(f"A store is a SQLite path, a postgresql:// URL or a Store, not {store!r}.")
     scheme, is_url, _ = os.fspath(store).partition("://")
+    if is_url and scheme in ("postgresql", "postgres"):
+        from stepgraph.stores.postgres import PostgresStore
+
+        return PostgresStore(os.fspath(store), durability=durability, create=create)
     if is_url:
         raise StoreError(f"There is no store for {scheme}:// URLs. Give a SQLite path or a postgresql:// URL.")
     from stepgraph.stores.sqlite import SQLiteStore

@@ -1,0 +1,162 @@
+"""Real servers for tests and benchmarks: PostgreSQL, PgBouncer and Temporal, each on a free loopback port.
+
+Each is a context manager that works in a temporary folder and is stopped on the way out. A missing program
+skips the test, or fails it if the variable CI is set.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+PASSWORD = "open-sesame-7"
+AS_OWNER = {"user": "nobody", "group": 65534, "extra_groups": []} if os.name == "posix" and os.geteuid() == 0 else {}
+"""PostgreSQL and PgBouncer refuse to run as root."""
+
+
+def program(name):
+    versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name), reverse=True)
+    if found := shutil.which(name, path=os.pathsep.join(map(str, [os.environ["PATH"], *versions, "/usr/sbin"]))):
+        return found
+    import pytest
+
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The program {name!r} is not installed.")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=90):
+    """Wait for `condition()` to give something true, and return that. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Waited {seconds} s in vain."
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    user = AS_OWNER
+    stop_signal = signal.SIGKILL
+    process = None
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="stepgraph-"))
+        try:
+            if self.user:
+                shutil.chown(self.folder, self.user["user"])
+            self.prepare()
+            # Another process may take the port between our finding it free and the server's binding it.
+            for last in (False, False, True):
+                self.port = free_port()
+                if self.start(must=last):
+                    return self
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def prepare(self):
+        pass
+
+    def start(self, must=True):
+        log = self.folder / "log"
+        with log.open("ab") as out:
+            self.process = subprocess.Popen(self.command(), stdout=out, stderr=out, cwd=self.folder, **self.user)
+        until(lambda: self.process.poll() is not None or self.answers())
+        assert self.process.poll() is None or not must, log.read_text()
+        return self.process.poll() is None
+
+    def stop(self, how=None):
+        if self.process:
+            self.process.send_signal(how or self.stop_signal)
+            self.process.wait()
+
+
+class Database(Server):
+    def url(self, database="postgres", **options):
+        query = "&".join(f"{name}={value}" for name, value in options.items())
+        return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}{query and '?'}{query}"
+
+    def new_store(self, **options):
+        """The URL of a schema that nothing else uses."""
+        return self.url(schema=f"test_{uuid.uuid4().hex}", **options)
+
+    def sql(self, statement, values=None):
+        import psycopg
+
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            cursor = connection.execute(statement, values)
+            return cursor.fetchall() if cursor.description else None
+
+    def answers(self):
+        import psycopg
+
+        with suppress(psycopg.OperationalError):
+            return self.sql("SELECT 1")
+
+
+class Postgres(Database):
+    """`stop()` is a crash, after which `start()` recovers from the log. `stop(signal.SIGINT)` is a clean shutdown."""
+
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, fsync=False):
+        self.fsync = fsync
+
+    def prepare(self):
+        (self.folder / "password").write_text(PASSWORD)
+        options = ["-Ddata", "-Utester", "--pwfile=password", "--auth=password", "-EUTF8", "--no-locale", "--no-sync"]
+        subprocess.run([program("initdb"), *options], check=True, capture_output=True, cwd=self.folder, **self.user)
+
+    def command(self):
+        settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", f"--fsync={self.fsync}"]
+        return [program("postgres"), "-D", "data", "-p", str(self.port), *settings]
+
+    def drop_connections(self):
+        others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        return len(self.sql(f"SELECT pg_terminate_backend(pid) {others}"))
+
+
+class PgBouncer(Database):
+    """In transaction mode, with two server connections that are wiped after each transaction."""
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+
+    def command(self):
+        (self.folder / "users").write_text(f'"tester" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n"
+            "server_reset_query_always = 1\nserver_login_retry = 0\n"
+        )
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+
+class Temporal(Server):
+    user = {}  # noqa: RUF012
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self.port}"
+
+    def command(self):
+        return [program("temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
+
+    def answers(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            ask = [program("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address]
+            return subprocess.run(ask, capture_output=True).returncode == 0
