@@ -1,0 +1,225 @@
+"""The stand-ins of a replay. Each task either runs its real code, gives its recorded result, or parks.
+
+A task parks by asking a question that nobody answers. Unlike an error, that reaches no error edge and stops no other
+branch, so the replay goes exactly as far as the recording can take it.
+"""
+
+import operator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.frozen import same
+from stepgraph.graphs.checks import Checked, checked
+from stepgraph.graphs.control import Ask, Command, Overwrite, Send, Writes
+from stepgraph.graphs.fields import Append, Merge
+from stepgraph.graphs.node import Action, Node
+from stepgraph.graphs.schema import Changes, Schema, Values
+from stepgraph.graphs.table import Table
+from stepgraph.models.messages import ToolMessage
+from stepgraph.nodes.gates import Guard
+from stepgraph.nodes.tools import RunTools
+from stepgraph.runtime.codec import Record
+from stepgraph.runtime.context import Context
+from stepgraph.runtime.frame import Frame, Task
+from stepgraph.runtime.results import Failure
+from stepgraph.testing.replay_recording import Step, Visit
+
+PARKED = "stepgraph.testing.replay parked here"
+
+
+def as_update(schema: Schema, changes: Changes, after: Values, wrote: Mapping[str, Any] | None = None) -> Values:
+    """An update with the effect of these changes. Where the original update can be told, it meets the reducer again."""
+    update: Values = {}
+    for name, (op, part) in changes.items():
+        if name not in schema.fields or op == "drop":
+            continue
+        reducer = schema.fields[name].reducer
+        if reducer and wrote and wrote.get(name):
+            update[name] = Writes(wrote[name])
+        elif op == "append" and (reducer is operator.add or type(reducer) is Append):
+            update[name] = part
+        elif (
+            op in ("merge", "amend") and isinstance(part, dict) and (reducer is operator.or_ or type(reducer) is Merge)
+        ):
+            update[name] = {key: after[name][key] for key in part}
+        else:
+            update[name] = Overwrite(after[name])
+    return update
+
+
+def _giving(value: Any) -> Action:
+    return Action(call=lambda *_: value, pure=True)
+
+
+def _parked(reason: str) -> Action:
+    return _giving(Ask((PARKED, reason)))
+
+
+def _place(task: Task) -> int:
+    return sum(other.node is task.node for other in task.frame.tasks[: task.index])
+
+
+class StandIn:
+    """A bound node in all but how its tasks run."""
+
+    cache = None
+
+    def __init__(self, node: Node, path: str, cast: "Cast", graphs: Mapping[str, Table]) -> None:
+        self.real, self.path, self.graphs, self._cast = node, path, graphs, cast
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    def __copy__(self) -> "StandIn":
+        return StandIn(self.real, self.path, self._cast, self.graphs)
+
+    def overrides(self, hook: str) -> bool:
+        return hook in ("choose", "on_answer") or self.real.overrides(hook)
+
+    def bind(self, name: str, graph: Table) -> "StandIn":
+        return self
+
+    def choose(self, item: Any, usual: Action, ctx: Context) -> Action:
+        return self._cast.action(self, item, usual, ctx)
+
+
+class Cast:
+    """`graph` is a copy of the given one that follows the visit `root`. `played` lists the nodes that did not run."""
+
+    root: Visit
+
+    def __init__(self, graph: Table, live: Collection[str], recorded: Collection[str]) -> None:
+        self.played: dict[str, None] = {}
+        self._is_live: dict[str, bool] = {}
+        self.graph = self._copy(checked(graph), "")
+        for name in (*live, *recorded):
+            if name not in self._is_live:
+                raise GraphError(f"The replay names the unknown node {name!r}.{did_you_mean(name, self._is_live)}")
+        self._is_live |= dict.fromkeys(live, True) | dict.fromkeys(recorded, False)
+
+    def _copy(self, graph: Checked, prefix: str) -> Table:
+        table: Any = graph.table.copy()
+        for name, node in graph.table.nodes.items():
+            children = graph.children.get(name, {})
+            graphs = {key: self._copy(child, f"{prefix}{key or name}/") for key, child in children.items()}
+            table.nodes[name] = StandIn(node, prefix + name, self, graphs)
+            self._is_live[prefix + name] = node.pure or isinstance(node, Guard)
+        return table  # type: ignore[no-any-return]
+
+    def plays_whole(self, table: Table, nodes: Collection[str]) -> bool:
+        """A step is stored as one change, so it cannot be taken from the recording for only some of its nodes."""
+        held: list[Any] = [table.nodes[name] for name in nodes if name in table.nodes]
+        held = [node for node in held if not self._is_live[node.path]]
+        return bool(held) and not (len(nodes) == 1 and isinstance(held[0].real, RunTools))
+
+    def _step(self, task: Task) -> Step | None:
+        visit = self._visit(task.frame)
+        return visit.step_of(task.node.name, task.frame.path.count(task.node.name)) if visit else None
+
+    def _visit(self, frame: Frame) -> Visit | None:
+        if not (task := frame.parent):
+            return self.root
+        step = self._step(task)
+        return step.children.get((task.node.name, _place(task))) if step else None
+
+    def action(self, node: StandIn, item: Any, usual: Action, ctx: Context) -> Action:
+        task = ctx._task
+        step = self._step(task)
+        if step and self.plays_whole(task.frame.plan.table, step.nodes):
+            self.played[node.path] = None
+            return _from_step(task, step)
+        if self._is_live[node.path]:
+            return node.real.choose(item, usual, ctx)
+        if not isinstance(node.real, RunTools):
+            advice = "" if node.kind == "model" else f" If it is safe to run, pass live=[{node.path!r}]."
+            return _parked(f"The replay came to {node.path!r}, for which nothing was recorded here.{advice}")
+        if (real := node.real.choose(item, usual, ctx)).pure:
+            return real
+        self.played[node.path] = None
+        return _from_round(node.real, task, step, ctx)
+
+
+def _from_step(task: Task, step: Step) -> Action:
+    """The first task to come gives all of the step's changes, and each node leaves the way that it did."""
+    is_first, step.played = not step.played, True
+    if not (record := step.record):
+        return _parked(f"Node {task.node.name!r} did not finish in the recording.")
+    schema = task.frame.plan.schema
+    update = as_update(schema, record["changes"], step.after, record.get("wrote")) if is_first else {}
+    if failure := _failure(task, record):
+        # The failure is handed on as it was stored, which no exception raised here could do.
+        task.frame.steered, task.failure = True, failure
+        return _giving(update)
+    return _giving(Command(update, _goto(task, record)))
+
+
+def _failure(task: Task, record: Record) -> Failure | None:
+    name, handler = task.node.name, task.node.on_error
+    if name not in record["failed"] or not handler:
+        return None
+    went_on = name in record["routes"] or {*task.node.plain} & {getattr(e, "node", e) for e in record["next"]}
+    if went_on and _place(task):
+        return None
+    failures = list(record["errors"].values())
+    return next((each for each in failures if each.node == name), failures[0])  # type: ignore[no-any-return]
+
+
+def _goto(task: Task, record: Record) -> list[Any] | None:
+    name = task.node.name
+    edges = {edge.label: edge for edge in task.frame.plan.table.edges_from(name) if edge.kind == "goto"}
+    if not (labels := [label for label in record["routes"].get(name, ()) if label in edges]):
+        return None
+    due = [*record["next"], *record.get("wait", ())]
+    goto: list[Any] = []
+    for label in labels:
+        sent = [
+            Send(label, entry.payload) for entry in due if type(entry) is Send and entry.node == edges[label].target
+        ]
+        goto += [label] if not sent else [] if _place(task) else sent
+    return goto
+
+
+def _from_round(tools: RunTools, task: Task, step: Step | None, ctx: Context) -> Action:
+    """The recorded result of one call that the gates have let through. An agent's graph is entered."""
+    each = ctx.state["calls"][key := task.item]
+    tool, then = tools.tools[each.call.name], step.after["calls"].get(key) if step else None
+    wanted = f"The replay would call {each.call.name}({dict(each.call.arguments)!r:.200})"
+    if not step or not then or then.closing:
+        return _parked(f"{wanted}, which did not run in the recording.")
+    if not same([then.call.name, then.call.arguments], [each.call.name, each.call.arguments]):
+        return _parked(f"{wanted}, but the recording called {then.call.name}({dict(then.call.arguments)!r:.200}).")
+    if hasattr(tool.fn, "agent") and (task.node.name, _place(task)) in step.children:
+        return _giving(tool.invoke(each.call.arguments, ctx, each.given))
+    if not step.record:
+        for question in step.questions.values():
+            question.repeated = True
+        return _parked(f"{wanted}, which did not finish in the recording.")
+    messages = list(_messages_of(key, step))
+    outcome = ("direct" if tool.return_direct else "ok") if then.outcome in ("ok", "direct") else then.outcome
+    update = {"messages": messages, "calls": {key: replace(each, outcome=outcome, failure=then.failure)}}
+    if outcome == "direct":
+        update["direct"] = {key: step.after["direct"].get(key, messages[0].content)}
+    return _giving(update | _tools_own_changes(task, step, step.record))
+
+
+def _messages_of(key: str, step: Step) -> Iterator[Any]:
+    """A call's result, and the messages that its tool added after that."""
+    owner = None
+    for message in step.after["messages"][len(step.before["messages"]) :]:
+        owner = message.call_id if type(message) is ToolMessage else owner
+        if owner == key:
+            yield message
+
+
+def _tools_own_changes(task: Task, step: Step, record: Record) -> Values:
+    """What the round's tools wrote through `ToolResult`, once. An agent that is entered adds its usage by itself."""
+    if (task.frame, task.step) in task.frame.scratch:
+        return {}
+    task.frame.scratch[task.frame, task.step] = True
+    for question in step.questions.values():
+        question.repeated = True
+    apart = {"messages", "calls", "direct", *(["usage"] if step.children else [])}
+    changes = {name: effect for name, effect in record["changes"].items() if name not in apart}
+    return as_update(task.frame.plan.schema, changes, step.after, record.get("wrote"))
