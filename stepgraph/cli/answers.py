@@ -24,18 +24,21 @@ def to_question(text: str) -> Readings:
         return [text, TRUTH[word]] if (word := text.strip().lower()) in TRUTH else [text]
 
 
+def to_approve() -> Readings:
+    """A node's own approval goes into a field, which may hold a decision or a bool."""
+    return [Approve(), True]
+
+
+def to_reject(reason: str) -> Readings:
+    return [Reject(reason), False]
+
+
 def to_result(text: str) -> Readings:
     """A tool's result is text, unless it is a JSON object or list."""
     with suppress(CommandError):
         if isinstance(value := parse_json(text, "The result"), dict | list):
             return [Respond(value), Respond(text)]
     return [Respond(text)]
-
-
-def attempts(answers: Mapping[str, Readings]) -> list[dict[str, Any]]:
-    """Every answer in its first reading, and then, if any has another, every answer in its last."""
-    picks = (0, -1) if any(len(readings) > 1 for readings in answers.values()) else (0,)
-    return [{pause: readings[at] for pause, readings in answers.items()} for at in picks]
 
 
 def from_options(options: Mapping[str, Any]) -> dict[str, Readings]:
@@ -45,11 +48,12 @@ def from_options(options: Mapping[str, Any]) -> dict[str, Readings]:
     def pairs(option: str, form: str) -> Iterable[tuple[str, str]]:
         return (pair(each, f"--{option}", form) for each in options[option] or ())
 
-    for option, decision in (("approve", Approve()), ("run_again", RunAgain()), ("give_up", GiveUp())):
-        given += ((pause, [decision]) for pause in options[option] or ())
+    given += ((pause, to_approve()) for pause in options["approve"] or ())
+    given += ((pause, [RunAgain()]) for pause in options["run_again"] or ())
+    given += ((pause, [GiveUp()]) for pause in options["give_up"] or ())
     for each in options["reject"] or ():
         pause, _, reason = each.partition("=")
-        given.append((pause, [Reject(reason)]))
+        given.append((pause, to_reject(reason)))
     for pause, text in pairs("edit", "ID=JSON"):
         given.append((pause, [Edit(json_object(text, "--edit", '{"amount": 50}'))]))
     given += ((pause, to_result(text)) for pause, text in pairs("respond", "ID=RESULT"))

@@ -6,7 +6,7 @@ from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepgraph.cli.answers import Readings, attempts, signer
+from stepgraph.cli.answers import Readings, signer
 from stepgraph.cli.escapes import as_text
 from stepgraph.cli.exits import complain, origin
 from stepgraph.cli.live import Live
@@ -44,14 +44,18 @@ class Follower:
         return self._follow(self.runtime.stream(given, thread=self.thread, **self._options(), **options))
 
     def resume(self, answers: Mapping[str, Readings] | None = None, steps: int | None = None) -> Run:
-        refusals = []
-        for attempt in attempts(answers or {}):
+        left = dict(answers or {})
+        refusals: dict[str | None, PauseError] = {}
+        while True:
+            attempt = {pause: readings[0] for pause, readings in left.items()}
             options: Any = self._options() | {"by": signer(self.by, attempt), "steps": steps}
             try:
                 return self._follow(self.runtime.stream_resume(self.thread, attempt, **options))
             except PauseError as error:
-                refusals.append(error)
-        raise refusals[0]
+                first = refusals.setdefault(error.pause, error)
+                if error.pause is None or len(left.get(error.pause, ())) < 2:
+                    raise first from first.__cause__
+                left[error.pause] = left[error.pause][1:]
 
     def settle(self, run: Run) -> Run:
         """Ask about each pause in turn, until none is left or the person stops. Each answer is stored at once."""

@@ -1,5 +1,7 @@
 """A run as it happens: a trail of nodes, the tools' calls and results, and the model's tokens."""
 
+import re
+
 from stepgraph.cli.escapes import as_text
 from stepgraph.cli.screen import Screen, cells, shortened
 from stepgraph.cli.wording import call_text, place, status_part
@@ -9,6 +11,8 @@ from stepgraph.runtime.results import Run
 from stepgraph.views.plain import plain
 
 TRAIL = "trail"
+RESULT_LINES = 3
+MARGIN = 6
 
 
 class Live:
@@ -17,6 +21,7 @@ class Live:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._writing: object = None
+        self._after_space = False
         self.said = ""
 
     def show(self, event: Event) -> None:
@@ -27,8 +32,7 @@ class Live:
         elif isinstance(event, ToolStarted):
             self._detail(call_text(event.call), "cyan")
         elif isinstance(event, ToolFinished):
-            failed = event.result.is_error
-            self._detail(f"{event.call.name} {'error:' if failed else '='} {event.result.content}", "red" * failed)
+            self._result(event)
         elif isinstance(event, Finished):
             self._finish(event.run)
         elif not isinstance(event, NodeFinished | Paused):
@@ -58,6 +62,13 @@ class Live:
         self._turn_to(None)
         self._screen.line("    ", (shortened(text, self._screen.width - 5), style))
 
+    def _result(self, event: ToolFinished) -> None:
+        failed = event.result.is_error
+        first, *more = event.result.content.strip().split("\n", RESULT_LINES)
+        self._detail(f"{event.call.name} {'error:' if failed else '='} {first}", "red" * failed)
+        for number, line in enumerate(more, 2):
+            self._detail(f"  {line if number <= RESULT_LINES else '...'}", "red" * failed)
+
     def _token(self, token: Token) -> None:
         if not self._screen.is_terminal:
             return
@@ -69,8 +80,18 @@ class Live:
                 self.said = ""
                 if isinstance(other, tuple) and other[:2] != now[:2]:
                     self._screen.write((f"[{place(token.where, token.node)}] ", "dim"))
-            self.said += "" if style else text
-            self._screen.write((text, style))
+            for piece in re.findall(r"\s+|\S+", text):
+                self._write_piece(piece, style)
+
+    def _write_piece(self, piece: str, style: str) -> None:
+        """Break lines between words, but not in code. The margin is for the rest of a word that is yet to come."""
+        screen = self._screen
+        too_long = screen.column + min(cells(piece), MARGIN * 2) > screen.width - MARGIN
+        if too_long and self._after_space and not piece.isspace() and self.said.count("```") % 2 == 0:
+            screen.fresh_line()
+        self._after_space = piece.isspace()
+        self.said += "" if style else piece
+        screen.write((piece, style))
 
     def _finish(self, run: Run) -> None:
         self._extend_trail(status_part(run.status))

@@ -5,18 +5,18 @@ from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any
 
-from stepgraph.cli.answers import Readings, to_question, to_result
+from stepgraph.cli.answers import Readings, to_approve, to_question, to_reject, to_result
 from stepgraph.cli.escapes import json_text
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import parse_json
 from stepgraph.cli.screen import Part, Screen, shortened
 from stepgraph.cli.wording import name_text, show_pause, show_value
-from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, RunAgain
+from stepgraph.graphs.answers import Approve, Edit, GiveUp, RunAgain
 from stepgraph.models.messages import ToolCall
 from stepgraph.runtime.results import Pause, Run
 
-KEYS = {"respond": "s"}
-"""The letter of each choice that does not simply go by its first."""
+KEYS = {"respond": "s", "run again": "u"}
+"""Letters other than a choice's first. No habit from approving or rejecting may run a call a second time."""
 ALIASES = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 
 
@@ -69,15 +69,8 @@ class Prompter:
             return self._typed()
         if isinstance(pause.value, ToolCall):
             return self._judge(pause.value)
-        # A node's own approval goes into a field, which may be a decision or a bool.
         chosen = self.choose("approve", "reject", "type an answer")
-        return (
-            [Approve(), True]
-            if chosen == "approve"
-            else [self._rejection(), False]
-            if chosen == "reject"
-            else self._typed()
-        )
+        return to_approve() if chosen == "approve" else self._rejection() if chosen == "reject" else self._typed()
 
     def steps(self, pause: Pause, run: Run) -> int | None:
         """How many steps to take from a breakpoint, or None for all."""
@@ -103,8 +96,8 @@ class Prompter:
     def _result(self) -> Readings:
         return to_result(self.read("The result: "))
 
-    def _rejection(self) -> Reject:
-        return Reject(self.read("The reason (optional): ").strip())
+    def _rejection(self) -> Readings:
+        return to_reject(self.read("The reason (optional): ").strip())
 
     def _judge(self, call: ToolCall) -> Readings:
         shown = call
@@ -116,13 +109,13 @@ class Prompter:
         if chosen == "approve":
             unchanged = json_text(shown.arguments) == json_text(call.arguments)
             return [Approve() if unchanged else Edit(dict(shown.arguments))]
-        return [self._rejection()] if chosen == "reject" else self._result()
+        return self._rejection() if chosen == "reject" else self._result()
 
     def _edited(self, name: str, value: Any) -> Any:
         """Text stays text, with or without quotes. Any other value is typed as JSON."""
         while text := self.read(f"  {name_text(name)} [{shortened(json_text(value), 40)}]: "):
             try:
                 return text if isinstance(value, str) and not text.startswith('"') else parse_json(text, "That")
-            except CommandError as error:
-                self._screen.line((f"  {error} Put text in double quotes.", "red"))
+            except CommandError:
+                self._screen.line(('  That is not JSON, such as 50, true, [1, 2] or "text".', "red"))
         return value

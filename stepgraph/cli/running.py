@@ -151,8 +151,8 @@ def _say_how_it_stands(follower: Follower, result: Run, options: Mapping[str, An
         if is_kept and not options["quiet"] and not options["thread"]:
             screen.line((f"Thread {one_line(result.thread)}", "dim"))
         return
-    for pause in () if asked else result.pauses:
-        show_pause(screen, pause)
+    for each in () if asked else result.pauses:
+        show_pause(screen, each)
     if not is_kept:
         screen.line("The thread was in memory, and ends here. To be able to resume it, give --store.")
         return

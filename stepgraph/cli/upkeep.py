@@ -1,7 +1,7 @@
 """The commands that look after a store: delete, prune, export and import."""
 
+import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -55,15 +55,15 @@ def prune(
 
 
 def export_threads(
-    file: Annotated[Path, Argument(metavar="FILE", help="The JSON Lines file to write.")],
+    file: Annotated[str, Argument(metavar="FILE", help="The JSON Lines file to write.")],
     threads: Annotated[list[str] | None, Argument(metavar="[THREAD]...", help="By default all.")] = None,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
     store: opt.Store = None,
     json: opt.Json = False,
 ) -> None:
     """Write threads to a file that any store can import."""
-    if file.exists() and not (force and file.is_file()):
-        raise CommandError(f"{file} exists already. Choose another name{', or give --force' * file.is_file()}.")
+    if os.path.exists(file) and not (force and os.path.isfile(file)):
+        raise CommandError(f"{file} exists already. Choose another name{', or give --force' * os.path.isfile(file)}.")
     with open_archive(store) as archive, progress("Exporting") as advance:
         names = list(dict.fromkeys(threads or (info.thread for info in reversed(archive.threads()))))
         archive.export_threads(file, names, progress=advance)
@@ -71,12 +71,12 @@ def export_threads(
 
 
 def import_threads(
-    file: Annotated[Path, Argument(metavar="FILE", help="A file that export wrote.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A file that export wrote.")],
     store: opt.Store = None,
     json: opt.Json = False,
 ) -> None:
     """Add the threads of an export, all or none."""
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise CommandError(f"There is no file {file}.")
     with open_archive(store, create=True) as archive, progress("Importing") as advance:
         names = archive.import_threads(file, progress=advance)
