@@ -2,7 +2,9 @@
 
 import pytest
 
-from benchmarks import entry
+from benchmarks import entry, wide
+from benchmarks.features.interfaces import INTERFACES, InProcess
+from benchmarks.features.table import FEATURES
 from benchmarks.figures import Figure, verdicts
 from benchmarks.measure import WrongResultError, sample
 from benchmarks.provider import serving
@@ -40,3 +42,11 @@ def test_a_goal_is_judged_against_the_fastest_peer(delta, size, met):
     times = {OURS: 1.0, BURR: 5.0, LANGGRAPH: 9.0, DELTA: delta, FLOOR: 0.5}
     results = {"rounds-sqlite": {contestant: Figure(seconds, 0, 3, size) for contestant, seconds in times.items()}}
     assert [verdict.met for _, verdict in verdicts(WORKLOADS["rounds-sqlite"], results)] == met
+
+
+@pytest.mark.parametrize("name", [name for name in FEATURES if name != "help"])
+def test_each_feature_gives_the_right_result(name, tmp_path):
+    """`perform` raises if it does not. The interfaces that start a process are left to the benchmark."""
+    for interface in wide.interfaces_of(name):
+        if issubclass(INTERFACES[interface], InProcess):
+            wide.perform(name, interface, 3, tmp_path)
