@@ -1,9 +1,12 @@
 """A scene in Graphviz's language, and laid out by it. Names go only into labels, and only escaped."""
 
+import ctypes
 import html
 import re
 import threading
 from collections import defaultdict
+from contextlib import suppress
+from functools import cache
 
 import graphviz  # type: ignore[import-untyped]
 
@@ -112,10 +115,25 @@ def to_dot(scene: Scene) -> str:
     return str(graph.source)
 
 
+@cache
+def _load_fonts(library: str) -> None:
+    """Give the fontconfig in pygraphviz's Linux wheels the system's settings, and only those.
+
+    Left to start by itself, it also reads the samples that are not switched on, and warns of those newer than it.
+    """
+    with suppress(OSError, AttributeError):
+        fonts = ctypes.CDLL(library)
+        fonts.FcConfigCreate.restype = ctypes.c_void_p
+        config = ctypes.c_void_p(fonts.FcConfigCreate())
+        if fonts.FcConfigParseAndLoad(config, None, True):
+            fonts.FcConfigSetCurrent(config)
+
+
 def _rendered(dot: str, kind: str, **settings: str) -> bytes:
     import pygraphviz  # type: ignore[import-untyped]
 
     with _layout_lock:
+        _load_fonts(pygraphviz._graphviz.__file__)
         graph = pygraphviz.AGraph(string=dot)
         try:
             graph.graph_attr.update(settings)
