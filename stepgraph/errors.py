@@ -4,9 +4,16 @@ from collections.abc import Iterable, Mapping
 
 
 class StepgraphError(Exception):
-    """The base of all stepgraph errors. `thread` names the thread that it stopped, if it stopped one."""
+    """The base of all stepgraph errors. If it stopped a run, `thread` names that, and `where` the child graphs."""
 
     thread: str | None = None
+    where: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"In {'/'.join(self.where)}: {self._text()}" if self.where else self._text()
+
+    def _text(self) -> str:
+        return super().__str__()
 
 
 class GraphError(StepgraphError):
@@ -16,7 +23,7 @@ class GraphError(StepgraphError):
         super().__init__(*problems)
         self.problems = list(problems)
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         if len(self.problems) == 1:
             return self.problems[0]
         return f"The graph has {len(self.problems)} problems:" + "".join(f"\n- {p}" for p in self.problems)
@@ -52,7 +59,11 @@ class StepLimitError(StepgraphError):
 
 
 class PauseError(StepgraphError):
-    """An answer was refused. Nothing was stored."""
+    """An answer was refused. Nothing was stored. `pause` is the id that the answer named."""
+
+    def __init__(self, message: str, *, pause: str | None = None) -> None:
+        super().__init__(message)
+        self.pause = pause
 
 
 class PauseClosedError(PauseError):

@@ -5,7 +5,7 @@ is coerced, so "5" is no int. Only the part of a container that changed is check
 """
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
@@ -134,6 +134,10 @@ class Field:
         self._container = origin if origin in (list, dict, set) else None
         self._inner = [_atoms(each) for each in (get_args(containers[0]) if self._container else ()) or (Any, Any)]
         self._by_parts = self._anything or self._container is not None
+        keyed = (
+            isinstance(kind := get_origin(each) or each, type) and issubclass(kind, Mapping) for each in containers
+        )
+        self.takes_entries = self._anything or self.reducer is not None or any(keyed)
 
     def _empty(self, kind: Any) -> Callable[[], Any] | None:
         """A field with a reducer starts empty, unless zero would distort the result."""

@@ -1,6 +1,6 @@
 """Questions about the paths through a graph, answered by networkx over all of its edges."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,9 @@ class Paths:
         self._usual = [edge[:2] for edge in table.edges if edge.kind != "error"]
         self._feeders: dict[str, set[str]] = {}
 
-    def after(self, node: str) -> set[str]:
-        return self._nx.descendants(self._graph, node)
+    def after(self, node: str, without: Sequence[str] = ()) -> set[str]:
+        graph = self._nx.restricted_view(self._graph, without, []) if without else self._graph
+        return self._nx.descendants(graph, node)
 
     def before(self, node: str) -> set[str]:
         return self._nx.ancestors(self._graph, node)

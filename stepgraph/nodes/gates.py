@@ -10,9 +10,11 @@ from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.answers import TO_APPROVAL, Edit, Reject, Respond, as_decision
 from stepgraph.graphs.control import Ask, Command, Overwrite
 from stepgraph.graphs.node import Action, Node, NodeKind, is_async
+from stepgraph.graphs.paths import Paths
 from stepgraph.graphs.table import Table
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.callbacks import with_extra
+from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.model import tool_names
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Verdict, digest
 from stepgraph.runtime.context import Context
@@ -50,6 +52,13 @@ class Gate(LoopNode):
         if wrong := sorted(self._mentioned - tools.keys()):
             raise GraphError(
                 *(f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in wrong)
+            )
+        runners = {key for key, node in graph.nodes.items() if node.kind == "tools"}
+        openers = [key for key, node in graph.nodes.items() if isinstance(node, Eligibility)]
+        if runners and runners.isdisjoint(Paths(graph).after(name, without=openers)):
+            raise GraphError(
+                f"Node {name!r} would judge no call before it runs: a gate stands between eligibility and tools. "
+                f"Use insert_before({min(runners)!r}, ...)."
             )
         bound = copy.copy(self)
         bound._name, bound._tools, bound.each = name, tools, bound._to_judge

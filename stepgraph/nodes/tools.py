@@ -23,6 +23,7 @@ from stepgraph.redaction import describe_error
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.results import Failure
 from stepgraph.threads import in_thread
+from stepgraph.tools.results import as_text
 from stepgraph.tools.tool import Tool, ToolResult, collect_tools
 
 log = logging.getLogger("stepgraph.tools")
@@ -152,8 +153,8 @@ class RunTools(LoopNode):
         if not isinstance(answer, Respond):
             return _result(each, UNKNOWN, "unknown", ctx)
         tool = self.tools.get(each.call.name)
-        if isinstance(answer.result, str) and not (tool and tool.return_direct):
-            return _result(each, answer.result, "ok", ctx)
+        if not tool or (isinstance(answer.result, str) and not tool.return_direct):
+            return _result(each, as_text(answer.result), "ok", ctx)
         return self._given(item, answer.result, ctx)
 
     def on_cancel(self, state: AgentState, unfinished: Sequence[str]) -> Changes:

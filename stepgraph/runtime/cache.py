@@ -1,9 +1,10 @@
-"""Reusing a node's result. Results are kept in the store, under the graph's version, the node and the user's key."""
+"""Reusing a node's result. Results are kept in the store, under the graph's version, the node's code and the key."""
 
 import hashlib
 from dataclasses import replace
 from typing import Any
 
+from stepgraph.errors import StepgraphError
 from stepgraph.graphs.control import Ask, Command, Enter
 from stepgraph.graphs.node import Action
 from stepgraph.graphs.policies import Cache
@@ -18,20 +19,24 @@ def cached(task: Task, cache: Cache, results: Memory, graph: str, codec: Codec) 
     action, name = task.action, task.node.name
 
     def key_of(subject: Any) -> str:
-        return hashlib.sha256(codec.dumps([task.frame.where, name, cache.key(subject)], "the cache key")).hexdigest()
+        parts = [task.frame.where, name, task.node.identity, cache.key(subject)]
+        return hashlib.sha256(codec.dumps(parts, "the cache key")).hexdigest()
 
     def keep(key: str, value: Any) -> Any:
         if isinstance(value, Ask | Enter):
             return value
-        update, goto = task.read(value)
-        # A wrong result must not outlast the fix of its node.
-        task.frame.plan.schema.merge(task.values, name, update)
+        try:
+            update, goto = task.read(value)
+            task.frame.plan.schema.merge(task.values, name, update)
+        except StepgraphError:
+            # A wrong result is not kept. The step refuses it, as it does any other node's.
+            return value
         results.put(graph, key, (update, goto), ttl=cache.ttl)
         return Command(update, goto)
 
     def call(subject: Any, ctx: Context) -> Any:
         hit = results.get(graph, key := key_of(subject))
-        return Command(*hit) if hit else keep(key, action.start(action.call, subject, ctx))
+        return Command(*hit) if hit else keep(key, ctx.wait(action.start(action.call, subject, ctx)))
 
     async def acall(subject: Any, ctx: Context) -> Any:
         hit = await results.aget(graph, key := key_of(subject))

@@ -3,19 +3,27 @@
 from contextlib import suppress
 from typing import Any
 
-from stepgraph.errors import StateError
+from stepgraph.errors import NodeError, StateError
 from stepgraph.graphs.control import Overwrite
 from stepgraph.graphs.fields import MISSING
 from stepgraph.graphs.schema import CALLER, Changes, Update
 from stepgraph.runtime.children import handed_back, note_written, updates_to_keep
-from stepgraph.runtime.frame import Frame
-from stepgraph.runtime.planner import consult
+from stepgraph.runtime.frame import Frame, Task
+from stepgraph.runtime.planner import action_of, consult
 
 
 def _apply(frame: Frame, node: str, update: Update) -> None:
     frame.values, changes = frame.plan.schema.merge(frame.values, node, update)
     if frame.written is not None:
         note_written(frame, changes, updates_to_keep(frame, [update], changes))
+
+
+def _may_have_run(task: Task) -> bool:
+    """A task that must not be repeated has a start record if it began. Any other leaves no trace."""
+    with suppress(NodeError):
+        action = action_of(task)
+        return bool(task.started or task.pause or task.child) or (action.repeatable and not action.pure)
+    return True
 
 
 def wind_up(frame: Frame) -> Changes:
@@ -29,7 +37,7 @@ def wind_up(frame: Frame) -> Changes:
             updates.append((task.node.name, handed_back(task.child)))
         elif task.update is not None:
             updates.append((task.node.name, task.update))
-        elif task.item is not MISSING:
+        elif task.item is not MISSING and _may_have_run(task):
             unfinished.setdefault(task.node.name, []).append(task.item)
     for name, update in updates:
         # A result that does not fit must not make the thread impossible to cancel.

@@ -48,6 +48,8 @@ class Engine:
                     self._arrived(task, task.attempt())
             if stepper.unsaved:
                 stepper.save()
+            if stepper.has_dropped:
+                self._stop_dropped()
             if not (running or ((queue or self._resting) and not stepper.failure)):
                 return
             batch = self._admitted = self._admit() if queue and not stepper.failure else []
@@ -170,12 +172,33 @@ class Engine:
             self._stepper.returned(task, value)
         elif isinstance(error, OutcomeUnknownError) and not task.action.repeatable:
             self._stepper.in_doubt(task)
-        elif task.action.retry and (delay := task.action.retry.wait(error, task.attempts)) is not None:
+        else:
+            self._retry_or_fail(task, error)
+
+    def _retry_or_fail(self, task: Task, error: Exception) -> None:
+        try:
+            delay = task.action.retry.wait(error, task.attempts) if task.action.retry else None
+        except Exception as mistake:
+            mistake.__context__, error, delay = error, mistake, None
+        if delay is None:
+            self._stepper.raised(task, error)
+        else:
             self._stepper.abort([task])
             self._resting += 1
             self._set_timer(task, delay)
-        else:
-            self._stepper.raised(task, error)
+
+    def _stop_dropped(self) -> None:
+        """Nobody wants their results. Only a thread, or a task that must not be repeated, is left to finish."""
+        self._stepper.has_dropped = False
+        for _, _, task, attempt in self._timers:
+            if task.frame.dropped and task.attempts == attempt and task not in self._running:
+                self._resting -= 1
+                task.attempts += 1
+        for task in [task for task in self._running if task.frame.dropped]:
+            if task.action.repeatable and not self._driver.needs_thread(task):
+                self._driver.cancel(task)
+                self._stopped(task)
+                self._arrived(task, (None, None))
 
     def abandon(self) -> None:
         """Stop the tasks that can be stopped."""

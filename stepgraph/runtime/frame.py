@@ -88,6 +88,10 @@ class Task:
     def address(self) -> str:
         return f"{self.frame.scope}{self.step}.{self.index}"
 
+    @property
+    def has_effects(self) -> bool:
+        return self.started or self.answered or bool(self.child and self.child.has_effects)
+
     def subject(self) -> Any:
         """What the node gets: its item, or else a view of the state."""
         item = self.item
@@ -144,7 +148,9 @@ class Task:
         self.update = update
 
     def discard(self) -> None:
-        """Forget its result. If it had `started`, it is now in doubt."""
+        """Forget its result. If it had `started`, it is now in doubt. A child is run again only if that is safe."""
+        if self.child and not self.child.has_effects:
+            self.child = None
         self.update, self.goto, self.failure, self.saved, self.answered = None, None, None, False, False
 
     def wait_for(self, pause: Pause, into: str | None, ask: tuple[Any, Any] | None) -> None:
@@ -181,6 +187,8 @@ class Frame:
         self.where: tuple[str, ...] = ()
         self.written: dict[str, list[Any] | None] | None = None
         """In a child that shares fields: the updates to hand back for each, or None to hand back its last value."""
+        self.has_effects = False
+        """In a child: whether a step had a task that was answered, or that must not be repeated."""
         self.dropped = False
         self.scratch: dict[Any, Any] = {}
 

@@ -25,7 +25,7 @@ class Observer(Protocol):
 def observed(action: Action, node: Node, watch: Watch) -> Action:
     def call(subject: Any, ctx: Context) -> Any:
         with watch.task(node, subject, ctx) as report:
-            report(result := action.start(action.call, subject, ctx))
+            report(result := ctx.wait(action.start(action.call, subject, ctx)))
             return result
 
     async def acall(subject: Any, ctx: Context) -> Any:

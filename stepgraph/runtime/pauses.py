@@ -32,6 +32,10 @@ def ask(session: Session, task: Task, question: Ask) -> None:
             node=name,
             field=into,
         )
+    if into is not None and question.key is not None and not fields[into].takes_entries:
+        raise StateError(
+            f"Node {name!r} asked with a key, but the field {into!r} is no dict. Leave out key.", node=name, field=into
+        )
     if into is not None and task.node.needs_goto:
         raise GraphError(f"Node {name!r} asked, but has no edge to follow after the answer. Add one, or a router.")
     if question.kind not in ("question", "approval"):
@@ -68,7 +72,8 @@ def take_answers(session: Session, answers: Mapping[str, Any], by: str | None) -
             still = f"Open: {', '.join(map(repr, waiting))}." if waiting else "None is open."
             raise PauseClosedError(
                 f"Thread {session.thread!r} has no open pause {name!r:.60}: it is unknown or already answered. {still} "
-                "Answers are given as {pause.id: value}."
+                "Answers are given as {pause.id: value}.",
+                pause=name,
             )
     for pause, frame, task in waiting.values():
         overdue = pause.deadline is not None and pause.deadline <= now
@@ -76,7 +81,9 @@ def take_answers(session: Session, answers: Mapping[str, Any], by: str | None) -
             session.add(frame.record("answer", id=pause.id, by=by, at=now))
             frame.breakpoint, frame.passed = None, frame.step
         elif overdue and pause.id in answers:
-            raise PauseClosedError(f"The deadline of pause {pause.id!r} has passed. Resume without an answer to go on.")
+            raise PauseClosedError(
+                f"The deadline of pause {pause.id!r} has passed. Resume without an answer to go on.", pause=pause.id
+            )
         elif overdue:
             _take(session, task, pause, thaw(task.default), "deadline")
         elif pause.id in answers:
@@ -121,7 +128,9 @@ def _take(session: Session, task: Task, pause: Pause, answer: Any, by: str | Non
     except Exception as error:
         cause = error.__cause__ if isinstance(error.__cause__, StateError) else error
         reason = cause if isinstance(cause, StepgraphError) else describe_error(cause)
-        raise PauseError(f"The answer to pause {pause.id!r} of node {pause.node!r} was refused. {reason}") from error
+        raise PauseError(
+            f"The answer to pause {pause.id!r} of node {pause.node!r} was refused. {reason}", pause=pause.id
+        ) from error
 
 
 def _if_storable(session: Session, answer: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import freeze
 from stepgraph.graphs.checks import Checked
 from stepgraph.graphs.control import END, START, Send
+from stepgraph.graphs.identity import identity
 from stepgraph.graphs.node import Action, Node
 from stepgraph.graphs.table import Table, label_text, shown
 
@@ -53,6 +54,11 @@ class Station:
         self.router = table.routers.get(name)
         self._edges = edges = table.edges_from(name)
         self.plain = [edge.target for edge in edges if edge.kind == "plain"]
+        defaults = [label for label, fixed in self.node.routes.items() if fixed is None]
+        usual = [edge.target for edge in edges if edge.kind == "route" and edge.label in defaults]
+        self.onward = [target for target in (*self.plain, *usual) if self.node.forwards and target != END]
+        """Where it hands on a `Send`'s payload or a failure, if it was inserted on their way."""
+        self.identity = identity(self.node) if self.node.cache else ""
         self.on_error = next((edge.target for edge in edges if edge.kind == "error"), None)
         self.needs_goto = not (self.plain or self.router)
         self.moves: dict[Hashable, Move] = {}

@@ -3,7 +3,7 @@
 It does no I/O and changes no frame. Its only calls into user code are reducers, routers and `each`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from stepgraph.errors import GraphError, NodeError, StepgraphError
@@ -13,6 +13,7 @@ from stepgraph.graphs.node import Action
 from stepgraph.graphs.schema import Changes, Values
 from stepgraph.graphs.table import shown
 from stepgraph.redaction import describe_error
+from stepgraph.runtime.context import Context
 from stepgraph.runtime.frame import Frame, Task
 from stepgraph.runtime.history import node_names
 from stepgraph.runtime.plan import Entry, Move, Plan, Station
@@ -72,6 +73,14 @@ def tasks_due(frame: Frame, items: Items | None) -> list[Task]:
     return tasks
 
 
+def action_of(task: Task) -> Action:
+    """How a task runs, where its node's tasks differ."""
+    node = task.node
+    if not node.chooses or task.action is IDLE:
+        return task.action
+    return consult(node.name, "choose", node.node.choose, task.subject(), node.action, Context(task))  # type: ignore[no-any-return]
+
+
 def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Values, Changes]:
     """The values after these tasks' updates, in task order."""
     return frame.plan.schema.merge_all(frame.values, [(task.node.name, task.update or {}) for task in tasks])
@@ -124,15 +133,15 @@ def route(frame: Frame, values: Values) -> tuple[list[str], Move]:
     routes: dict[str, list[str]] = {}
     for node, tasks in by_node.items():
         usual = tasks
-        if frame.steered or node.node.forwards:
+        if frame.steered:
             usual = [task for task in tasks if task.goto is None and not task.failure]
             _steer(node, tasks, due, routes)
-        if usual and node.router:
-            _leave(node, "route", consult(node.name, "router", node.router, plan.view(values)), due, routes)
-        elif usual and node.node.forwards:
-            due += (_onward(task, target) for task in usual for target in node.plain)
-        elif usual:
-            due += node.plain
+        if not usual:
+            continue
+        chosen: list[Entry] = [*node.plain]
+        if node.router:
+            _leave(node, "route", consult(node.name, "router", node.router, plan.view(values)), chosen, routes)
+        due += _handed_on(node, usual, chosen)
     names = [node.name for node in by_node]
     return names, _arranged(plan, names, due, routes)
 
@@ -144,23 +153,26 @@ def _steer(node: Station, tasks: list[Task], due: list[Entry], routes: dict[str,
         elif task.goto is not None:
             chosen: list[Entry] = []
             _leave(node, "goto", task.goto, chosen, routes)
-            due += (_onward(task, entry) if node.node.forwards and entry in node.plain else entry for entry in chosen)
+            due += _handed_on(node, [task], chosen)
 
 
-def _onward(task: Task, target: Any) -> Entry:
+def _handed_on(node: Station, tasks: list[Task], chosen: list[Entry]) -> Iterator[Entry]:
     """A node that was inserted on the way of a `Send` hands the payload on."""
-    return Send(target, task.item) if task.sent and target != END else target
+    for entry in chosen:
+        if type(entry) is str and entry in node.onward:
+            yield from (Send(entry, task.item) if task.sent else entry for task in tasks)
+        else:
+            yield entry
 
 
 def carried_errors(frame: Frame) -> dict[str | None, Any]:
     """A failure stays with a handler that is still waiting, and passes through a node inserted before a handler."""
     carried: dict[str | None, Any] = {}
     for name, failure in frame.errors.items():
-        station = frame.plan.stations[name]
         if name in node_names(frame.move.wait):
             carried[name] = failure
-        elif station.node.forwards:
-            carried |= dict.fromkeys(station.plain, failure)
+        elif name != END:
+            carried |= dict.fromkeys(frame.plan.stations[name].onward, failure)
     return carried
 
 

@@ -28,6 +28,7 @@ class Restorer:
         frame.step, frame.taken, frame.path = position.step, position.taken, position.path
         if parent and position.entered:
             adopt(parent, frame, position.entered["graph"], position.entered["share"])
+            frame.has_effects = any("effects" in step for step in position.steps)
         for step in position.steps if frame.written is not None else ():
             changes = {
                 name: (op, value(part) if op == "append" else None) for name, (op, part) in step["changes"].items()

@@ -39,6 +39,8 @@ class Stepper:
         self.failure: Exception | None = None
         self.failure_text: str | None = None
         self.halted = False
+        self.has_dropped = False
+        """Whether an error edge has left a child graph whose tasks may still be running."""
         self._last_step = None if steps is None else session.root.taken + steps
         self._has_breakpoints = steps is not None or bool(self.setup.pause_before or self.setup.pause_after)
 
@@ -55,7 +57,7 @@ class Stepper:
     def open(self, frame: Frame) -> None:
         move = frame.move
         if not move.next:
-            if frame.parent:
+            if frame.parent and not (self._has_breakpoints and self._stops(frame)):
                 self._leave(frame.parent, frame)
             return
         if self.failure or self.session.stopping:
@@ -81,11 +83,11 @@ class Stepper:
             self._dispatch(frame, tasks)
 
     def _stops(self, frame: Frame) -> bool:
-        if frame.passed == frame.step:
-            return False
         due = node_names(frame.move.next)
         stops = [(name, "after") for name in frame.ran if (*frame.where, name) in self.setup.pause_after]
         stops += [(name, "before") for name in due if (*frame.where, name) in self.setup.pause_before]
+        if frame.passed == frame.step:
+            stops = []
         if not frame.parent and self._last_step is not None and frame.taken >= self._last_step:
             stops.append((due[0], "before"))
         if stops:
@@ -132,10 +134,7 @@ class Stepper:
         station, setup = task.node, self.setup
         if task.action is planner.IDLE:
             return True
-        if station.chooses:
-            task.action = planner.consult(
-                station.name, "choose", station.node.choose, task.subject(), task.action, Context(task)
-            )
+        task.action = planner.action_of(task)
         # A pure action is a refusal to run it, which says nothing of its earlier start.
         if task.started and (task.action.pure or not task.action.repeatable):
             self.in_doubt(task)
@@ -189,7 +188,7 @@ class Stepper:
 
     def _divert(self, task: Task, error: BaseException) -> None:
         for frame in task.child.walk() if task.child else ():
-            frame.dropped = True
+            frame.dropped = self.has_dropped = True
         task.finish(NOTHING, failure=Failure.of(task.node.name, error))
         self._settled(task)
 
@@ -206,14 +205,14 @@ class Stepper:
             self._enqueue([backlog.popleft()])
 
     def save(self) -> None:
-        """Record the results whose step is still open. A child's result is not needed: its own steps say it."""
+        """Record the results whose step is still open. What a child hands back, its own steps say already."""
         unsaved, self.unsaved = self.unsaved, []
         for task in unsaved:
             frame = task.frame
             if frame.step != task.step or frame.dropped or task.update is None or task.saved:
                 continue
             try:
-                if task.failure or not task.child:
+                if task.failure or not task.child or task.child.written is None:
                     self.session.add(task.result_record("result"))
                     task.saved = True
             except StateError as error:
@@ -267,8 +266,11 @@ class Stepper:
 
     def _add_details(self, record: Record, frame: Frame, move: Move) -> None:
         failed = [task for task in frame.tasks if task.failure] if frame.steered else []
+        effects = bool(frame.parent) and any(task.has_effects for task in frame.tasks)
+        frame.has_effects |= effects
         details = {
             "in": frame.scope,
+            "effects": effects,
             "wait": move.wait,
             "ended": frame.ended.copy() if len(frame.ended) > 1 else None,
             "failed": list(dict.fromkeys(task.node.name for task in failed)),
@@ -314,6 +316,7 @@ class Stepper:
             self._divert(outer, error.__cause__ or error)
             return
         node = getattr(error, "node", None) or node
+        error.where = error.where or frame.where
         text = str(error).encode(errors="replace").decode().replace("\0", "")
         self.session.add(frame.record("fail", node=node, error=text, at=time(), tasks=list(dropped)))
         self.session.journal.failed_at.append((*frame.where, node))
@@ -330,7 +333,13 @@ class Stepper:
             inherited, values, changes = child_opening(task.frame, plan, enter.input, enter.share)
         except StateError as error:
             raise StateError(f"Node {name!r} cannot start its graph. {error}", node=name, field=error.field) from error
-        move = planner.first_move(plan, values)
+        try:
+            move = planner.first_move(plan, values)
+        except StepgraphError as error:
+            if task.node.on_error and isinstance(error, NodeError):
+                return self._divert(task, error.__cause__ or error)
+            error.where = (*task.frame.where, enter.graph or name)
+            raise
         child = Frame(session, plan, values)
         child.clear(move)
         details = {"node": name, "graph": enter.graph, "share": enter.share, "inherit": inherited}

@@ -172,6 +172,19 @@ def test_events_and_checkpoints_of_a_child_say_where_they_happened():
     ]
 
 
+def test_a_child_that_had_an_effect_is_not_run_again_after_a_conflict(way):
+    def both(update):
+        paying = nested(wired("START a END", a=(lambda _: paid.append(1) or {"n": 2}, {"repeatable": False})))
+        return way.runtime(wired("START x END, START y END", x=paying, y=wired("START b END", b=lambda _: update)))
+
+    paid = []
+    with pytest.raises(StateError, match="both wrote"):
+        both({"n": 3}).run({}, thread="t")
+    with pytest.raises(StateError, match="both wrote"):
+        both({"n": 3}).resume("t")
+    assert (both({"answer": "y"}).resume("t").state, paid) == ({"n": 2, "answer": "y", "log": []}, [1])
+
+
 def test_a_failure_in_a_child_says_where_and_resumes_there(way):
     visits = []
 

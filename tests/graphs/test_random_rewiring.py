@@ -49,7 +49,8 @@ class Trial:
 
         def run(_, ctx):
             own = [edge for edge in self.drawn if edge.source == ctx.node and edge.kind in ("goto", "error")]
-            edge = self.rng.choice([None, *own])
+            may_return = any(edge.source == ctx.node and edge.kind in ("plain", "route") for edge in self.drawn)
+            edge = self.rng.choice([None] * may_return + own)
             self.visits.append((ctx.node, edge))
             if edge and edge.kind == "error":
                 raise ValueError

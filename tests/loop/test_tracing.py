@@ -8,6 +8,11 @@ from stepgraph.otel import Tracing
 from stepgraph.testing import ScriptedModel
 
 
+@pytest.fixture(autouse=True)
+def sdk_on(monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)
+
+
 def traced(**options):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
