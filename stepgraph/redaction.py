@@ -1,4 +1,4 @@
-"""An exception as text that may leave the process or be stored: no traceback, and none of a URL's secrets."""
+"""An exception as text that may leave the process or be stored: no traceback, no key, and none of a URL's secrets."""
 
 import re
 
@@ -7,6 +7,7 @@ MAX_LENGTH = 1000
 # Each pattern starts at a literal and never backtracks, so that hostile text costs linear time.
 _URL = re.compile(r"://[^\s\"<>]*+")
 _BARE_QUERY = re.compile(r"\?[\w.%\[\]-]++=[^\s\"<>]*+")
+_CREDENTIAL = re.compile(r"\b(Bearer |Authorization: Basic |sk-)[\w.~+/=-]{16,}+")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t].*+\n?)*+")
 
 
@@ -37,7 +38,8 @@ def _message(error: BaseException) -> str:
 
 
 def redact(text: str) -> str:
-    """`text` without the credentials, queries and fragments of its URLs."""
+    """`text` without bearer tokens and API keys, nor the credentials, queries and fragments of its URLs."""
+    text = _CREDENTIAL.sub(r"\1***", text)
     return _BARE_QUERY.sub(lambda query: _closers(query[0]), _URL.sub(_public_part, text))
 
 

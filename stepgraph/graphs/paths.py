@@ -51,6 +51,7 @@ class Paths:
     @cached_property
     def _post_dominators(self) -> dict[str, str]:
         backwards: networkx.DiGraph[str] = self._nx.DiGraph([(after, before) for before, after in self._usual])
+        backwards.add_node(END)
         return dict(self._nx.immediate_dominators(backwards, END))
 
     def feeders(self, node: str) -> set[str]:

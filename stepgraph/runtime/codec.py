@@ -229,10 +229,9 @@ class Codec(LiveCodec):
         return b"[%b]" % b",".join(packed)
 
     def records(self, entry: bytes) -> list[Record]:
-        try:
-            return orjson.loads(entry)  # type: ignore[no-any-return]
-        except orjson.JSONDecodeError as error:
-            raise StoreError(f"The store is damaged: an entry is not JSON ({error}).") from None
+        if type(records := _parsed(entry)) is not list:
+            raise StoreError("The store is damaged: an entry is not a list of records.")
+        return records
 
     def entry(self, records: list[Record]) -> bytes:
         return orjson.dumps(records)
@@ -245,7 +244,7 @@ class Codec(LiveCodec):
             raise _refusal(error, name, None) from None
 
     def loads(self, blob: bytes) -> Any:
-        return self.value(self.records(blob))
+        return self.value(_parsed(blob))
 
     def unpacked(self, record: Record) -> Record:
         """A parsed record with its values decoded, as a store of objects holds it."""
@@ -253,6 +252,13 @@ class Codec(LiveCodec):
         if "changes" in record:
             live["changes"] = {name: (op, self.value(data)) for name, (op, data) in record["changes"].items()}
         return live
+
+
+def _parsed(blob: bytes) -> Any:
+    try:
+        return orjson.loads(blob)
+    except orjson.JSONDecodeError as error:
+        raise StoreError(f"The store is damaged: an entry is not JSON ({error}).") from None
 
 
 def _within_limit(data: bytes) -> bytes:

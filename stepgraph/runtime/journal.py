@@ -123,25 +123,28 @@ class Journal:
         return journal
 
     def apply(self, record: Record) -> None:
-        kind = record["type"]
-        position = self.positions[record["in"]] if "in" in record else self.root
-        if kind == "step":
-            position.advance(record)
-            position.path += record["nodes"]
-            position.taken += 1
-            if position.entered:
-                position.steps.append(record)
-        elif kind in OPEN_STEP:
-            position.open.append(record)
-            if kind == "fail":
-                self.failed_at.append((*position.where, record["node"]))
-            elif kind == "resume":
-                self.failed_at = []
-            return
-        else:
-            position = self._apply_rare(kind, record, position)
-        self.checkpoint = record["id"]
-        position.change(record["changes"])
+        try:
+            kind = record["type"]
+            position = self.positions[record["in"]] if "in" in record else self.root
+            if kind == "step":
+                position.advance(record)
+                position.path += record["nodes"]
+                position.taken += 1
+                if position.entered:
+                    position.steps.append(record)
+            elif kind in OPEN_STEP:
+                position.open.append(record)
+                if kind == "fail":
+                    self.failed_at.append((*position.where, record["node"]))
+                elif kind == "resume":
+                    self.failed_at = []
+                return
+            else:
+                position = self._apply_rare(kind, record, position)
+            self.checkpoint = record["id"]
+            position.change(record["changes"])
+        except (LookupError, TypeError, AttributeError) as error:
+            raise StoreError(f"The store is damaged: a record is not whole ({error!r}).") from error
 
     def _apply_rare(self, kind: str, record: Record, position: Position) -> Position:
         if kind == "enter":

@@ -4,6 +4,7 @@ Records wait in `pending` until the engine commits them, all in one entry. Whate
 released. After a commit that failed or was cut short, nothing more is written, since its outcome is not known.
 """
 
+import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -139,6 +140,10 @@ class Session:
             self.setup.sessions.add(self)
             self.driver.still_wanted = self.check_lease
             return (yield from body)
+        except StoreError as error:
+            own = copy.copy(error)  # The threads of one batch share its error.
+            own.thread = self.thread
+            raise own.with_traceback(error.__traceback__) from error.__cause__
         except GeneratorExit:
             # Nobody drives this call any more, so it can only let go directly.
             if not self._released:
