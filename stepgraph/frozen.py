@@ -45,11 +45,10 @@ class Immutable(Storable):
     def changed_from(self, other: Any) -> dict[str, Any]:
         """The fields in which it may differ from another of its class."""
         ours, theirs = self.__dict__, other.__dict__
-        changed = {
-            name: value for name, value in ours.items() if value is not theirs.get(name, self) and name[0] != "_"
-        }
-        if not theirs.keys() <= ours.keys():
-            changed |= {name: getattr(self, name) for name in theirs if name not in ours and name[0] != "_"}
+        changed = {}
+        for name in theirs | ours:
+            if (name not in ours or ours[name] is not theirs.get(name, self)) and name[0] != "_":
+                changed[name] = getattr(self, name)
         return changed
 
 

@@ -5,7 +5,7 @@ is coerced, so "5" is no int. Only the part of a container that changed is check
 """
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
@@ -38,7 +38,7 @@ class Private:
 
 @dataclass(frozen=True)
 class Append:
-    """A reducer that appends the list that `items` makes of each update."""
+    """A reducer that appends the list that `items` makes of each update, unless that is a list of the right items."""
 
     items: Callable[[Any], list[Any]]
 
@@ -92,15 +92,6 @@ def _only_atoms(hint: Any) -> bool:
     )
 
 
-def _all_are(kinds: frozenset[type], items: Collection[Any]) -> bool:
-    if len(items) > 4:
-        return kinds.issuperset(map(type, items))
-    for item in items:  # noqa: SIM110 - for a few items a loop is three times as fast
-        if type(item) not in kinds:
-            return False
-    return True
-
-
 def _is_json(value: Any) -> bool:
     if isinstance(value, dict):
         return all(type(key) is str and _is_json(item) for key, item in value.items())
@@ -134,6 +125,7 @@ class Field:
         self._container = origin if origin in (list, dict, set) else None
         self._inner = [_atoms(each) for each in (get_args(containers[0]) if self._container else ()) or (Any, Any)]
         self._by_parts = self._anything or self._container is not None
+        self._appends = self._container is list and (self.reducer is operator.add or type(self.reducer) is Append)
         keyed = (
             isinstance(kind := get_origin(each) or each, type) and issubclass(kind, Mapping) for each in containers
         )
@@ -153,11 +145,16 @@ class Field:
         """`value` as the field stores it, frozen. Raises StateError if it does not fit."""
         kind = type(value)
         if kind is list or kind is FrozenList:
-            if self._container is list and _all_are(self._inner[0], value):
+            if self._container is list and self._inner[0].issuperset(map(type, value)):
                 return FrozenList(value)
         elif kind is dict or kind is FrozenDict:
-            if self._container is dict and _all_are(self._inner[0], value) and _all_are(self._inner[1], value.values()):
-                return FrozenDict(value)
+            if self._container is dict:
+                keys, items = self._inner
+                for key, item in value.items():
+                    if type(key) not in keys or type(item) not in items:
+                        break
+                else:
+                    return FrozenDict(value)
         elif kind in self._atoms:
             return value
         return freeze(value if self._anything else self._validated(value))
@@ -184,7 +181,14 @@ class Field:
     def write(self, old: Any, update: Any) -> tuple[Any, Effect]:
         """The field's new value after one update, and the effect that leads to it."""
         kind, reducer = type(update), self.reducer
-        if kind in _MARKERS:
+        if kind is list and self._appends and type(old) is FrozenList:
+            items = self._inner[0]
+            for item in update:
+                if type(item) not in items:
+                    break
+            else:
+                return appended(old, FrozenList(update))
+        elif kind in _MARKERS:
             if kind is not Overwrite:
                 return self.write_all(old, [update])
             return self._replace(old, reducer.items(update.value) if type(reducer) is Append else update.value)

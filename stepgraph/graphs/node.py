@@ -8,6 +8,7 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin
 
 from stepgraph.errors import GraphError, did_you_mean
@@ -37,9 +38,12 @@ class NodeOptions(TypedDict, total=False):
     goto: Sequence[str]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Action:
-    """How one task runs: a blocking form, an async form, or both. Each takes the state or item, and a Context."""
+    """How one task runs: a blocking form, an async form, or both. Each takes the state or item, and a Context.
+
+    Tasks share it, so nothing changes it.
+    """
 
     call: Callable[..., Any] | None = None
     acall: Callable[..., Awaitable[Any]] | None = None
@@ -54,7 +58,7 @@ class Action:
     """Whether the engine simply calls it, with no commit before and no thread."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "is_quick", self.pure and self.call is not None and not (self.timeout or self.retry))
+        self.is_quick = self.pure and self.call is not None and not (self.timeout or self.retry)
 
     def start(self, form: Any, subject: Any, ctx: Any) -> Any:
         """Call one of its forms with the arguments that it takes."""
@@ -194,7 +198,10 @@ class Node:
 
 
 def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    kind = type(function)
+    return inspect.iscoroutinefunction(function) or (
+        kind is not FunctionType and inspect.iscoroutinefunction(kind.__call__)
+    )
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
@@ -246,7 +253,9 @@ class FunctionNode(Node):
             raise GraphError(f"Node {name!r} must take (state) or (state, ctx), but takes {signature}.")
         self.function = function
         self._takes_context = len(needed) == 2 or (len(slots) > 1 and is_context(slots[1]))
-        self._hints = [resolved(slots[0].annotation, function)] if slots else []
+        self._hints = (
+            [resolved(slots[0].annotation, function)] if slots and slots[0].annotation is not slots[0].empty else []
+        )
         if signature and signature.return_annotation is not signature.empty:
             self._hints.append(resolved(signature.return_annotation, function))
             self.goto = _goto_targets(self._hints[-1])

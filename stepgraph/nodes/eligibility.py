@@ -68,7 +68,7 @@ class Eligibility(LoopNode):
         tools = offered(self.tools, self._offer, state) if self._offer and calls else self.tools
         earlier = state["calls"]
         if calls and calls[0].id in earlier:
-            return {"calls": Overwrite({key: _after_edit(each, tools, ctx.node) for key, each in earlier.items()})}
+            return {"calls": Overwrite({key: _after_edit(each, tools, ctx) for key, each in earlier.items()})}
         tally = self._counted(state["tally"], earlier.values(), calls)
         if not calls:
             changes = self._answer(reply, tally, ctx)
@@ -81,10 +81,10 @@ class Eligibility(LoopNode):
             results = _not_run(calls, f"the limit {limit} has been reached. Answer with what you have")
             changes = {"messages": results, "tally": replace(tally, stopping=limit)}
         else:
-            changes = {
-                "calls": Overwrite({call.id: _validated(call, tools, ctx.node) for call in calls}),
-                "tally": tally,
-            }
+            opened = {}
+            for call in calls:
+                opened[call.id] = _validated(call, tools, ctx)
+            changes = {"calls": Overwrite(opened), "tally": tally}
         # What an earlier round, or an earlier answer in this turn, left behind.
         if earlier and "calls" not in changes:
             changes["calls"] = Overwrite({})
@@ -138,26 +138,26 @@ def _not_run(calls: Sequence[ToolCall], reason: str) -> list[Any]:
     return [error_result(call, f"This call was not run: {reason}.") for call in calls]
 
 
-def _validated(call: ToolCall, tools: Mapping[str, Tool], gate: str) -> OpenCall:
+def _validated(call: ToolCall, tools: Mapping[str, Tool], ctx: Context) -> OpenCall:
     if call.name not in tools:
         return OpenCall(call).refuse(
-            gate, f"There is no tool {call.name!r:.100}.{did_you_mean(call.name[:100], tools)}"
+            ctx.node, f"There is no tool {call.name!r:.100}.{did_you_mean(call.name[:100], tools)}"
         )
     if call.error:
-        return OpenCall(call).refuse(gate, call.error)
+        return OpenCall(call).refuse(ctx.node, call.error)
     try:
         final = tools[call.name].check(call.arguments)
     except ArgumentError as error:
-        return OpenCall(call).refuse(gate, str(error))
+        return OpenCall(call).refuse(ctx.node, str(error))
     if final is call.arguments or same(final, call.arguments):
         return OpenCall(call)
     return OpenCall(replace(call, arguments=final), given=call.arguments)
 
 
-def _after_edit(before: OpenCall, tools: Mapping[str, Tool], gate: str) -> OpenCall:
+def _after_edit(before: OpenCall, tools: Mapping[str, Tool], ctx: Context) -> OpenCall:
     """An edited call starts again with no verdict but its editor's, which now covers the final arguments."""
     edit = next((verdict for verdict in before.verdicts if verdict.decision == "edit"), None)
     if edit is None or before.closing:
         return before
-    after = replace(_validated(replace(before.call, arguments=edit.arguments or {}), tools, gate), edited=True)
+    after = replace(_validated(replace(before.call, arguments=edit.arguments or {}), tools, ctx), edited=True)
     return after if after.closing else after.judged(Verdict(edit.gate, "allow", digest(after.call), by=edit.by))

@@ -184,7 +184,7 @@ class Approval(Gate):
 
     def on_fork(self, state: AgentState) -> Command | None:
         def granted(verdict: Verdict) -> bool:
-            return verdict.gate == self._name and verdict.decision == "allow"
+            return verdict.gate == self._name and verdict.decision in ("allow", "edit")
 
         calls = dict(state["calls"])
         approved = {key: each for key, each in calls.items() if each.is_open and any(map(granted, each.verdicts))}

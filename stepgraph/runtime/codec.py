@@ -25,7 +25,7 @@ Record = dict[str, Any]
 MAX_BYTES = 256 * 2**20
 VALUE_KEYS = frozenset({"next", "wait", "items", "update", "goto", "pause", "ask", "answer", "wrote", "errors"})
 """The keys of a record that hold values. So does "changes". The others are plain JSON."""
-_new, _set = object.__new__, object.__setattr__
+_new = object.__new__
 _AS_IS = frozenset({type(None), bool})
 _SCALARS = frozenset({type(None), bool, int, float, str})
 
@@ -180,22 +180,23 @@ class Codec(LiveCodec):
             return [item if type(item) in _SCALARS else self.decode(item) for item in data]
         if kind is not dict:
             return data
-        fields = data.copy()
-        name = fields.pop("$", None)
-        built_in = BUILT_IN.get(name)
-        for key, item in fields.items():
-            if type(item) in _SCALARS:
-                continue
-            if built_in not in ATOMS:
-                fields[key] = self.decode(item)
-            else:
-                fields[key] = (
-                    tuple(map(self.decode, item)) if type(item) is list else freeze(self.decode(item), 0, True)
-                )
-        if built_in:
+        name = data.get("$")
+        if (built_in := BUILT_IN.get(name)) is not None:
             value: Any = _new(built_in)
-            _set(value, "__dict__", fields)
+            fields = value.__dict__
+            for key, item in data.items():
+                if (kind := type(item)) is list and built_in in ATOMS:
+                    fields[key] = tuple(map(self.decode, item))
+                elif kind is dict or kind is list:
+                    fields[key] = self.value(item) if built_in in ATOMS else self.decode(item)
+                elif key != "$":
+                    fields[key] = item
             return value
+        fields = data.copy()
+        for key, item in data.items():
+            if type(item) not in _SCALARS:
+                fields[key] = self.decode(item)
+        fields.pop("$", None)
         if name is None:
             return fields
         if name in READERS:
@@ -206,7 +207,10 @@ class Codec(LiveCodec):
 
     def value(self, data: Any) -> Any:
         """The value of a JSON form, frozen."""
-        return data if type(data) in _SCALARS else freeze(self.decode(data), 0, True)
+        kind = type(data)
+        if kind is dict and "$" not in data and _SCALARS.issuperset(map(type, data.values())):
+            return FrozenDict(data)
+        return data if kind in _SCALARS else freeze(self.decode(data), 0, True)
 
     def pack(self, record: Record) -> bytes:
         """One record as JSON. Raises StateError, with the path, for a value that cannot be stored."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from stepgraph.errors import OutcomeUnknownError
 from stepgraph.runtime.drivers import POLL_SECONDS, Steps, Wait
-from stepgraph.runtime.frame import Frame, Task
+from stepgraph.runtime.frame import Task
 from stepgraph.runtime.session import Session
 from stepgraph.runtime.stepper import Stepper
 
@@ -75,9 +75,7 @@ class Engine:
         """Take as many queued tasks as may run, and record the start of those that must not be repeated."""
         queue = self._stepper.queue
         if len(queue) == 1 and not (self._running or queue[0].frame.dropped):
-            batch = [task := queue.popleft()]
-            if task.action.repeatable:
-                return batch
+            batch = [queue.popleft()]
         else:
             batch, threads, limit = [], self._threads, self._session.setup.max_concurrency
             while queue and (limit is None or len(self._running) + len(batch) < limit):
@@ -86,13 +84,10 @@ class Engine:
                     break
                 if not (task := queue.popleft()).frame.dropped:
                     batch.append(task)
-        starts: dict[Frame, list[int]] = {}
         for task in batch:
             if not task.action.repeatable:
                 task.started = True
-                starts.setdefault(task.frame, []).append(task.index)
-        for frame, indexes in starts.items():
-            self._session.add(frame.record("start", tasks=indexes))
+                self._session.add(task.frame.record("start", tasks=[task.index]))
         return batch
 
     def _started(self, batch: list[Task]) -> None:

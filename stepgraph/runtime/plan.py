@@ -29,7 +29,7 @@ class Move:
     routes: dict[str, list[str]]
     """The labels that led here."""
     lone: "Station | None" = None
-    """Set if all that is due is one node, with one task."""
+    """Set if all that is due is one node, with no payload."""
 
     def keys(self) -> dict[str, Any]:
         """How a record says it."""
@@ -127,7 +127,7 @@ class Plan:
         entries += (entry for entry in due if type(entry) is Send)
         if len(names) < 2:
             lone = self.stations[entries[0]] if len(entries) == 1 and isinstance(entries[0], str) else None
-            return Move(entries, [], routes, None if lone and lone.each else lone)
+            return Move(entries, [], routes, lone)
         ready = self._ready(names)
         move = Move([], [], routes)
         for entry in entries:

@@ -42,17 +42,23 @@ def consult(node: str, part: str, function: Callable[..., Any], *arguments: Any)
 
 def items_due(frame: Frame) -> Items | None:
     """None if no node that is due has an `each`."""
-    items: Items = []
-    for entry in frame.move.next:
-        each = type(entry) is str and frame.plan.stations[entry].each
-        try:
-            found = each(frame.viewer(frame.values)) if each else None
-            if each and (found is None or type(found) is str):
-                raise TypeError(f"it gave {found!r:.40}, not a collection of items")
-            items.append(None if found is None else freeze(list(found)))
-        except Exception as error:
-            raise node_error(str(entry), error, "each") from error
+    stations = frame.plan.stations
+    items = [items_of(frame, stations[entry]) if type(entry) is str else None for entry in frame.move.next]
     return None if items.count(None) == len(items) else items
+
+
+def items_of(frame: Frame, node: Station) -> list[Any] | None:
+    if not node.each:
+        return None
+    try:
+        found = node.each(frame.viewer(frame.values))
+        if type(found) is not list:
+            if found is None or type(found) is str:
+                raise TypeError(f"it gave {found!r:.40}, not a collection of items")
+            found = list(found)
+        return freeze(found)  # type: ignore[no-any-return]
+    except Exception as error:
+        raise node_error(node.name, error, "each") from error
 
 
 def tasks_due(frame: Frame, items: Items | None) -> list[Task]:

@@ -71,10 +71,10 @@ class Stepper:
                 )
             if self._has_breakpoints and self._stops(frame):
                 return
-            if move.lone:
-                tasks = frame.tasks = [Task(frame, move.lone, 0)]
+            if (lone := move.lone) and not lone.each:
+                tasks = frame.tasks = [Task(frame, lone, 0)]
             else:
-                if items := planner.items_due(frame):
+                if items := [planner.items_of(frame, lone)] if lone else planner.items_due(frame):
                     self.session.add(frame.record("tasks", items=items))
                 tasks = frame.tasks = planner.tasks_due(frame, items)
         except StepgraphError as error:
