@@ -23,7 +23,7 @@ except ImportError as error:
     raise ImportError("A PostgreSQL store needs the 'postgres' extra: pip install 'stepgraph[postgres]'.") from error
 
 from stepgraph.stores.postgres_leases import Keeper
-from stepgraph.stores.postgres_link import Link
+from stepgraph.stores.postgres_link import Link, Rows
 from stepgraph.stores.postgres_schema import adopt
 from stepgraph.stores.postgres_url import Address, parse
 
@@ -159,17 +159,28 @@ class PostgresStore(Store):
         described = orjson.dumps([_described(commits[at], blobs) for at in order]).decode()
         durable = self._durable and any(commit.entries or commit.head for commit in commits)
         statement = f"SELECT {self._s}.commit(%s::jsonb, %b::bytea[], {self._lease}, %s, %s)"
-        began = time.monotonic()
         try:
-            rows = self._link.settle(statement, lambda again: (described, blobs, durable, again))
+            rows = self._write(statement, described, blobs, durable)
         finally:
             # If a release failed, its lease runs out.
             self._keeper.forget(commit.lease.fence for commit in commits if commit.release)
+        outcomes = dict(zip(order, rows, strict=True))
+        return [self._committed(commit, *outcomes[at]) for at, commit in enumerate(commits)]
+
+    def append(self, lease: Lease, entry: Blob) -> None:
+        statement = f"SELECT {self._s}.append(%b, %b, %b, %b, {self._lease}, %b, %b)"
+        ((outcome,),) = self._write(statement, lease.key, lease.fence, lease.length, entry, self._durable)
+        if refusal := self._committed(Commit(lease, (entry,)), outcome):
+            raise refusal
+
+    def _write(self, statement: str, *values: Any) -> Rows:
+        """The statement's last parameter is whether it may have been run already."""
+        began = time.monotonic()
+        rows = self._link.settle(statement, lambda again: (*values, again))
         # A process that was frozen while it waited for the reply must not start a task on the strength of it.
         if time.monotonic() - began > self._lease_seconds / 2:
             self._keeper.renew()
-        outcomes = dict(zip(order, rows, strict=True))
-        return [self._committed(commit, *outcomes[at]) for at, commit in enumerate(commits)]
+        return rows
 
     def _committed(self, commit: Commit, outcome: str) -> ThreadError | None:
         lease = commit.lease

@@ -108,6 +108,7 @@ class Link:
         self._retry_seconds = retry_seconds
         self._has_connected = False
         self._down_since: float | None = None
+        self._failed_at = 0.0
 
     def run(self, statement: str, values: Sequence[Any] | None = None) -> Rows:
         return self.settle(statement, lambda again: values)
@@ -115,6 +116,9 @@ class Link:
     def settle(self, statement: str, values: Callable[[bool], Sequence[Any] | None]) -> Rows:
         """Run a statement whose values depend on whether it may have been run already."""
         again, pause = False, 0.005
+        # Nobody has looked for a while, so the database may have come back and gone again.
+        if self._down_since and time.monotonic() - self._failed_at > self._retry_seconds:
+            self._down_since = None
         while True:
             try:
                 with self.connections.lend() as connection:
@@ -137,5 +141,6 @@ class Link:
             return False
         if error.sqlstate and not error.sqlstate.startswith(PASSING):
             return False
-        since = self._down_since = self._down_since or time.monotonic()
-        return time.monotonic() - since < self._retry_seconds
+        now = self._failed_at = time.monotonic()
+        since = self._down_since = self._down_since or now
+        return now - since < self._retry_seconds

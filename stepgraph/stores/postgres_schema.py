@@ -112,6 +112,25 @@ BEGIN
 END $$;
 """
 
+# The commit of a lone step, in less than half the time. What is not plainly in order is left to `commit`.
+APPEND = """
+CREATE FUNCTION {s}.append(
+    id bigint, held bigint, place integer, data bytea, lease interval, durable boolean, again boolean
+) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    {sync}
+    UPDATE {s}.threads SET length = place + 1, expires = clock_timestamp() + lease
+    WHERE key = id AND fence = held AND length = place;
+    IF NOT FOUND THEN
+        RETURN (SELECT {s}.commit(jsonb_build_array(jsonb_build_object(
+            'key', id, 'fence', held, 'length', place, 'first', 1, 'count', 1, 'release', false
+        )), ARRAY[data], lease, durable, again));
+    END IF;
+    INSERT INTO {s}.entries VALUES (id, place, data);
+    RETURN 'made';
+END $$;
+"""
+
 # It gives the fences that are no longer good. A locked row is being committed to, which renews it as well.
 RENEW = """
 CREATE FUNCTION {s}.renew(keys bigint[], fences bigint[], lease interval) RETURNS SETOF bigint LANGUAGE plpgsql AS $$
@@ -165,7 +184,7 @@ DO $setup$ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('stepgraph'), hashtext('{{name}}'));
     IF {IS_SET_UP} THEN RETURN; END IF;
     IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{{name}}') THEN CREATE SCHEMA {{s}}; END IF;
-    {TABLES}{CLAIM}{COMMIT}{RENEW}{REMOVE}{PUT}
+    {TABLES}{CLAIM}{COMMIT}{APPEND}{RENEW}{REMOVE}{PUT}
 EXCEPTION WHEN duplicate_table THEN
     RAISE 'the schema {{s}} is in use by another program (%). It was left as it is. Name another schema', SQLERRM;
 END $setup$

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,6 +73,22 @@ def test_a_commit_of_unknown_outcome_is_made_once(remote, relay, other, lose, re
     assert other.load("t") == (head(), [b"first", *entries])
 
 
+@either
+def test_a_step_of_unknown_outcome_is_appended_once(remote, relay, other, lose):
+    store = remote()
+    lease = started(store)
+    relay.intercept(b".append(", lose)
+    store.append(lease, b"second")
+    assert (lease.length, other.read("t", 0, 9)) == (2, [b"first", b"second"])
+
+
+def test_an_outage_long_past_does_not_use_up_the_time_for_the_next(remote, relay):
+    store = remote()
+    store._link._down_since = store._link._failed_at = time.monotonic() - 3600
+    relay.intercept(b".claim(", "request")
+    assert claim(store).length == 0
+
+
 @pytest.mark.parametrize("entries", [[], [b"last"]], ids=len)
 def test_a_release_is_known_to_be_made_though_others_have_written_since(remote, relay, other, entries):
     store = remote()
@@ -96,7 +113,7 @@ def test_a_lost_commit_is_not_mistaken_for_a_successor_s(remote, relay, other, r
 def test_a_reply_that_comes_after_the_thread_was_taken_is_no_leave_to_go_on(remote, relay, other):
     store = remote("&lease_seconds=0.000001")
     lease = started(store)
-    relay.intercept(b".commit(", None, lambda: claim(other, steal=True))
+    relay.intercept(b".append(", None, lambda: claim(other, steal=True))
     with pytest.raises(ThreadLostError):
         store.append(lease, b"start")
 

@@ -147,8 +147,8 @@ def test_the_repr_has_no_password(postgres, opened):
 def test_durability_decides_whether_a_commit_waits_for_the_disk(postgres, opened, durability, default, used):
     store = opened(postgres.new_store(options=f"-csynchronous_commit%3D{default}"), durability=durability)
     postgres.sql(f"ALTER TABLE {store.schema}.entries ADD sync text DEFAULT current_setting('synchronous_commit')")
-    written(store)
-    assert postgres.sql(f"SELECT sync FROM {store.schema}.entries") == [(used,)]
+    store.append(started(store), b"second")
+    assert postgres.sql(f"SELECT sync FROM {store.schema}.entries") == [(used,)] * 2
 
 
 FORKING = """

@@ -1,7 +1,7 @@
 """Real servers for tests and benchmarks: PostgreSQL, PgBouncer and Temporal, each on a free loopback port.
 
 Each is a context manager that works in a temporary folder and is stopped on the way out. A missing program
-skips the test, or fails it if the variable CI is set.
+skips the test, or fails it if the variable CI is set. `Command` runs one of our own services in the same way.
 """
 
 import os
@@ -9,12 +9,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 PASSWORD = "open-sesame-7"
 AS_OWNER = {"user": "nobody", "group": 65534, "extra_groups": []} if os.name == "posix" and os.geteuid() == 0 else {}
 """PostgreSQL and PgBouncer refuse to run as root."""
@@ -24,9 +26,10 @@ def program(name):
     versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name), reverse=True)
     if found := shutil.which(name, path=os.pathsep.join(map(str, [os.environ["PATH"], *versions, "/usr/sbin"]))):
         return found
-    import pytest
-
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The program {name!r} is not installed.")
+    complaint = f"The program {name!r} is not installed. .ci/run shows how to get it."
+    if pytest := sys.modules.get("pytest"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(complaint)
+    raise SystemExit(complaint)
 
 
 def free_port():
@@ -47,6 +50,7 @@ class Server:
     user = AS_OWNER
     stop_signal = signal.SIGKILL
     process = None
+    variables = {}  # noqa: RUF012
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="stepgraph-"))
@@ -70,12 +74,16 @@ class Server:
     def prepare(self):
         pass
 
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
     def start(self, must=True):
-        log = self.folder / "log"
-        with log.open("ab") as out:
-            self.process = subprocess.Popen(self.command(), stdout=out, stderr=out, cwd=self.folder, **self.user)
+        setting = {"cwd": self.folder, "env": os.environ | self.variables, **self.user}
+        with (self.folder / "log").open("wb") as out:
+            self.process = subprocess.Popen(self.command(), stdout=out, stderr=out, **setting)
         until(lambda: self.process.poll() is not None or self.answers())
-        assert self.process.poll() is None or not must, log.read_text()
+        assert self.process.poll() is None or not must, self.log
         return self.process.poll() is None
 
     def stop(self, how=None):
@@ -98,7 +106,7 @@ class Database(Server):
 
         with psycopg.connect(self.url(), autocommit=True) as connection:
             cursor = connection.execute(statement, values)
-            return cursor.fetchall() if cursor.description else None
+            return None if cursor.description is None else cursor.fetchall()
 
     def answers(self):
         import psycopg
@@ -160,3 +168,24 @@ class Temporal(Server):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             ask = [program("temporal"), "operator", "namespace", "describe", "-n", "default", "--address", self.address]
             return subprocess.run(ask, capture_output=True).returncode == 0
+
+
+class Command(Server):
+    """A Python process, such as `-m stepgraph worker`, that is ready once it has printed `ready`."""
+
+    user = {}  # noqa: RUF012
+
+    def __init__(self, *arguments, ready, **variables):
+        self._arguments, self._ready = arguments, ready
+        self.variables = {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(ROOT), "COLUMNS": "200", **variables}
+
+    def command(self):
+        return [sys.executable, *map(str, self._arguments)]
+
+    def answers(self):
+        return self._ready in self.log
+
+
+def worker(app, store, temporal, queue, **variables):
+    options = ["--store", store, "--temporal", temporal.address, "--queue", queue]
+    return Command("-m", "stepgraph", "worker", app, *options, ready="Working on", **variables)
