@@ -19,8 +19,8 @@ from stepgraph.runtime.results import Run, S
 from stepgraph.runtime.runtime import Answers, Runtime
 from stepgraph.stores.base import unknown
 from stepgraph.threads import wait_for
-from stepgraph.workers.connection import Temporal, WorkerError, connect
-from stepgraph.workers.inbox import Inbox, check_store, deadline_of
+from stepgraph.workers.connection import Temporal, WorkerError, check_setting, connect
+from stepgraph.workers.inbox import Inbox, deadline_of
 from stepgraph.workers.workflow import wake
 
 POLL_SECONDS = 0.25
@@ -54,7 +54,7 @@ class Client(Generic[S]):
     def __init__(
         self, runtime: Runtime[S], temporal: Temporal, *, queue: str = "stepgraph", namespace: str = "default"
     ) -> None:
-        check_store(runtime)
+        check_setting(runtime, queue)
         self.runtime, self.queue = runtime, queue
         self._temporal, self._namespace = temporal, namespace
 
@@ -75,7 +75,7 @@ class Client(Generic[S]):
         seconds = 0 if delay is None else _seconds(delay, "delay", LONGEST_DELAY)
         self._connect()
         inbox.submit(input, metadata, request_id, seconds)
-        self._wake(inbox)
+        self.wake(inbox.thread)
         return inbox.thread
 
     def answer(self, thread: str, answers: Answers = None, *, by: str | None = None) -> None:
@@ -87,7 +87,23 @@ class Client(Generic[S]):
         self._connect()
         while not self._answered(inbox, answers, by):
             time.sleep(POLL_SECONDS / 5)
-        self._wake(inbox)
+        self.wake(inbox.thread)
+
+    def wake(self, thread: str) -> None:
+        """Have a worker do whatever is due: go on with a stalled thread, keep a deadline, or begin a waiting input.
+
+        It answers nothing, so it is safe at any time. Use it for a thread that was run or changed without this class.
+        """
+        Inbox(self.runtime, thread).clear_notice()
+        try:
+            wait_for(wake(self._connect(), self.queue, thread))
+        except RPCError as cause:
+            error = WorkerError(
+                f"Thread {thread!r} is stored, but Temporal did not take the call ({cause}). "
+                f"When it is back, call wake({thread!r}) to have a worker go on."
+            )
+            error.thread = thread
+            raise error from cause
 
     def cancel(self, thread: str) -> Run[S]:
         """End the thread's unfinished turn, wherever it runs, and drop the submissions that wait behind it.
@@ -121,24 +137,13 @@ class Client(Generic[S]):
 
     asubmit = async_form(submit)
     aanswer = async_form(answer)
+    awake = async_form(wake)
     acancel = async_form(cancel)
 
     def _connect(self) -> Any:
         if isinstance(self._temporal, str):
             self._temporal = wait_for(connect(self._temporal, self._namespace))
         return self._temporal
-
-    def _wake(self, inbox: Inbox) -> None:
-        inbox.clear_notice()
-        try:
-            wait_for(wake(self._connect(), self.queue, inbox.thread))
-        except RPCError as cause:
-            error = WorkerError(
-                f"The change to thread {inbox.thread!r} is stored, but Temporal did not take the call ({cause}). "
-                f"When it is back, call answer({inbox.thread!r}) to have a worker go on."
-            )
-            error.thread = inbox.thread
-            raise error from cause
 
     def _answered(self, inbox: Inbox, answers: Answers, by: str | None) -> bool:
         """False if a writer has the thread and the pauses are still open, as when two people answer one each."""
@@ -152,7 +157,8 @@ class Client(Generic[S]):
                 raise PauseClosedError(
                     f"Thread {inbox.thread!r} has no open pause {name!r:.60}: it is unknown or already answered."
                 ) from None
-            return not answers
+            # A failed thread that someone merely looks at is busy too, and that caller will not go on with it.
+            return not answers and not (info and info.status in ("failed", "paused"))
         return True
 
     def _at_rest(self, inbox: Inbox) -> Run[S] | None:
@@ -166,7 +172,7 @@ class Client(Generic[S]):
         if is_due and (reason := inbox.notice(info)):
             raise WorkerError(
                 f"The workers gave up on thread {inbox.thread!r}. {reason} "
-                f"Once that is mended, call answer({inbox.thread!r}); or cancel the thread."
+                f"Once that is mended, call wake({inbox.thread!r}); or cancel the thread."
             )
         if is_due:
             return None

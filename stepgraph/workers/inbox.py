@@ -16,7 +16,6 @@ from stepgraph.runtime.children import input_update, opening
 from stepgraph.runtime.memory import Memory, check_name
 from stepgraph.runtime.results import Run, ThreadInfo
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.workers.connection import WorkerError
 
 NOTICE_SECONDS = 30 * 86_400
 
@@ -29,11 +28,6 @@ class Submission(NamedTuple):
     request_id: str
     metadata: dict[str, Any]
     update: dict[str, Any]
-
-
-def check_store(runtime: Runtime[Any]) -> None:
-    if not runtime.store.encoded:
-        raise WorkerError("Workers cannot share a store in memory. Give the Runtime a postgresql:// URL or a file.")
 
 
 def deadline_of(info: ThreadInfo) -> float | None:

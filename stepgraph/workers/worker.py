@@ -1,6 +1,7 @@
 """A worker process: polling Temporal until a signal says to stop."""
 
 import asyncio
+import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -12,9 +13,8 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.threads import call_on
-from stepgraph.workers.activities import BEAT_SECONDS, Activities
-from stepgraph.workers.connection import Temporal, WorkerError, connect
-from stepgraph.workers.inbox import check_store
+from stepgraph.workers.activities import BEAT_SECONDS, Activities, logger
+from stepgraph.workers.connection import Temporal, WorkerError, check_setting, connect
 from stepgraph.workers.workflow import ThreadWorkflow
 
 
@@ -37,6 +37,19 @@ def _on_signal(stop: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def _audible() -> Iterator[None]:
+    """No caller sees a worker's errors, so its log goes to standard error unless the program has set logging up."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    if not (logging.root.handlers or logger.handlers or logger.isEnabledFor(logging.INFO)):
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
 async def _serve(worker: Worker, activities: Activities, on_ready: Callable[[], object] | None) -> None:
     loop, stopped = asyncio.get_running_loop(), asyncio.Event()
 
@@ -44,11 +57,12 @@ async def _serve(worker: Worker, activities: Activities, on_ready: Callable[[], 
         activities.stop()
         call_on(loop, stopped.set)
 
-    with _on_signal(stop):
+    with _audible(), _on_signal(stop):
         async with worker:
             if on_ready:
                 on_ready()
             await stopped.wait()
+            logger.warning("Stopping once the steps under way have ended. A second signal ends the worker at once.")
 
 
 def run_worker(
@@ -68,7 +82,7 @@ def run_worker(
     worker's event loop, and every run gets its result as `ctx.deps`. A node's failure is never retried here. A thread
     whose worker dies, or that this graph cannot resume, is tried `max_attempts` times in a row, and then left as it is.
     """
-    check_store(runtime)
+    check_setting(runtime, queue)
     if threading.current_thread() is not threading.main_thread():
         raise WorkerError("Call run_worker on the main thread, which is where Python delivers the signal to stop.")
     if concurrency < 1 or max_attempts < 1:
@@ -85,9 +99,11 @@ def run_worker(
             workflows=[ThreadWorkflow],
             activities=[activities.advance, activities.cancel],
             max_concurrent_activities=concurrency,
-            # A cached workflow would wait for its dead worker, and each open poll of a frozen one costs a timeout.
+            # A cached workflow would wait for its dead worker.
             max_cached_workflows=0,
-            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(3),
+            # Each poll that a frozen worker has left open swallows a task until that times out.
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
             graceful_shutdown_timeout=timedelta(days=1),
         )
