@@ -4,13 +4,14 @@ The outcome is a `migrate` record for each graph of the thread, which the journa
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 from stepgraph.errors import GraphChangedError, StateError, did_you_mean
 from stepgraph.frozen import ATOMS, attributes, same, thaw
-from stepgraph.graphs.control import END, Send
+from stepgraph.graphs.control import END, Entries, Overwrite, Send, Writes
 from stepgraph.graphs.fields import MISSING, Field
 from stepgraph.graphs.schema import Changes, Values
 from stepgraph.graphs.table import shown
@@ -29,6 +30,33 @@ def _composed(renames: Sequence[Any]) -> dict[str, str]:
     for step in renames:
         total = dict(step) | {old: step.get(new, new) for old, new in total.items()}
     return total
+
+
+def _migrated_values(values: Values, migrations: Sequence[Migration]) -> Values:
+    """Raises StateError if a migration fails, or would lose a value."""
+    for migration in migrations:
+        renamed: Values = {}
+        for old, value in values.items():
+            if (name := migration.fields.get(old, old)) in renamed:
+                raise StateError(f"The migration {migration.name!r} gives two of its fields the name {name!r}.")
+            renamed[name] = value
+        try:
+            values = migration.state(thaw(renamed)) if migration.state else renamed  # type: ignore[assignment]
+        except Exception as error:
+            raise StateError(f"The migration {migration.name!r} raised {describe_error(error)}.") from error
+        if not isinstance(values, Mapping):
+            raise StateError(f"The migration {migration.name!r} returned a {type(values).__name__}, not the state.")
+    return dict(values)
+
+
+def _rewritten(values: Values, names: Iterable[str], migrations: Sequence[Migration]) -> list[str]:
+    """Those of the named fields whose values the migrations would do more to than rename."""
+    fields = _composed([migration.fields for migration in migrations])
+    try:
+        after = _migrated_values(values, migrations)
+    except StateError:
+        return list(names)
+    return [name for name in names if not same(after.get(fields.get(name, name), MISSING), values[name])]
 
 
 class Deploy:
@@ -69,11 +97,13 @@ class Deploy:
         raise error
 
     def _due_inside(self, where: tuple[str, ...]) -> list[Migration]:
-        return [m for m in self._due if ((m.inside,) if isinstance(m.inside, str) else tuple(m.inside)) == where]
+        return [migration for migration in self._due if migration.inside == where]
 
     def _move(self, position: Position, plan: Plan, scope: str, where: tuple[str, ...]) -> Iterator[Record]:
         known = len(self._problems)
-        record = self._record(position, plan, self._due_inside(where))
+        record = self._record(position, plan, migrations := self._due_inside(where))
+        if len(self._problems) == known and any(each.state for each in migrations) and not record.get("restart"):
+            self._problems += islice(self._out_of_reach(position, migrations, where), 1)
         record |= {"in": scope} if scope else {"graph": self._version.digest, "migrations": self._migrated()}
         unfinished = record["next"] or record["wait"]
         if len(self._problems) == known and (unfinished or record["changes"] or self._due):
@@ -87,6 +117,32 @@ class Deploy:
                 child = plan.stations[entered["node"]].graphs[entered["graph"]]
                 inner = (*where, entered["graph"] or entered["node"])
                 yield from self._move(self._journal.positions[entered["scope"]], child, entered["scope"], inner)
+
+    def _out_of_reach(self, position: Position, migrations: list[Migration], where: tuple[str, ...]) -> Iterator[str]:
+        """A `state` function sees only the state. An old value that waits elsewhere would join it unconverted."""
+        stored = values_of(position.chains, self._codec)
+        for field, part in self._unmerged(position):
+            if _rewritten(stored | {field: part}, [field], migrations):
+                yield f"A finished task has a value for {field!r} that is not merged yet, and so cannot be migrated."
+        nodes = _composed([migration.nodes for migration in migrations])
+        for entered in (each for each in position.open if each["type"] == "enter"):
+            name: str = entered["node"]
+            inner = (*where, entered["graph"] or nodes.get(name, name))
+            shared = self._journal.positions[entered["scope"]].chains.keys() & stored.keys()
+            if entered["share"] and not any(each.state for each in self._due_inside(inner)):
+                for field in _rewritten(stored, sorted(shared), migrations):
+                    yield f"It is in a child graph with its own copy of {field!r}, which needs inside={list(inner)!r}."
+
+    def _unmerged(self, position: Position) -> Iterator[tuple[str, Any]]:
+        """The results of the open step, and what a child has yet to hand back to its parent's reducers."""
+        value = self._codec.value
+        waiting = [pair for each in position.open if "update" in each for pair in value(each["update"]).items()]
+        for step in position.steps if position.entered and position.entered["share"] else ():
+            waiting += [(name, value(part)) for name, (op, part) in step["changes"].items() if op == "append"]
+            waiting += [(name, Writes(parts or ())) for name, parts in value(step.get("wrote", {})).items()]
+        for name, update in waiting:
+            for part in update.values if type(update) is Writes else [update]:
+                yield name, part.value if type(part) in (Overwrite, Entries) else part
 
     def _migrated(self) -> list[str]:
         return [*self._journal.migrations, *(migration.name for migration in self._due)]
@@ -120,14 +176,12 @@ class Deploy:
         return record
 
     def _moved_values(self, position: Position, plan: Plan, migrations: list[Migration]) -> tuple[Changes, Values]:
-        values = stored = values_of(position.chains, self._codec)
-        for migration in migrations:
-            values = {migration.fields.get(name, name): value for name, value in values.items()}
-            try:
-                values = dict(migration.state(thaw(values))) if migration.state else values
-            except Exception as error:
-                self._problems.append(f"The migration {migration.name!r} raised {describe_error(error)}.")
-                return {}, stored
+        stored = values_of(position.chains, self._codec)
+        try:
+            values = _migrated_values(stored, migrations)
+        except StateError as error:
+            self._problems.append(str(error))
+            return {}, stored
         schema = plan.schema
         fitted = schema.defaults()
         for name, value in values.items():

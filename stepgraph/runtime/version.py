@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from stepgraph.errors import GraphError
+from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import BUILT_IN
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.table import Table
@@ -38,6 +38,20 @@ class Migration:
     restart_at: str | None = None
     inside: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inside", (self.inside,) if isinstance(self.inside, str) else tuple(self.inside))
+        if not isinstance(self.name, str) or not self.name:
+            raise GraphError(f"A Migration's first argument is its name, not {self.name!r:.60}.")
+        for what, names in (("nodes", self.nodes), ("fields", self.fields)):
+            if not (isinstance(names, Mapping) and all(isinstance(name, str) for name in (*names, *names.values()))):
+                raise GraphError(f"In the migration {self.name!r}, {what} is a dict of old names to new ones.")
+        if self.state is not None and not callable(self.state):
+            raise GraphError(f"In the migration {self.name!r}, state is a function from the old values to the new.")
+
+
+def digest_of(description: bytes) -> str:
+    return hashlib.sha256(description).hexdigest()[:16]
+
 
 def _signature(kind: type) -> Any:
     if issubclass(kind, Enum):
@@ -45,16 +59,32 @@ def _signature(kind: type) -> Any:
     return {name: type_text(hint) for name, hint in field_types(kind).items()}
 
 
+def _check_inside(migration: Migration, plan: Plan) -> None:
+    """A misspelt path would match no child, and the migration would count as done."""
+    for name in migration.inside:
+        children = {key or node: it for node in plan.table.nodes for key, it in plan.stations[node].graphs.items()}
+        if name not in children:
+            raise GraphError(
+                f"The migration {migration.name!r} is inside {name!r}, which is no child graph."
+                f"{did_you_mean(name, children)}"
+            )
+        plan = children[name]
+
+
 class Version:
     def __init__(self, graph: Table, migrations: Sequence[Migration]) -> None:
         if not isinstance(graph, Table):
             raise GraphError(f"A Runtime runs a StateGraph, not a {type(graph).__name__}.")
-        self.migrations = list(migrations)
+        self.migrations = [migrations] if isinstance(migrations, Migration) else list(migrations)
+        if not all(isinstance(migration, Migration) for migration in self.migrations):
+            raise GraphError("migrations is a list of Migration objects.")
         self.migration_names = [migration.name for migration in self.migrations]
         if len(set(self.migration_names)) < len(self.migrations):
             raise GraphError("Two migrations have the same name.")
         plans: dict[int, Plan] = {}
         self.plan = Plan(checked(graph), plans)
+        for migration in self.migrations:
+            _check_inside(migration, self.plan)
         try:
             classes = declared_classes(hint for plan in plans.values() for hint in plan.types())
         except NameError as error:
@@ -70,4 +100,4 @@ class Version:
         self.description = orjson.dumps(
             {"topology": self.topology.json, "classes": self.signatures, "migrations": self.migration_names}
         )
-        self.digest = hashlib.sha256(self.description).hexdigest()[:16]
+        self.digest = digest_of(self.description)
