@@ -3,11 +3,13 @@
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from stepgraph.errors import StoreError, ThreadError
 from stepgraph.runtime import transfer
+from stepgraph.runtime.calls import FINISHED
 from stepgraph.runtime.codec import Codec
 from stepgraph.runtime.memory import check_name
 from stepgraph.runtime.reader import Age, Reader, async_form, check_count, time_ago
@@ -21,7 +23,10 @@ PRUNED_AT_ONCE = 500
 class Archive(Reader[S]):
     """A store's threads, to read, remove, export and import. A missing SQLite file is an error, unless `create`."""
 
+    _has_graph = True
+
     def __init__(self, store: StoreLike, *, create: bool = False) -> None:
+        self._has_graph = False
         self._adopt(open_store(store, create=create), Codec(), owned=not isinstance(store, Store))
 
     def _adopt(self, store: Store, codec: Codec, *, owned: bool) -> None:
@@ -69,7 +74,7 @@ class Archive(Reader[S]):
         if older_than is None and keep is None:
             raise ThreadError("Say what to prune: older_than=, keep=, or both.")
         check_count(keep, "keep")
-        statuses = ["completed", "cancelled", *(["paused", "failed", "stalled"] if unfinished else [])]
+        statuses = [*FINISHED, *(["paused", "failed", "stalled"] if unfinished else [])]
         before = time_ago(older_than)
         heads = [h for h in self.store.heads(Query(statuses, offset=keep or 0)) if before is None or h.updated < before]
         if dry_run:
@@ -101,8 +106,12 @@ class Archive(Reader[S]):
         if threads is None:
             threads = [head.thread for head in reversed(self.store.heads(Query()))]
         names = [threads] if isinstance(threads, str) else list(dict.fromkeys(threads))
-        target = Path(path)
+        for name in names:
+            check_name(name, "thread")
+        target = Path(path).resolve()
         try:
+            if target.exists() and not target.is_file():
+                raise StoreError(f"Cannot export to {path}: that is not a regular file.")
             if target.exists() and target.samefile(getattr(self.store, "path", os.devnull)):
                 raise StoreError(f"Cannot export to {path}: that is the store itself.")
             # The file appears whole or not at all.
@@ -110,6 +119,9 @@ class Archive(Reader[S]):
                 (draft := Path(folder, "export")).touch(0o600)
                 with draft.open("wb") as out:
                     transfer.write(self.store, self._exact_codec, names, out, progress)
+                    # The caller may go on to delete what it has exported.
+                    out.flush()
+                    os.fsync(out.fileno())
                 draft.replace(target)
         except OSError as error:
             raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
@@ -117,7 +129,23 @@ class Archive(Reader[S]):
 
     def import_threads(self, path: transfer.File, *, progress: transfer.Progress | None = None) -> list[str]:
         """Add the threads of an export. If the file is damaged or a thread exists already, nothing is added."""
-        return transfer.read(self.store, self._exact_codec, path, progress)
+        names, graphs = transfer.check(self.store, self._exact_codec, path)
+        if not (self._has_graph or self.store.encoded) and any(graph["classes"] for graph in graphs.values()):
+            raise StoreError(
+                f"Cannot import {path}: a store in memory holds objects, and their classes come with the graph. "
+                "Import it through a Runtime. Nothing was imported."
+            )
+        added: list[Head] = []
+        try:
+            for done in transfer.read(self.store, self._exact_codec, path, graphs, added):
+                if progress:
+                    progress(done, len(names))
+        except BaseException:
+            # What is left of an import that stopped would stand in the way of the next try.
+            with suppress(StoreError):
+                self._delete_unchanged(added)
+            raise
+        return names
 
     aclose = async_form(close)
     adelete = async_form(delete)

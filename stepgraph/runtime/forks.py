@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 from stepgraph.errors import ThreadError
@@ -10,7 +9,7 @@ from stepgraph.graphs.schema import Changes
 from stepgraph.runtime.calls import as_run, write_update
 from stepgraph.runtime.codec import Record
 from stepgraph.runtime.drivers import Steps
-from stepgraph.runtime.history import PAGE, stored_records
+from stepgraph.runtime.history import pages, stored_records
 from stepgraph.runtime.journal import OPEN_STEP
 from stepgraph.runtime.planner import consult
 from stepgraph.runtime.reader import Reader
@@ -24,12 +23,15 @@ def _records_up_to(session: Session, source: str, at: int | None) -> list[Record
     end, last = 0, -1
     for record in stored_records(session.store, session.setup.codec, source):
         records.append(record)
+        if at is not None and record.get("id") == at and ("in" in record or "scope" in record):
+            raise ThreadError(
+                f"Checkpoint {at} of thread {source!r} is inside a child graph. Fork at {last}, the one before it.",
+                thread=source,
+            )
         if record["type"] not in OPEN_STEP and "in" not in record and "scope" not in record:
             end, last = len(records), record["id"]
             if last == at:
                 break
-    if not records:
-        raise unknown(source)
     if at is not None and last != at:
         raise ThreadError(f"Thread {source!r} has no checkpoint {at!r}. history() lists their ids.", thread=source)
     return records[:end]
@@ -64,15 +66,18 @@ def _withdraw_approvals(session: Session) -> None:
 
 def fork(session: Session, reader: Reader, source: str, at: int | None, update: Mapping[str, Any] | None) -> Steps[Run]:
     def prepare() -> list[Blob]:
-        records = _records_up_to(session, source, at)
-        session.metadata = head.metadata if (head := session.store.head(source)) else {}
+        if not (head := session.store.head(source)):
+            raise unknown(source)
+        records, session.metadata = _records_up_to(session, source, at), head.metadata
+        # Its records come in pages, so they are whole only if it was there all the while.
+        if not (after := session.store.head(source)) or after.created != head.created:
+            raise unknown(source)
         _start_afresh(session, records, source)
         session.restore()
         _withdraw_approvals(session)
         if update is not None:
             write_update(session, update)
-        rest = iter(records)
-        return [session.setup.codec.entry(page) for page in iter(lambda: list(islice(rest, PAGE)), [])]
+        return list(map(session.setup.codec.entry, pages(records)))
 
     def body() -> Steps[Run]:
         if session.head:

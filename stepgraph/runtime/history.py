@@ -29,6 +29,11 @@ def stored_records(store: Store, codec: LiveCodec, thread: str) -> Iterator[Reco
             yield from codec.records(entry)
 
 
+def pages(records: list[Record]) -> list[list[Record]]:
+    """Records that are copied from elsewhere, as the entries to hold them."""
+    return [records[at : at + PAGE] for at in range(0, len(records), PAGE)]
+
+
 def node_names(entries: Iterable[str | Send]) -> list[str]:
     return list(dict.fromkeys(entry if isinstance(entry, str) else entry.node for entry in entries))
 
@@ -167,9 +172,13 @@ class Tail:
         return bool(self._records)
 
     def _take(self, record: Record) -> Checkpoint | None:
-        kind, scope, journal = record["type"], record.get("in", ""), self._journal
-        notes = journal.positions[scope].open if kind in ("step", "cancel") else []
+        journal = self._journal
+        # Whatever is wrong with a damaged record, it is the journal that says so.
+        before = journal.positions.get(record.get("in", "")) if isinstance(record, dict) else None
+        notes = before.open if before else []
         journal.apply(record)
+        kind, scope = record["type"], record.get("in", "")
+        notes = notes if kind in ("step", "cancel") else []
         if kind in OPEN_STEP:
             self._resumed = record["at"] if kind == "resume" else self._resumed
             return None

@@ -7,6 +7,8 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
 
+import orjson
+
 from stepgraph.errors import ThreadError, did_you_mean
 from stepgraph.frozen import thaw
 from stepgraph.graphs.schema import Values
@@ -37,7 +39,20 @@ def async_form(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
 
 
 def time_ago(age: Age | None) -> float | None:
-    return None if age is None else time.time() - (age.total_seconds() if isinstance(age, timedelta) else age)
+    if age is None:
+        return None
+    seconds = age.total_seconds() if isinstance(age, timedelta) else age
+    # A negative age would take in every thread, which is not what someone who prunes has in mind.
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not seconds >= 0:
+        raise ThreadError(f"An age is a timedelta or a number of seconds, of 0 or more, not {age!r}.")
+    return time.time() - seconds
+
+
+def _pairs(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        return orjson.loads(orjson.dumps(dict(metadata or {})))  # type: ignore[no-any-return]
+    except (TypeError, ValueError) as error:
+        raise ThreadError(f"Threads are found by a dict of JSON values, which {metadata!r:.100} is not.") from error
 
 
 def check_count(count: int | None, what: str) -> None:
@@ -72,12 +87,12 @@ class Reader(Generic[S]):
             raise ThreadError(f"There is no status {wrong!r}.{did_you_mean(wrong, get_args(Status))}")
         check_count(limit, "limit")
         check_count(offset, "offset")
-        query = Query(statuses, time_ago(older_than), time_ago(newer_than), metadata or {}, False, limit, offset)
-        return list(map(self._info, self.store.heads(query)))
+        query = Query(statuses, time_ago(older_than), time_ago(newer_than), _pairs(metadata), False, limit, offset)
+        return list(map(self._info, self.store.heads(query))) if statuses or status is None else []
 
     def pauses(self, *, metadata: Mapping[str, Any] | None = None) -> list[Pause]:
         """Every open pause in the store, oldest first."""
-        heads = self.store.heads(Query(metadata=metadata or {}, with_pauses=True))
+        heads = self.store.heads(Query(metadata=_pairs(metadata), with_pauses=True))
         return sorted((pause for head in heads for pause in self._info(head).pauses), key=lambda pause: pause.created)
 
     def history(
@@ -89,6 +104,8 @@ class Reader(Generic[S]):
 
     def tail(self, thread: str, *, after: int = -1, children: bool = False) -> Tail:
         """For following a thread that is being written: each `read()` gives the checkpoints stored since the last."""
+        if not isinstance(after, int):
+            raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")
         return Tail(partial(self.store.read, self._head(thread).thread), self._codec, self._state, children, after)
 
     aget = async_form(get)

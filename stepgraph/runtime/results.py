@@ -70,7 +70,7 @@ class ThreadInfo:
         self.status: Status = head.status
         self.created: float = head.created
         self.updated: float = head.updated
-        self.metadata: Mapping[str, Any] = head.metadata
+        self.metadata: Mapping[str, Any] = thaw(head.metadata) if head.metadata else {}
         self.error: str | None = head.error
         self._head = head
         self._codec = codec

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from stepgraph.errors import ThreadError
-from stepgraph.frozen import same
 from stepgraph.stores.base import Blob, Claim, Commit, Head, Lease, Query, Store, busy, lost, unknown
+from stepgraph.stores.sql import metadata_text
 
 
 @dataclass(slots=True)
@@ -30,8 +31,13 @@ def _matches(head: Head, query: Query) -> bool:
         and (query.before is None or head.updated < query.before)
         and (query.after is None or head.updated > query.after)
         and (not query.with_pauses or head.pauses is not None)
-        and all(key in head.metadata and same(head.metadata[key], value) for key, value in query.metadata.items())
+        and (not query.metadata or _has_pairs(head.metadata, query.metadata))
     )
+
+
+def _has_pairs(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Values are compared as the SQL stores compare them."""
+    return metadata_text({key: metadata[key] for key in wanted if key in metadata}) == metadata_text(wanted)
 
 
 class MemoryStore(Store):

@@ -55,6 +55,9 @@ class SQLiteFile:
         try:
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
+            # SQLite takes a file of one byte for an empty one, and would write over it.
+            if path.stat().st_size == 1:
+                raise self._foreign()
             self._adopt(create)
         except BaseException as error:
             self.close()
@@ -62,9 +65,12 @@ class SQLiteFile:
                 raise self.failure(error) from error
             raise
 
+    def _foreign(self) -> StoreError:
+        return StoreError(f"{self.path} is not a stepgraph store. It was left as it is.")
+
     def failure(self, error: Exception) -> StoreError:
         if getattr(error, "sqlite_errorname", None) == "SQLITE_NOTADB":
-            return StoreError(f"{self.path} is not a stepgraph store. It was left as it is.")
+            return self._foreign()
         return StoreError(f"The store {self.path} failed: {getattr(error, 'strerror', None) or error}.")
 
     def _connect(self) -> sqlite3.Connection:
