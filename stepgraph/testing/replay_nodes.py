@@ -137,7 +137,8 @@ class Cast:
             return _parked(f"The replay came to {node.path!r}, for which nothing was recorded here.{advice}")
         if (real := node.real.choose(item, usual, ctx)).pure:
             return real
-        self.played[node.path] = None
+        if not (step and (task.node.name, _place(task)) in step.children):
+            self.played[node.path] = None
         return _from_round(node.real, task, step, ctx)
 
 
