@@ -1,10 +1,11 @@
 """Kill runs with SIGKILL, race two processes for one thread, and count what was repeated or lost.
 
-    python benchmarks/crashes.py [--kills 500] [--races 200] [--seed 1] [--store URL] [--careless]
+    python benchmarks/crashes.py [--kills 500] [--races 200] [--seed 1] [--store URL] [--careless] [--forgetful]
 
 Everything that a model or a tool does is first written to a ledger, a plain file that the store knows nothing of, and
 the store is then audited against it. The seed fixes which round each kill aims at and how long it waits; the exact
-instruction that it hits is up to the scheduler. The exit status is 1 if anything was repeated or lost.
+instruction that it hits is up to the scheduler. The exit status is 1 if anything was repeated or lost, as it
+must be under --careless or --forgetful, which plant a fault.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from stepgraph import (
@@ -28,6 +30,7 @@ from stepgraph import (
     Runtime,
     ThreadBusyError,
     ToolCall,
+    UnknownThreadError,
     tool,
     tool_loop,
 )
@@ -153,6 +156,13 @@ def once_free(runtime, thread):
     return run
 
 
+def forget(runtime, thread):
+    """Leave a thread with its first checkpoint only, like a store that had acknowledged commits it never made."""
+    fork = runtime.fork(thread, at=0).thread
+    runtime.delete(thread)
+    return runtime.fork(fork, to=thread)
+
+
 def audit_kill(run, ledger, tally):
     """Whatever a model or a tool was shown had been committed, so it must have survived."""
     tally["kills inside a run" if run.status != "completed" else "kills that came too late"] += 1
@@ -185,8 +195,9 @@ def kills(processes, chance, options, tally):
                     kill(processes, chance, options, thread, is_new=is_new)
                 for thread in chosen:
                     run = once_free(runtime, thread)
-                    audit_kill(run, Ledger(options.folder, thread), tally)
                     seen[thread].append(run.state["messages"])
+                    run = forget(runtime, thread) if options.forgetful else run
+                    audit_kill(run, Ledger(options.folder, thread), tally)
             for thread, earlier in seen.items():
                 ledger = Ledger(options.folder, thread)
                 finish(runtime, "blocking", ledger, thread, options.careless)
@@ -205,9 +216,20 @@ def desk(folder):
     return tool_loop(ScriptedModel(reply), [pay], approve=["pay"])
 
 
+def private_copy(runtime, folder, thread):
+    """Like a store that shows no writer what another has written."""
+    copy, file = runtime.replace(store=None), Path(folder, f"copy-{os.getpid()}")
+    with suppress(UnknownThreadError):
+        runtime.export_threads(file, thread)
+        copy.import_threads(file)
+    return copy
+
+
 def racer(options, barrier, pipe):
-    runtime = Runtime(desk(options.folder), options.store)
+    shared = Runtime(desk(options.folder), options.store)
     for action, arguments, keywords, delay in iter(pipe.recv, None):
+        thread = keywords.get("thread", arguments[0])
+        runtime = private_copy(shared, options.folder, thread) if options.forgetful else shared
         barrier.wait(PATIENCE)
         time.sleep(delay)
         try:
@@ -223,7 +245,7 @@ def race(runtime, pipes, chance, options, kind, tally):
         (pause,) = runtime.run("Pay", thread=thread).pauses
         orders = [("resume", (thread, {pause.id: Approve()}), {})] * 2
     else:
-        if chance.random() < 0.5:
+        if chance.random() < 0.5 or options.forgetful:
             runtime.run("Hello", thread=thread)
         orders = [("run", (text,), {"thread": thread, "if_busy": kind}) for text in texts]
     for pipe, order in zip(pipes, orders, strict=True):
@@ -266,6 +288,7 @@ def main():
     parser.add_argument("--store", help="a SQLite path or a postgresql:// URL; by default a temporary SQLite file")
     parser.add_argument("--batch", type=int, default=100, help="how many killed threads are recovered together")
     parser.add_argument("--careless", action="store_true", help="run every call in doubt again, to see the audit fail")
+    parser.add_argument("--forgetful", action="store_true", help="make the store lose commits, to see the audit fail")
     options = parser.parse_args()
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["asyncio", "sqlite3", "networkx", "pydantic.type_adapter", "stepgraph.testing"])

@@ -31,6 +31,8 @@ from stepgraph import (
 from tests.durability.support import ROOT, Log, Mortal, line, rounds
 from tests.support.ways import Driven
 
+FAULTS = ("repeated effects", "lost steps", "lost messages")
+
 
 class World:
     """What has happened outside the store. A process that is dead does nothing more to it."""
@@ -124,7 +126,8 @@ def test_a_crash_at_any_write_ends_in_the_same_state_with_no_effect_repeated(way
             break
         run = live(thread, world)
         assert (run.state, run.path, world.effects) == (whole.state, whole.path, wanted.effects), crash
-    assert crash > 10
+    # How many results share a commit is up to the scheduler. With all that can, `branches` still takes 7 writes.
+    assert crash >= 7
 
 
 def benchmark(*options):
@@ -138,10 +141,10 @@ def benchmark(*options):
 def test_real_kills_and_races_between_two_processes_repeat_and_lose_nothing():
     status, counts = benchmark("--kills", "20", "--races", "24")
     assert (status, counts["kills inside a run"], counts["races"]) == (0, 20, 24)
-    assert [counts[name] for name in ("repeated effects", "lost steps", "lost messages")] == [0, 0, 0]
+    assert [counts[name] for name in FAULTS] == [0, 0, 0]
 
 
-def test_the_audit_fails_when_calls_in_doubt_are_run_again_blindly():
-    status, counts = benchmark("--kills", "12", "--races", "0", "--careless")
-    repeated = counts.get("calls in doubt that had had their effect", 0)
-    assert (status, counts["repeated effects"] > 0) == (int(repeated > 0), repeated > 0)
+@pytest.mark.parametrize(("kills", "races"), [("3", "0"), ("0", "4")])
+def test_the_audit_finds_each_kind_of_fault_in_a_store_that_loses_commits(kills, races):
+    status, counts = benchmark("--kills", kills, "--races", races, "--forgetful")
+    assert (status, [name for name in FAULTS if not counts[name]]) == (1, [])
