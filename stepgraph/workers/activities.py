@@ -7,7 +7,7 @@ one was only frozen: the store's lease lets one of them write.
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -18,7 +18,6 @@ from temporalio.exceptions import ApplicationError
 from stepgraph.errors import StepgraphError, StoreError, ThreadError, UnknownThreadError
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.calls import FINISHED
-from stepgraph.runtime.results import ThreadInfo
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.threads import in_thread
 from stepgraph.workers.inbox import Inbox, deadline_of
@@ -36,6 +35,13 @@ BLOCKED_SECONDS = 60.0
 
 class StoreDownError(Exception):
     """The store cannot even be read. That is no fault of the thread's, so it does not use up an attempt."""
+
+
+async def _ask(function: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return await in_thread(function, *arguments)
+    except StoreError as error:
+        raise StoreDownError(error) from error
 
 
 def _concealed(error: Exception, attempt: int) -> ApplicationError:
@@ -93,16 +99,18 @@ class Activities:
         raise concealed
 
     async def _attempt(self, inbox: Inbox, unwanted: asyncio.Event) -> float | None:
-        attempt = activity.info().attempt
+        info, tries = activity.info(), 1
         reason = "Its worker died or fell silent."
         try:
-            if attempt <= self._max_attempts:
+            if info.attempt > 1:
+                tries = await _ask(inbox.tries, f"{info.workflow_run_id}/{info.activity_id}", info.attempt)
+            if tries <= self._max_attempts:
                 return await self._work(inbox, unwanted)
         except StoreDownError as error:
             logger.warning("Thread %r waits for the store. %s", inbox.thread, error)
             return OUTAGE_SECONDS
         except Exception as error:
-            if attempt < self._max_attempts:
+            if tries < self._max_attempts:
                 raise
             reason = describe_error(error)
         logger.error("Gave up on thread %r after %d attempts. %s", inbox.thread, self._max_attempts, reason)
@@ -111,7 +119,7 @@ class Activities:
 
     async def _work(self, inbox: Inbox, unwanted: asyncio.Event) -> float | None:
         while True:
-            info = await self._info(inbox)
+            info = await _ask(inbox.info)
             if self._stopping or unwanted.is_set():
                 return 0
             try:
@@ -131,18 +139,12 @@ class Activities:
                 # Another caller came between the look and the deed.
                 await asyncio.sleep(BUSY_SECONDS)
 
-    async def _info(self, inbox: Inbox) -> ThreadInfo | None:
-        try:
-            return await in_thread(inbox.info)
-        except StoreError as error:
-            raise StoreDownError(error) from error
-
     async def _resume(self, inbox: Inbox) -> None:
         try:
             await self._runtime.aresume(inbox.thread, deps=self._deps)
         except StepgraphError as error:
             # A failure that the thread has recorded is its result. It waits for a person, like a pause.
-            if not ((info := await self._info(inbox)) and info.status == "failed"):
+            if not ((info := await _ask(inbox.info)) and info.status == "failed"):
                 raise
             logger.warning("Thread %r failed. %s", inbox.thread, describe_error(error))
 

@@ -1,4 +1,4 @@
-"""What the store keeps for the workers beside a thread: the inputs that wait their turn, and word that they gave up.
+"""What the store keeps for the workers beside a thread: the inputs that wait their turn, and how its attempts went.
 
 An input becomes a turn under its request id and only then leaves the inbox, so a crash between the two adds no turn.
 """
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stepgraph.errors import StateError, ThreadError, UnknownThreadError
+from stepgraph.errors import StateError, StepgraphError, ThreadError, UnknownThreadError
 from stepgraph.graphs.schema import CALLER
 from stepgraph.runtime.calls import FINISHED, checked_metadata
 from stepgraph.runtime.children import input_update, opening
@@ -94,6 +94,17 @@ class Inbox:
                 self.begin(waiting[0])
         self.clear_notice()
         return self._runtime.cancel(self.thread)
+
+    def tries(self, job: str, attempt: int) -> int:
+        """Which try at the thread's current step this attempt at `job` is. A thread that gets on is not given up."""
+        checkpoint = None
+        with suppress(StepgraphError):
+            checkpoint = self._runtime.get(self.thread).checkpoint
+        place, since = self._notices.get("tries", self.thread, (None, 0))
+        if place != (job, checkpoint):
+            since = attempt - 1
+            self._notices.put("tries", self.thread, ((job, checkpoint), since), ttl=NOTICE_SECONDS)
+        return int(attempt - since + 1)
 
     def give_up(self, reason: str) -> None:
         info = self.info()

@@ -80,7 +80,7 @@ def run_worker(
 
     Each run then stops after its current step, and another worker goes on with it. `deps` is called once, on the
     worker's event loop, and every run gets its result as `ctx.deps`. A node's failure is never retried here. A thread
-    whose worker dies, or that this graph cannot resume, is tried `max_attempts` times in a row, and then left as it is.
+    whose worker dies, or that this graph cannot resume, gets `max_attempts` tries at a step, then is left as it is.
     """
     check_setting(runtime, queue)
     if threading.current_thread() is not threading.main_thread():

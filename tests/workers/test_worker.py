@@ -1,15 +1,19 @@
 """Workers that are few, stopped, killed, frozen, or unable to go on."""
 
+import asyncio
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.testing import ActivityEnvironment
 
 from benchmarks import takeover
 from stepgraph import Runtime
 from stepgraph.threads import wait_for
 from stepgraph.workers import Client, WorkerError, run_worker
+from stepgraph.workers.activities import Activities
 from stepgraph.workers.workflow import wake
 from tests.support.servers import Postgres, free_port, until
 from tests.workers import app
@@ -71,6 +75,30 @@ def test_the_workers_give_up_on_a_thread_that_their_graph_cannot_resume(idle):
     assert b"secret" not in history
     assert "Gave up on thread" in worker.log
     assert client.cancel(thread).status == client.wait(thread).status == "cancelled"
+
+
+@pytest.mark.parametrize("gets_on", [False, True])
+def test_a_thread_whose_workers_keep_dying_is_given_up_only_if_it_gets_nowhere(tmp_path, gets_on):
+    def attempt(number, *, is_cut_short):
+        activities, setting = Activities(runtime, tmp_path, max_attempts=2), ActivityEnvironment()
+        setting.info = replace(setting.info, attempt=number)
+        if is_cut_short:
+            activities.stop()
+        asyncio.run(setting.run(activities.advance, "t"))
+
+    with Runtime(app.graph, tmp_path / "runs.db") as runtime:
+        runtime.accept("a", thread="t")
+        attempt(2, is_cut_short=True)
+        if gets_on:
+            runtime.resume("t", steps=1)
+            runtime.answer("t", None)
+        attempt(3, is_cut_short=False)
+        client = Client(runtime, "127.0.0.1:9")
+        if gets_on:
+            assert client.wait("t", 0).output == "Did a."
+        else:
+            with pytest.raises(WorkerError, match="Its worker died or fell silent"):
+                client.wait("t", 0)
 
 
 def test_a_worker_outlasts_an_outage_of_the_database(temporal, tmp_path):
