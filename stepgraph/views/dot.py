@@ -18,10 +18,10 @@ _FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _PILL = {"shape": "box", "style": "filled,rounded", "height": "0.28", "width": "0.7", "margin": "0.1,0.03"}
 _SHAPES = {
     "node": {"shape": "box", "style": "filled,rounded"},
-    "model": {"shape": "ellipse", "margin": "0.1,0.04", "height": "0.52"},
+    "model": {"shape": "ellipse", "margin": "0.1,0.01", "height": "0.52"},
     "tools": {"shape": "component"},
-    "gate": {"shape": "hexagon", "margin": "0.04,0.02"},
-    "approval": {"shape": "octagon", "margin": "0.08,0.04"},
+    "gate": {"shape": "hexagon", "margin": "0.04,0"},
+    "approval": {"shape": "octagon", "margin": "0.08,0.01"},
     "graph": {"shape": "box3d"},
     "start": _PILL | {"fontsize": "9"},
     "end": _PILL | {"fontsize": "9", "peripheries": "2"},
@@ -38,10 +38,14 @@ def _escaped(text: str, width: int = 32) -> str:
     return "<br/>".join(html.escape(line).replace("\\", "\\\\") for line in lines_of(text, width))
 
 
-def _label(box: Box, separator: str = "<br/>") -> str:
-    text, note = _escaped(box.text), separator.join(map(_escaped, box_notes(box)))
+def _label(box: Box, between: str = "</td></tr><tr><td>") -> str:
+    """Its name over its notes. They are rows of a table, because Graphviz sets plain lines with no leading."""
+    text = _escaped(box.text)
     text = f"<s>{text}</s>" if box.mark.tone == "removed" else text
-    return f'<{text}{separator}<font point-size="9" color="{MUTED}">{note}</font>>' if note else f"<{text}>"
+    if not (notes := [f'<font point-size="9" color="{MUTED}">{_escaped(note)}</font>' for note in box_notes(box)]):
+        return f"<{text}>"
+    rows = f"<tr><td>{between.join([text, *notes])}</td></tr>"
+    return f'<<table border="0" cellpadding="0" cellspacing="2">{rows}</table>>'
 
 
 def _add_box(graph: graphviz.Digraph, box: Box) -> None:
@@ -103,7 +107,7 @@ def to_dot(scene: Scene) -> str:
     graph = graphviz.Digraph("stepgraph")
     graph.attr(fontname=_FONT, bgcolor="white", pad="0.2", nodesep="0.35", ranksep="0.36")
     graph.attr(compound="true", newrank="true")
-    graph.attr("node", fontname=_FONT, fontsize="12", style="filled", margin="0.18,0.08", height="0.44", width="1.1")
+    graph.attr("node", fontname=_FONT, fontsize="12", style="filled", margin="0.18,0.05", height="0.44", width="1.1")
     graph.attr("edge", fontname=_FONT, fontsize="10", arrowsize="0.65")
     _add_group(graph, scene.root)
     main = _main_ways(scene)

@@ -25,7 +25,8 @@ _KINDS = {
     "end": Paint("#3a4556", "#3a4556", "#ffffff"),
 }
 _TONES: dict[Tone, Paint] = {
-    "unused": Paint("#ffffff", "#ccd2db", "#8a94a3", 1),
+    # Its lines are translucent, so that they hide nothing of the path that they cross.
+    "unused": Paint("#ffffff", "#5d687950", "#8a94a3", 1),
     "paused": Paint("#ffe3b3", "#d97706", width=2.4),
     "failed": Paint("#fde3e1", "#d3302a", width=2.4),
     "next": Paint("#dfeaff", "#2563eb", width=2.4),
@@ -55,7 +56,8 @@ def box_notes(box: Box) -> list[str]:
 
 
 def arrow_text(arrow: Arrow) -> str:
-    return f"{arrow.text} {arrow.mark.note}".strip()
+    parts = (arrow.text, arrow.mark.note) if arrow.mark.tone == "taken" else (arrow.mark.note, arrow.text)
+    return " ".join(filter(None, parts))
 
 
 def lines_of(text: str, width: int = 32) -> list[str]:

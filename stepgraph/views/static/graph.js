@@ -1,7 +1,7 @@
 // The picture of the graph. Its elements have the keys that steps name as their ids.
 
 const SVG = "http://www.w3.org/2000/svg";
-const LEGIBLE = 0.62;
+const LEGIBLE = 0.7;
 
 function svgElement(tag, attributes, ...children) {
   const element = document.createElementNS(SVG, tag);
@@ -50,13 +50,15 @@ class GraphPane {
     this.reveal();
   }
 
-  /** 0 fits the whole picture. null fits as much as stays legible, and the rest scrolls. */
+  /** 0 fits the whole picture. null does too if that is legible; otherwise it fits the width, and the rest scrolls. */
   zoomTo(scale) {
     if (!this.svg) return;
     const { width, height } = this.svg.viewBox.baseVal;
-    const whole = Math.min((this.canvas.offsetWidth - 24) / width, (this.canvas.offsetHeight - 24) / height, 1.45);
+    const across = (this.canvas.offsetWidth - 24) / width;
+    const whole = Math.min(across, (this.canvas.offsetHeight - 24) / height, 1.45);
+    const legible = whole >= LEGIBLE ? whole : Math.max(LEGIBLE, Math.min(across, 1.1));
     this.chosenScale = scale;
-    this.scale = Math.max(0.005, scale === null ? Math.max(whole, LEGIBLE) : scale || whole);
+    this.scale = Math.max(0.005, scale === null ? legible : scale || whole);
     this.svg.setAttribute("width", width * this.scale);
     this.svg.setAttribute("height", height * this.scale);
     this.reveal();

@@ -1,8 +1,10 @@
 // Values as elements. Messages and tool calls are known by their shape; anything else is a tree.
 
 const isAtom = (value) => value === null || typeof value !== "object" || JSON.isRawJSON?.(value);
-const isCall = (value) => typeof value?.name === "string" && typeof value.id === "string" && !isAtom(value.arguments ?? null);
-const isOpenCall = (value) => isCall(value?.call) && Array.isArray(value.verdicts);
+const hasTexts = (value, ...keys) => keys.every((key) => typeof value?.[key] === "string");
+const isCall = (value) => hasTexts(value, "name", "id") && !isAtom(value.arguments ?? null);
+const isOpenCall = (value) =>
+  isCall(value?.call) && Array.isArray(value.verdicts) && value.verdicts.every((each) => hasTexts(each, "gate", "decision"));
 const isMessage = (value) =>
   ["system", "user", "assistant", "tool"].includes(value?.role) && typeof value.content === "string";
 const areMessages = (value) => Array.isArray(value) && isMessage(value[0]);
@@ -29,8 +31,10 @@ function tree(value, depth = 0) {
   return details;
 }
 
+const said = (text) => (text && typeof text === "string" ? h("p.text", text) : null);
+
 function callView(call) {
-  return h("div.call", h("b", call.name), pairs(Object.entries(call.arguments)), call.error && h("p.text", call.error));
+  return h("div.call", h("b", call.name), pairs(Object.entries(call.arguments)), said(call.error));
 }
 
 /** `calls` maps ids to calls, so that a result can show the arguments that it came from. */
@@ -42,8 +46,8 @@ function messageView(message, calls) {
     `div.card.${tone(message.is_error ? "failed" : message.role)}`,
     h("div.line", h("span.who.grow.cut", who), read + written > 0 && h("small.muted", `${read} in · ${written} out`)),
     call && callView(call),
-    message.reasoning && h("details", h("summary", "Reasoning"), h("p.text.muted", message.reasoning)) || null,
-    message.content ? h("p.text", message.content) : null,
+    said(message.reasoning) && h("details.muted", h("summary", "Reasoning"), said(message.reasoning)),
+    said(message.content),
     message.images?.length > 0 && h("details", h("summary", count(message.images.length, "image")), tree(message.images)),
     callsOf(message).map(callView),
   );
@@ -55,9 +59,9 @@ function openCallView({ call, verdicts, outcome, failure }) {
   return h(
     `div.card.${tone(failure ? "failed" : "tools")}`,
     callView(call),
-    verdicts.filter((verdict) => verdict?.gate).map(verdictView),
+    verdicts.map(verdictView),
     outcome && h("p.muted", `Outcome: ${outcome}`),
-    failure && h("p.text", failure.text),
+    said(failure?.text),
   );
 }
 
@@ -83,11 +87,13 @@ function pauseView(pause, ...more) {
 function answerView({ pause, answer, by, at }) {
   const decided = pause.kind !== "question" && answer?.decision;
   const given = decided ? Object.entries(answer).filter(([key, value]) => !["decision", "by"].includes(key) && value !== "") : [];
+  const edited = decided === "edit" && isCall(pause.value) && { ...pause.value, arguments: answer.arguments };
+  const rest = decided ? given.length > 0 && pairs(given) : pause.kind !== "breakpoint" && pairs([["answer", answer]]);
   return h(
     `div.card.answer.${tone(decided || "user")}`,
     h("div.line.wrap", pill(decided || "answered"), by && h("b", `by ${by}`), h("small.muted", `after ${duration(at - pause.created)}`)),
     subjectView(pause.value),
-    decided ? given.length > 0 && pairs(given) : pause.kind !== "breakpoint" && pairs([["answer", answer]]),
+    isCall(edited) ? [h("p.muted", "changed to"), callView(edited)] : rest,
   );
 }
 

@@ -1,0 +1,57 @@
+"""Headless Chromium for the tests of pages. It can reach no host but loopback."""
+
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.servers import program
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+# The limit only keeps a failure from hanging.
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def chromium():
+    path = program("chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=OFFLINE) as browser:
+        yield browser
+
+
+# While Playwright is open its event loop holds the thread, so it must not outlive the module.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """`page.asked` lists its requests. A script error, a dialog or a breach of the page's policy fails the test."""
+    faults = []
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        page = context.new_page()
+        page.asked = []
+        page.on("request", lambda request: page.asked.append(request.url))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []
+
+
+def lit(page, mark="lit"):
+    """The nodes of the picture that have the mark."""
+    return page.locator(f".canvas .node.{mark}")
+
+
+def row(page, title):
+    """The timeline's rows with that title."""
+    return page.get_by_role("option").filter(has=page.locator("b").get_by_text(title, exact=True))

@@ -1,0 +1,1 @@
+from tests.views.browser import browser, page  # noqa: F401
