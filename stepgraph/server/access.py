@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -40,12 +41,14 @@ def _host_name(host: str) -> str:
 
 
 class Door:
-    """Checks the Host, the Origin and the token. None for `hosts` or `token` leaves that to the outer application."""
+    """Checks Host, Origin, token and size. None for `hosts` or `token` leaves that to the outer application."""
 
     def __init__(
-        self, app: ASGIApp, token: str | None, hosts: Collection[str] | None, origins: Collection[str]
+        self, app: ASGIApp, token: str | None, hosts: Collection[str] | None, origins: Collection[str], max_body: int
     ) -> None:
-        self._app, self._token, self._hosts, self._origins = app, token, hosts, origins
+        self._token, self._hosts, self._origins, self._max_body = token, hosts, origins, max_body
+        # For a body that does not declare its length.
+        self._app = RequestBodyLimitMiddleware(app, max_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -65,6 +68,8 @@ class Door:
         if self._token is not None and not secrets.compare_digest(_token_of(request).encode(), self._token.encode()):
             message = "The token is missing or wrong. Open the address that the server gave, or send it as a Bearer."
             return problem(401, message, headers={"www-authenticate": "Bearer"})
+        if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > self._max_body:
+            return problem(413, f"The request is larger than {self._max_body:,} bytes, the server's max_body=.")
         return None
 
 

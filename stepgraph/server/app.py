@@ -3,9 +3,11 @@
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 
 from stepgraph.runtime.runtime import Runtime
@@ -13,7 +15,7 @@ from stepgraph.server.access import LOOPBACK, Caller, Door
 from stepgraph.server.inspector import inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api, identify
-from stepgraph.server.runs import Workers
+from stepgraph.server.runs import Runs, Workers
 from stepgraph.server.service import Service
 
 MAX_BODY = 1 << 20
@@ -28,9 +30,11 @@ async def _holder(_: Annotated[Any, Depends(HTTPBearer(auto_error=False))]) -> C
 
 
 @asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(runs: Runs, _: FastAPI) -> AsyncIterator[None]:
+    """It takes nothing from its application, so that one that mounts this can use it as its own."""
+    runs.closing = False
     yield
-    await app.state.service.runs.close(PATIENCE)
+    await runs.close(PATIENCE)
 
 
 def _names(given: Collection[str]) -> list[str]:
@@ -59,21 +63,27 @@ def create_app(
     """
     if token is not None and len(token) < MIN_TOKEN:
         raise ValueError(f"A token has at least {MIN_TOKEN} characters. Leave it out to have one generated.")
+    if "*" in _names(origins):
+        raise ValueError("origins lists each site in full, such as 'https://shop.example'. It takes no '*'.")
     if auth is None:
         token, hosts = token or secrets.token_urlsafe(24), LOOPBACK if hosts is None else hosts
+    service = Service(runtime, deps, workers, _names(fields))
     app = FastAPI(
         title="stepgraph",
         summary="Start, follow, answer, cancel and fork the runs of one graph.",
         dependencies=[Depends(identify(auth or _holder))],
         # FastAPI's own would pass by `auth`, and its documentation pages load scripts from another host.
         openapi_url=None,
-        max_body_size=max_body,
-        lifespan=_lifespan,
-        telemetry={"auto_configure": False},
+        lifespan=partial(_lifespan, service.runs),
+        # A request's span would hold its query, and so the token.
+        telemetry={"auto_configure": False, "tracing": token is None},
     )
-    app.state.token, app.state.service = token, Service(runtime, deps, workers, _names(fields))
+    app.state.token, app.state.service = token, service
     known_hosts = None if hosts is None else [host.lower() for host in _names(hosts)]
-    app.add_middleware(Door, token=token, hosts=known_hosts, origins=_names(origins))
+    app.add_middleware(Door, token=token, hosts=known_hosts, origins=_names(origins), max_body=max_body)
+    if origins:
+        allowed: dict[str, Any] = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"], "allow_credentials": True}
+        app.add_middleware(CORSMiddleware, allow_origins=_names(origins), **allowed)
     explain_errors(app)
     app.include_router(inspector)
     app.include_router(api)

@@ -41,14 +41,17 @@ def problem(status: int, message: str, kind: str = "", headers: Mapping[str, str
 
 def _ours(_: Request, error: StepgraphError) -> JSONResponse:
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
-    if status >= 500:
-        log.error("A request failed.", exc_info=error)
-    # A store's error may name files and hosts.
-    message = "The store cannot be used just now. The server's log says why." if status == 503 else str(error)
-    return problem(status, message, type(error).__name__)
+    if status < 500:
+        return problem(status, str(error), type(error).__name__)
+    log.error("A request failed.", exc_info=error)
+    # The error of a store or of the workers may name files and hosts.
+    about = f" with thread {error.thread!r}" if error.thread else ""
+    return problem(status, f"The server could not go on{about}. Its log says why.", type(error).__name__)
 
 
 def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+    if isinstance(error.body, bytes):
+        return problem(422, "Send the body as JSON, with Content-Type: application/json.", "InvalidRequest")
     faults = (f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}." for fault in error.errors()[:5])
     return problem(422, " ".join(faults), "InvalidRequest")
 

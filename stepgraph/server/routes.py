@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.routing import APIRoute
 from fastapi.sse import EventSourceResponse
+from starlette.routing import Match
+from starlette.types import Scope
 
 from stepgraph.runtime.results import Run
 from stepgraph.server import schemas
@@ -22,8 +25,15 @@ Format = Literal["svg", "png", "dot", "mermaid"]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 _MEDIA = {"svg": "image/svg+xml", "png": "image/png", "dot": "text/vnd.graphviz", "mermaid": "text/plain"}
 _RUN_OR_ACCEPTED: dict[int | str, Any] = {200: {"model": schemas.Run}, 202: {"model": schemas.Accepted}}
-# A thread's name may hold a slash.
 THREAD = "/threads/{thread:path}"
+
+
+class _Route(APIRoute):
+    """A thread's name may hold a slash. Paths are matched decoded, where "a%2Fstate" would be the state of "a"."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        last = (scope.get("raw_path") or b"").rpartition(b"/")[2]
+        return (Match.NONE, {}) if self.path != THREAD and b"%2f" in last.lower() else super().matches(scope)
 
 
 def identify(auth: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,7 +71,9 @@ async def _position(after: int = -1, last_event_id: Annotated[int | None, Header
 
 Thread = Annotated[str, Depends(_reached)]
 Position = Annotated[int, Depends(_position)]
-api = APIRouter(responses={"4XX": {"model": schemas.Problem, "description": "Refused. Nothing was changed."}})
+api = APIRouter(
+    route_class=_Route, responses={"4XX": {"model": schemas.Problem, "description": "Refused. Nothing was changed."}}
+)
 
 
 def _json(value: Any, status: int = 200) -> Response:

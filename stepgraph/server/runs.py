@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, Protocol
 
@@ -31,6 +31,8 @@ class Workers(Protocol):
     async def aanswer(self, thread: str, answers: Mapping[str, Any] | None = None, *, by: str | None = None) -> Any: ...
 
     async def acancel(self, thread: str) -> Run: ...
+
+    async def awake(self, thread: str) -> None: ...
 
 
 class Listener:
@@ -82,8 +84,8 @@ class LiveRun:
 
 
 class Runs:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, workers: Workers | None) -> None:
+        self._runtime, self._workers = runtime, workers
         self._tasks: set[asyncio.Task[None]] = set()
         self.live: dict[str, LiveRun] = {}
         self.closing = False
@@ -91,11 +93,21 @@ class Runs:
     async def launch(self, thread: str, events: AsyncGenerator[Event, None]) -> LiveRun:
         """Return once the input or the answers are stored, or raise the error that refused them."""
         live, stored = LiveRun(), asyncio.get_running_loop().create_future()
-        live.task = asyncio.create_task(self._carry(thread, events, live, stored))
-        self._tasks.add(live.task)
-        live.task.add_done_callback(self._tasks.discard)
+        live.task = self._start(self._carry(thread, events, live, stored))
         await asyncio.shield(stored)
         return live
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _hand_back(self, thread: str, workers: Workers) -> None:
+        """The workers keep the thread's deadlines and the inputs that wait behind it, and did not see it move."""
+        try:
+            await workers.awake(thread)
+        except Exception:
+            log.exception("The workers could not be told of thread %r.", thread)
 
     async def _carry(
         self, thread: str, events: AsyncGenerator[Event, None], live: LiveRun, stored: "asyncio.Future[None]"
@@ -110,6 +122,8 @@ class Runs:
                     if not (live.has_begun or isinstance(event, Finished | Paused)):
                         self.live[thread], live.has_begun = live, True
                     live.publish(event)
+            if self._workers:
+                self._start(self._hand_back(thread, self._workers))
         except Exception as error:
             if stored.done():
                 log.error("The run of thread %r failed.", thread, exc_info=error)

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from stepgraph.errors import GraphError, PauseError, StateError, did_you_mean
+from stepgraph.errors import GraphError, PauseError, StateError, ThreadError, did_you_mean
 from stepgraph.runtime.calls import thread_name
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.memory import check_name
@@ -20,6 +20,8 @@ from stepgraph.server.runs import Runs, Workers
 from stepgraph.stores.base import unknown
 from stepgraph.threads import in_thread
 
+_OTHERS = ("system", "developer", "assistant", "tool")
+
 
 class Service:
     def __init__(
@@ -30,7 +32,7 @@ class Service:
             raise GraphError(*(f"fields names {n!r}, which the state lacks.{did_you_mean(n, known)}" for n in wrong))
         if deps is not None and not callable(deps):
             raise TypeError(f"deps is a function that makes a run's deps, not a {type(deps).__name__}.")
-        self.runtime, self.runs, self.fields = runtime, Runs(runtime), list(fields)
+        self.runtime, self.runs, self.fields = runtime, Runs(runtime, workers), list(fields)
         self.input = runtime._version.plan.table.input
         self._deps, self._workers = deps, workers
 
@@ -67,7 +69,13 @@ class Service:
         return await (self._workers or self.runtime).acancel(thread)
 
     async def fork(self, thread: str, body: schemas.Fork) -> Run:
-        return await self.runtime.afork(thread, body.at, self._allowed(body.fields) or None)
+        try:
+            return await self.runtime.afork(thread, body.at, self._allowed(body.fields) or None)
+        except ThreadError as error:
+            # A checkpoint that the thread lacks is bad input, not a conflict that may pass.
+            if type(error) is ThreadError:
+                raise StateError(str(error)) from error
+            raise
 
     async def follow(self, thread: str, after: int, forms: Forms) -> Follower:
         tail = await in_thread(self.runtime.tail, thread, after=after, children=True)
@@ -99,6 +107,8 @@ class Service:
             raise StateError("This graph takes no message, as it has no input field. Send fields, or nothing.")
         if field is not None and body.message is None and not body.fields:
             raise StateError('The request has no input. Send {"message": "..."}.')
+        if field in body.fields and body.message is not None:
+            raise StateError(f"The message goes to the field {field!r}. Send one or the other, not both.")
         return self._allowed(body.fields) | ({field: body.message} if field and body.message is not None else {})
 
 
@@ -111,8 +121,13 @@ def _own_request(caller: Caller, request_id: str | None) -> str | None:
 
 
 def _speaks_for_others(value: Any) -> bool:
-    """Whether a field of messages would read `value` as words of the system, the model or a tool."""
-    return any(
-        isinstance(each, dict) and each.get("role") in ("system", "developer", "assistant", "tool")
-        for each in (value if isinstance(value, list) else [value])
-    )
+    """Whether any part of `value` could be read as words of the system, the model or a tool."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict):
+            if part.get("role") in _OTHERS and not part.keys().isdisjoint(("content", "tool_calls")):
+                return True
+            parts += part.values()
+        elif isinstance(part, list):
+            parts += part
+    return False

@@ -32,6 +32,19 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
+def listen(port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise StepgraphError(f"A port is a number from 0 to 65535, not {port}.")
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise StepgraphError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any.") from error
+    # asyncio sets this only on sockets that name their protocol. Without it, each reply's body waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
 def _announce(url: str) -> None:
     print(f"The inspector is at {url}", flush=True)
 
@@ -51,13 +64,6 @@ def serve(
     Once it listens, `on_ready` gets the inspector's address with the token in it. Without one, that is printed.
     """
     app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token)
-    if not 0 <= port <= 65535:
-        raise StepgraphError(f"A port is a number from 0 to 65535, not {port}.")
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise StepgraphError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any.") from error
-    with listener, suppress(KeyboardInterrupt):
+    with listen(port) as listener, suppress(KeyboardInterrupt):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{urlencode({'token': app.state.token})}"
         Server(app, lambda: (on_ready or _announce)(url)).run([listener])

@@ -43,6 +43,7 @@ class Chat {
 
   clear() {
     this.typing = new Map();
+    this.lastWords = null;
     for (const part of [this.log, this.drafts, this.notice]) fill(part);
     this.stand(null);
   }
@@ -61,6 +62,7 @@ class Chat {
       // A node that rewrites the list reports all of it, and that has been said before.
       return step.kind === "step" && added.length > 1 && added.some((each) => each.role === "user") ? [] : added;
     });
+    this.lastWords = messages.at(-1)?.content ?? this.lastWords;
     this.log.append(...messages.slice(-KEPT_MESSAGES).map((message) => messageView(message)));
     while (this.log.childElementCount > KEPT_MESSAGES) this.log.firstElementChild.remove();
   }
@@ -91,7 +93,7 @@ class Chat {
     this.canceller.hidden = !this.isOpen;
     this.sender.disabled = this.isOpen;
     this.box.placeholder = this.isOpen ? "The turn is not over yet" : this.hint;
-    const unsaid = run?.status === "completed" && run.output !== null && run.output !== this.log.lastElementChild?.querySelector("p.text")?.textContent;
+    const unsaid = run?.status === "completed" && run.output !== null && run.output !== this.lastWords;
     fill(this.ending, run?.error && errorView(run.error), unsaid && h("div.card.tone-completed", h("span.who", "output"), tree(run.output)));
   }
 }

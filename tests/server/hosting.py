@@ -1,0 +1,89 @@
+"""An application on a real loopback port, for as long as a test needs it."""
+
+import threading
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+from httpx_sse import connect_sse
+
+from stepgraph.server import create_app
+from stepgraph.server.serving import listen
+from tests.support.servers import until
+
+APPROVE = {"decision": "approve"}
+
+
+@contextmanager
+def hosted(app, token=None):
+    """Gives a client of `app`, which sends `token`."""
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
+    with listen(0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            until(lambda: server.started)
+            with client_of(url, token) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def client_of(url, token=None, **options):
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    client = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False, **options)
+    client.token = token
+    return client
+
+
+def served(runtime, **options):
+    app = create_app(runtime, **options)
+    return hosted(app, app.state.token)
+
+
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def refusal(response, status):
+    return ok(response, status)["error"]["message"]
+
+
+def start(client, **body):
+    return ok(client.post("/runs", json={"message": "请退款"} | body), 200 if body.get("wait", True) else 202)
+
+
+def answer(client, run, decision=APPROVE, **body):
+    return client.post(f"/threads/{run['thread']}/resume", json={"answers": {run["pauses"][0]["id"]: decision}, **body})
+
+
+@contextmanager
+def following(client, thread, **options):
+    with connect_sse(client, "GET", f"/threads/{thread}/events", **options) as source:
+        yield (event for event in source.iter_sse() if event.data)
+
+
+def events_of(client, thread, **options):
+    with following(client, thread, **options) as events:
+        return list(events)
+
+
+def everything(runtime):
+    """All that a request could change."""
+    return {each.thread: (each.status, each.updated, runtime.get(each.thread).checkpoint) for each in runtime.threads()}
+
+
+class Hold:
+    """A node that says a word, and then waits until it is let go."""
+
+    def __init__(self):
+        self.reached, self.go = threading.Event(), threading.Event()
+
+    def node(self, state, ctx):
+        ctx.emit("holding")
+        self.reached.set()
+        assert self.go.wait(60)
+        return {"notes": ["held"]}
