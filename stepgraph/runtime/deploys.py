@@ -80,6 +80,13 @@ class Deploy:
 
     def records(self) -> list[Record]:
         """Move the journal, and return the records that say so. Raises GraphChangedError."""
+        # Older code may find the right types in a migrated state, and take them for what they no longer mean.
+        for name in (name for name in self._journal.migrations if name not in self._version.migration_names):
+            self._problems.append(
+                f"It was written after the migration {name!r}, which this Runtime lacks. "
+                f"If this is the newer code, keep Migration({name!r}) in its list."
+            )
+        self._raise_problems()
         records = list(self._move(self._journal.root, self._version.plan, "", ()))
         self._raise_problems()
         return records

@@ -186,6 +186,14 @@ def test_each_thread_goes_through_each_migration_once_and_in_order(stored):
     assert [(run.state["amount"], run.path) for run in runs] == [(n, ["a", "c", "z"]) for n in (100, 200, 300, 100)]
 
 
+def test_older_code_does_not_run_a_migrated_thread_until_it_is_migrated_back(stored):
+    stored.runtime(desk(amount=int)).run({"amount": 5}, thread="t")
+    stored.runtime(desk(amount=int), migrations=[CENTS]).resume("t")
+    assert "after the migration 'cents', which this Runtime lacks" in refusal(stored, desk(amount=int))
+    back = Migration("yuan", state=lambda old: old | {"amount": old["amount"] // 100})
+    assert finished(stored, desk(amount=int), CENTS, back)["amount"] == 5
+
+
 @pytest.mark.parametrize(
     ("migration", "message"),
     [
@@ -240,7 +248,8 @@ def test_sends_follow_a_renamed_node_and_a_node_under_way_keeps_its_each(stored)
 
     stored.runtime(fan("old")).run(thread="t")
     assert finished(stored, fan("new"), Migration("v2", nodes={"old": "new"}))["value"] == 1
-    stored.runtime(line(asking())).run(thread="t")
+    (runtime := stored.runtime(line(asking()))).delete("t")
+    runtime.run(thread="t")
     assert "gained or lost its `each`" in refusal(stored, line(asking(), ask={"each": lambda _: [1, 2]}))
 
 
