@@ -173,6 +173,8 @@ class Approval(Gate):
                 verdict, decision="refuse", text=f"A reviewer rejected this call. {answer.reason}".strip()
             )
         elif isinstance(answer, Edit):
+            # A slip of the reviewer's leaves the pause open.
+            self._tools[question.name].check(answer.arguments)
             verdict = replace(verdict, decision="edit", arguments=answer.arguments)
         elif isinstance(answer, Respond):
             tool = self._tools[question.name]

@@ -133,12 +133,15 @@ def test_an_edit_meets_the_guard_again(way, order):
 
 
 @pytest.mark.parametrize("arguments", [{"amount": "much"}, {}])
-def test_an_edit_to_invalid_arguments_does_not_run(arguments):
+def test_an_edit_to_invalid_arguments_is_refused_and_the_pause_stays(arguments):
     desk = Desk(pay(80))
     runtime = Runtime(desk.loop(approve=["pay"]))
     (pause,) = runtime.run("Go", thread="t").pauses
-    (result,) = results(runtime.resume("t", {pause.id: Edit(arguments)}))
-    assert (desk.done, result[0], "amount" in result.splitlines()[-1]) == ([], "!", True)
+    with pytest.raises(PauseError, match="amount"):
+        runtime.resume("t", {pause.id: Edit(arguments)})
+    assert (desk.done, runtime.get("t").pauses) == ([], [pause])
+    runtime.resume("t", {pause.id: Edit({"amount": 8})})
+    assert desk.done == [8]
 
 
 def test_a_new_message_is_refused_while_an_approval_is_open(way):
