@@ -9,10 +9,11 @@ from pydantic import BaseModel
 import stepgraph
 from benchmarks import shapes
 from benchmarks.job import fetch, long_answer
-from stepgraph import END, START, Guard, Send, StateGraph, Tool, ToolCall, tool_loop
+from stepgraph import END, START, Guard, Runtime, Send, StateGraph, Tool, ToolCall, tool_loop
 from stepgraph.testing import ScriptedModel
 
 VARIABLE = "STEPGRAPH_BENCH_APP"
+MAX_STEPS = 100_000
 
 
 def _loop(calls, tools, measure=lambda message: 1, **options):
@@ -120,7 +121,7 @@ def chain(size):
     return shapes.chain(stepgraph, size)
 
 
-def graph():
+def runtime():
     """For the command line: the application that the environment names, as "rounds:100"."""
     name, size = os.environ[VARIABLE].split(":")
-    return globals()[name](int(size))
+    return Runtime(globals()[name](int(size)), max_steps=MAX_STEPS)

@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 
+import httpx
+
 import stepgraph
 from benchmarks import ROOT
 from benchmarks.features import apps
@@ -34,7 +36,7 @@ class InProcess(Interface):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.loop = asyncio.new_event_loop()
-        self.runtime = Runtime(self.graph(), self.database, max_steps=100_000)
+        self.runtime = Runtime(self.graph(), self.database, max_steps=apps.MAX_STEPS)
 
     def graph(self):
         return getattr(apps, self.app)(self.size)
@@ -136,18 +138,21 @@ class AsyncStreamed(InProcess):
         return self.loop.run_until_complete(follow())
 
 
-class CommandLine(Interface):
+class OwnProcess(Interface):
+    APP = "benchmarks.features.apps:runtime"
+
+    def process(self, *arguments):
+        """The keywords with which `subprocess` runs a stepgraph command."""
+        named = {apps.VARIABLE: f"{self.app}:{self.size}", "STEPGRAPH_STORE": str(self.database)}
+        command = [sys.executable, "-m", "stepgraph", *map(str, arguments)]
+        return {"args": command, "cwd": ROOT, "env": os.environ | named, "encoding": "utf-8"}
+
+
+class CommandLine(OwnProcess):
     """A new process for each command, so every time includes starting Python."""
 
-    APP = "benchmarks.features.apps:graph"
-
-    def process(self):
-        named = {apps.VARIABLE: f"{self.app}:{self.size}", "STEPGRAPH_STORE": str(self.database)}
-        return {"cwd": ROOT, "env": os.environ | named, "encoding": "utf-8"}
-
     def command(self, *arguments, given=""):
-        command = [sys.executable, "-m", "stepgraph", *map(str, arguments)]
-        done = subprocess.run(command, input=given, capture_output=True, timeout=600, **self.process())
+        done = subprocess.run(input=given, capture_output=True, timeout=600, **self.process(*arguments))
         if not done.stdout:
             raise RuntimeError(f"stepgraph {arguments[0]} printed no result: {done.stderr[-500:]}")
         return done.stdout
@@ -192,10 +197,63 @@ class CommandLine(Interface):
         return self.file("out.html").read_text(encoding="utf-8")
 
 
+class Http(OwnProcess):
+    """Requests to `stepgraph serve`, which is up before the clock starts. Lists are read page by page."""
+
+    PAGE = 1000
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.server = subprocess.Popen(stdout=subprocess.PIPE, **self.process("serve", self.APP, "--port", 0))
+        url, token = self.server.stdout.readline().split()[-1].split("?token=")
+        self.client = httpx.Client(base_url=url, headers={"authorization": f"Bearer {token}"}, timeout=600)
+
+    def close(self):
+        self.client.close()
+        self.server.terminate()
+        self.server.communicate()
+
+    def get(self, path, **query):
+        return self.client.get(path, params=query).raise_for_status()
+
+    def post(self, path, **body):
+        return self.client.post(path, json=body).raise_for_status().json()
+
+    def run(self, thread):
+        return self.post("runs", message=PROMPT, thread=thread)["output"]
+
+    def approve_all(self, thread):
+        pauses = self.post("runs", message=PROMPT, thread=thread)["pauses"]
+        answers = {pause["id"]: {"decision": "approve"} for pause in pauses}
+        return self.post(f"threads/{thread}/resume", answers=answers)["output"]
+
+    def history(self, thread):
+        found = []
+        while page := self.get(f"threads/{thread}/history", after=len(found) - 1, limit=self.PAGE).json():
+            found += page
+        return sum("tools" in checkpoint["nodes"] for checkpoint in found)
+
+    def fork(self, thread):
+        return self.post(f"threads/{thread}/fork")["output"]
+
+    def threads(self, limit=None):
+        count = 0
+        while count != limit and (page := self.get("threads", offset=count, limit=limit or self.PAGE).json()):
+            count += len(page)
+        return count
+
+    def draw(self, thread=None):
+        return self.get(f"threads/{thread}/picture" if thread else "graph").text
+
+    def report(self, thread):
+        return self.get(f"threads/{thread}/report").text
+
+
 INTERFACES = {
     "blocking": Blocking,
     "async": Async,
     "streamed": Streamed,
     "async streamed": AsyncStreamed,
     "command line": CommandLine,
+    "HTTP": Http,
 }

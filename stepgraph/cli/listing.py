@@ -50,7 +50,7 @@ def threads(
     statuses: Any = [word.strip() for each in status or () for word in each.split(",")]
     with open_archive(store) as archive:
         found = archive.threads(
-            statuses,
+            statuses or None,
             metadata=metadata_pairs(metadata),
             older_than=age(older_than, "--older-than"),
             newer_than=age(newer_than, "--newer-than"),
