@@ -140,8 +140,8 @@ def _threads_in(path: File, graphs: dict[str, Any], codec: Codec) -> Iterator[_E
         raise StoreError(f"Cannot import {path}: it is not UTF-8 text. Nothing was imported.") from error
     except orjson.JSONDecodeError as error:
         raise StoreError(
-            f"Cannot import {path}: line {number} is not JSON ({error.msg}). An export has one whole JSON object on "
-            "each line. Nothing was imported."
+            f"Cannot import {path}, at line {number}: it is not JSON ({error.msg}). An export has one whole JSON "
+            "object on each line. Nothing was imported."
         ) from error
     except (StepgraphError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         cause = str(error) if isinstance(error, StepgraphError) else f"it is damaged ({type(error).__name__}: {error})"

@@ -21,7 +21,7 @@ from tests.durability.test_codec import Shop
 from tests.durability.test_doubt import crashed
 from tests.durability.values import Order, Point, exactly
 
-VALUE = {1: (Point(2**70), b"\0"), "text": "退款\r\n\u2028\x85\ud800", "nan": float("nan")}
+VALUE = {1: (Point(2**70), b"\0"), "text": "\r\n\u2028\x85退款", "odd": "\ud800", "nan": float("nan")}
 
 
 def graph():
@@ -123,6 +123,12 @@ def test_a_file_that_an_editor_has_saved_gives_the_same_threads(lines, file, sav
     assert portrait(runtime) == portrait(clean)
 
 
+def test_a_text_that_was_edited_in_the_file_arrives_as_typed(lines, file):
+    file.write_text("\n".join(lines).replace("退款", "café\u00a0🙂"), "utf-8")
+    (runtime := Runtime(graph())).import_threads(file)
+    assert runtime.get("paused").state["value"]["text"] == "\r\n\u2028\x85café\u00a0🙂"
+
+
 def test_a_file_that_has_lost_or_repeats_any_line_adds_nothing(lines, file, target):
     runtime = Runtime(graph(), target)
     for at in range(len(lines)):
@@ -146,7 +152,7 @@ def test_a_file_that_has_lost_or_repeats_any_line_adds_nothing(lines, file, targ
         ('"thread":"done"', '"thread":"paused"', "holds a thread twice"),
         ('"type":"step"', '"type":"teleport"', "unknown type 'teleport'"),
         ('"v":"0x4', '"v":"zz', "it is damaged"),
-        (',"version"', ',\n"version"', "line 1 is not JSON"),
+        (',"version"', ',\n"version"', "line 1: it is not JSON"),
     ],
 )
 def test_a_damaged_or_newer_file_is_named_and_adds_nothing(lines, file, target, old, new, message):
