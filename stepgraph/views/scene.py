@@ -165,7 +165,7 @@ class Scene:
             called = self._box(key_of(inside := (*where, agent)), agent, "graph")
             target = self._child(group, called, graph, inside)
             key, mark = f"{called.key}-call", Mark(called.mark.tone)
-            self.arrows.append(Arrow(ports.exit, target.entry, key, "", "call", mark, enters=target.group))
+            self.arrows.append(Arrow(ports.exit, target.entry, key, "calls", "call", mark, enters=target.group))
         return ports
 
     def _child(self, group: Group, box: Box, graph: Topology | None, where: Where) -> Ports:

@@ -23,7 +23,7 @@ def clerk(messages):
     return AssistantMessage(last.content.splitlines()[-1], usage=usage)
 
 
-def desk(paid=None, model=None):
+def desk(paid=None):
     """Looks an order up, and then refunds it once that is approved. Each refund is added to `paid`."""
 
     def find_order(order: str) -> str:
@@ -37,7 +37,7 @@ def desk(paid=None, model=None):
         return f"已为订单 {order} 退款 {amount} 元。"
 
     limit = Guard(lambda call: "Over 500." if call.arguments["amount"] > 500 else None, names=["refund"])
-    graph = tool_loop(model or ScriptedModel(clerk), [find_order, refund], approve=["refund"])
+    graph = tool_loop(ScriptedModel(clerk), [find_order, refund], approve=["refund"])
     return graph.insert_before("approval", "limit", limit)
 
 

@@ -8,7 +8,20 @@ from xml.etree import ElementTree
 import pygraphviz
 import pytest
 
-from stepgraph import END, START, Approve, Ask, GraphError, Runtime, StateGraph, StepgraphError, draw, tool_loop
+from stepgraph import (
+    END,
+    START,
+    Approve,
+    Ask,
+    GraphError,
+    Runtime,
+    StateGraph,
+    StepgraphError,
+    ToolCall,
+    agent_tool,
+    draw,
+    tool_loop,
+)
 from stepgraph.testing import ScriptedModel
 from tests.views.samples import Notes, chain, desk, noting, orders
 
@@ -75,6 +88,14 @@ def test_child_graphs_are_clusters_that_fold(fold, opened, count):
     picture = draw(orders(), fold=fold)
     assert (notes(picture, "cluster").keys(), len(notes(picture))) == (opened, count)
     assert picture.mermaid.count("subgraph") == len(opened)
+
+
+def test_an_agent_among_the_tools_is_drawn_with_its_own_path():
+    helper = agent_tool(tool_loop(ScriptedModel(["Found."])), "helper", "Finds things.")
+    run = Runtime(tool_loop(ScriptedModel([ToolCall("helper", {"request": "Find it."}), "Done."]), [helper])).run("Hi")
+    assert ("tools", "helper", "calls") in in_dot(draw(run, fold=True))[1]
+    visits = [lines(node)[1][:2] for node in parts(draw(run), "node").values() if lines(node)[:1] == ["model"]]
+    assert (sorted(visits), list(notes(draw(run), "cluster"))) == (["1×", "2×"], ["helper"])
 
 
 def test_a_large_graph_starts_folded():

@@ -10,7 +10,7 @@ class Chat {
     this.drafts = h("div.stack");
     this.ending = h("div.stack");
     this.pauses = new PauseList(actions.answer);
-    this.welcome = h("p.empty", accepts.input ? "Send a message to start a thread." : "Run the graph to start a thread.");
+    this.welcome = h("p.empty");
     this.scroller = h("div.scroll.talk", this.welcome, this.log, this.drafts, this.pauses.element, this.ending);
     this.notice = noticeView();
     const act = (work) => (event) => attempt([event.target], this.notice, work);
@@ -86,7 +86,6 @@ class Chat {
 
   stand(run) {
     this.isOpen = Boolean(run) && !["completed", "cancelled"].includes(run.status);
-    this.welcome.hidden = Boolean(run);
     this.pauses.show(run?.pauses ?? []);
     const overdue = run?.pauses.some((pause) => pause.deadline && pause.deadline * 1000 < Date.now());
     this.resumer.hidden = !this.isOpen || run.status === "running" || (run.pauses.length > 0 && !overdue);
@@ -95,5 +94,7 @@ class Chat {
     this.box.placeholder = this.isOpen ? "The turn is not over yet" : this.hint;
     const unsaid = run?.status === "completed" && run.output !== null && run.output !== this.lastWords;
     fill(this.ending, run?.error && errorView(run.error), unsaid && h("div.card.tone-completed", h("span.who", "output"), tree(run.output)));
+    this.welcome.hidden = [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild) || this.isOpen;
+    fill(this.welcome, run ? "This thread has no messages." : `${this.accepts.input ? "Send a message" : "Run the graph"} to start a thread.`);
   }
 }
