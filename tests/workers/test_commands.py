@@ -43,9 +43,9 @@ def test_the_command_line_works_on_postgresql(cli, postgres):
     assert cli("cancel", graph, "copy")["status"] == "cancelled"
     cli("check", graph, "--store", elsewhere)
     cli("delete", "u")
-    assert [each["thread"] for each in cli("threads", "--status", "completed,cancelled")] == ["copy", "t"]
+    assert [each["thread"] for each in cli("threads")] == ["copy", "t"]
     cli("prune", "--keep", "1")
-    assert [each["thread"] for each in cli("threads", "--status", "completed,cancelled")] == ["copy"]
+    assert [each["thread"] for each in cli("threads")] == ["copy"]
 
 
 def test_the_server_hands_background_runs_to_a_worker(idle):
@@ -70,6 +70,9 @@ def test_the_server_hands_background_runs_to_a_worker(idle):
     assert idle.doers("t") == [worker.process.pid] * 3
     assert http.post("/runs", json={"message": "b", "thread": "t"}).json()["output"] == "Did b."
     assert idle.doers("t")[-1] == server.process.pid
+    # The workers keep the deadline of a run that the server did itself.
+    http.post("/runs", json={"message": "hurry", "thread": "t"}).raise_for_status()
+    until(lambda: idle.runtime.get("t").output == "Did hurry.")
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("true", pytest.fail), ("", pytest.skip)], ids=["in CI", "elsewhere"])
