@@ -14,13 +14,15 @@ from typing import Any
 
 from stepgraph.errors import OutcomeUnknownError
 from stepgraph.runtime.drivers import POLL_SECONDS, Steps, Wait
-from stepgraph.runtime.frame import Task
+from stepgraph.runtime.frame import LateError, Task
 from stepgraph.runtime.session import Session
 from stepgraph.runtime.stepper import Stepper
 
 MAX_THREADS = 64
 """How many plain functions one run keeps going at once, unless it has a `max_concurrency`."""
 HELD_SECONDS = 0.001
+PROOF_SECONDS = 1.0
+"""How long a commit proves that the thread is ours. A process that was frozen for longer commits again."""
 GRACE_SECONDS = 1.0
 """How long an interrupted run waits for the results of tasks that it cannot stop."""
 
@@ -86,7 +88,8 @@ class Engine:
                     batch.append(task)
         for task in batch:
             if not task.action.repeatable:
-                task.started = True
+                # The allowance grows, so that a task begins even where every commit is slow.
+                task.started, task.begin_by = True, time.monotonic() + PROOF_SECONDS * 2**task.delays
                 self._session.add(task.frame.record("start", tasks=[task.index]))
         return batch
 
@@ -165,6 +168,10 @@ class Engine:
             return
         if error is None:
             self._stepper.returned(task, value)
+        elif type(error) is LateError:
+            task.delays += 1
+            self._stepper.abort([task])
+            self._stepper.queue.append(task)
         elif isinstance(error, OutcomeUnknownError) and not task.action.repeatable:
             self._stepper.in_doubt(task)
         else:
@@ -172,7 +179,7 @@ class Engine:
 
     def _retry_or_fail(self, task: Task, error: Exception) -> None:
         try:
-            delay = task.action.retry.wait(error, task.attempts) if task.action.retry else None
+            delay = task.action.retry.wait(error, task.attempts - task.delays) if task.action.retry else None
         except Exception as mistake:
             mistake.__context__, error, delay = error, mistake, None
         if delay is None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 from types import CoroutineType
 from typing import Any, Protocol
 
@@ -19,6 +20,10 @@ from stepgraph.runtime.results import Failure, Pause
 
 NOTHING: Any = {}
 Outcome = tuple[Any, BaseException | None]
+
+
+class LateError(Exception):
+    """A task was not begun, because so much time has passed since its commit that the thread may be another's."""
 
 
 class Call(Protocol):
@@ -41,23 +46,13 @@ class Call(Protocol):
 class Task:
     """One run of a node in one step. It has finished when it has an `update`."""
 
-    __slots__ = (
-        *(
-            "frame",
-            "node",
-            "index",
-            "step",
-            "values",
-            "viewer",
-            "action",
-            "item",
-            "sent",
-            "view",
-            "running",
-            "attempts",
-        ),
-        *("started", "update", "goto", "failure", "saved", "answered", "pause", "into", "key", "default", "child"),
-    )
+    __slots__ = (  # noqa: RUF023
+        "frame", "node", "index", "step", "values", "viewer", "action", "item", "sent", "view", "child",
+        "running", "attempts", "delays", "started", "begin_by",
+        "update", "goto", "failure", "saved", "answered", "pause", "into", "key", "default",
+    )  # fmt: skip
+    begin_by: float
+    """Set with the start record."""
     # These are set with the pause.
     into: str | None
     key: Any
@@ -73,7 +68,8 @@ class Task:
         self.action = node.action
         self.item = item
         self.sent = self.running = self.saved = self.answered = False
-        self.attempts = 0
+        self.attempts = self.delays = 0
+        """Of its attempts, `delays` came too late to begin."""
         self.started = False
         """Whether the journal says that it may have had its effect."""
         self.view: Any = None
@@ -103,6 +99,8 @@ class Task:
     def attempt(self) -> Outcome:
         """Run the blocking form."""
         action = self.action
+        if not action.repeatable and monotonic() > self.begin_by:
+            return None, LateError()
         try:
             call: Any = action.call
             value = call(self.subject(), Context(self)) if action.takes_context else call(self.subject())
@@ -115,6 +113,8 @@ class Task:
 
     def awaitable(self) -> Any:
         """Start the async form."""
+        if not self.action.repeatable and monotonic() > self.begin_by:
+            raise LateError
         call: Any = self.action.acall
         return call(self.subject(), Context(self)) if self.action.takes_context else call(self.subject())
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -127,6 +128,19 @@ def test_a_frozen_writer_that_lost_its_thread_commits_and_starts_nothing(db, spa
     frozen.send_signal(signal.SIGCONT)
     assert output_of(frozen) == ["cancelled"]
     assert (runtime.get("t").checkpoint, run.state["log"]) == (run.checkpoint, ["old", "new", "a", "b"])
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_writer_held_up_after_committing_a_start_begins_only_if_the_thread_is_still_its_own(way, monkeypatch, taken):
+    def clock():
+        """Read just before the task would begin. The first time, an hour has passed."""
+        readings.append(taken and not readings and way.runtime(graph).cancel("t"))
+        return time.monotonic() + 3600 * (len(readings) == 1)
+
+    readings, paid = [], []
+    graph = line(("pay", lambda _: paid.append(1)), pay={"repeatable": False})
+    monkeypatch.setattr("stepgraph.runtime.frame.monotonic", clock)
+    assert (way.runtime(graph).run(thread="t").status, paid) == (("cancelled", []) if taken else ("completed", [1]))
 
 
 @pytest.mark.parametrize("options", [{"each": lambda _: [1, 2], "concurrency": 1}, {"retry": Retry(delay=0)}])
