@@ -94,6 +94,10 @@ class StoreError(StepgraphError):
     """The store cannot be opened, read or written."""
 
 
+class WorkerError(StepgraphError):
+    """Temporal cannot be reached, or the workers cannot go on with a thread."""
+
+
 class ToolError(StepgraphError):
     """A tool is declared wrongly, or failed under `on_tool_error="raise"`."""
 

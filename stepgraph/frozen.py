@@ -7,15 +7,18 @@ holds one is marked `loose`: it has to be copied again each time it is handed ou
 
 import copy
 import dataclasses
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
 from stepgraph.errors import ReadOnlyError, StateError
 
+T = TypeVar("T")
 MAX_DEPTH = 90
 
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range}
@@ -100,6 +103,7 @@ class FrozenSet(set[Any]):
 
 _PLAIN: dict[type, type] = {FrozenList: list, FrozenDict: dict, FrozenSet: set}
 _only_atoms = ATOMS.issuperset
+_new, _put = object.__new__, object.__setattr__
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -109,13 +113,21 @@ def attributes(value: Any) -> dict[str, Any]:
     return {name: value.__dict__[name] for name in type(value).model_fields}
 
 
-def _is_frozen_record(value: Any) -> bool:
-    kind = type(value)
+def _per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    return lru_cache(maxsize=1024)(function)
+
+
+@_per_class
+def _is_frozen_class(kind: Any) -> bool:
     if hasattr(kind, "__dataclass_params__"):
         return bool(kind.__dataclass_params__.frozen)
-    if hasattr(kind, "__pydantic_fields__"):
-        return bool(kind.model_config.get("frozen")) and not (value.__pydantic_private__ or value.__pydantic_extra__)
-    return False
+    return hasattr(kind, "__pydantic_fields__") and bool(kind.model_config.get("frozen"))
+
+
+def _is_frozen_record(value: Any) -> bool:
+    return _is_frozen_class(type(value)) and not (
+        getattr(value, "__pydantic_private__", None) or getattr(value, "__pydantic_extra__", None)
+    )
 
 
 def _rebuilt(record: Any, fields: dict[str, Any]) -> Any:
@@ -136,7 +148,7 @@ def is_loose(value: Any) -> bool:
         return any(map(is_loose, value))
     if _is_frozen_record(value):
         return any(map(is_loose, attributes(value).values()))
-    return not isinstance(value, Enum | PurePath)
+    return not isinstance(value, (Enum, PurePath))
 
 
 def freeze(value: Any, depth: int = 0, loaded: bool = False) -> Any:
@@ -170,32 +182,80 @@ def freeze(value: Any, depth: int = 0, loaded: bool = False) -> Any:
     if _is_frozen_record(value):
         return _rebuilt(value, {name: freeze(item, depth, loaded) for name, item in attributes(value).items()})
     try:
-        return value if loaded else copy.deepcopy(value)
+        return value if loaded else thaw(value)
     except Exception as error:
         raise StateError(f"A {kind.__name__} cannot be copied, so it cannot be state. Pass it in deps.") from error
 
 
 def thaw(value: Any) -> Any:
     """A copy of a frozen value in plain containers, which its holder may change."""
-    kind = type(value)
-    if kind in ATOMS:
+    if type(value) in ATOMS:
         return value
-    if kind is FrozenList or kind is list:
-        return list(value) if _only_atoms(map(type, value)) else [thaw(item) for item in value]
-    if kind is FrozenDict or kind is dict:
-        return {key: thaw(item) for key, item in value.items()}
-    return copy.deepcopy(value)
+    try:
+        return _copier(type(value))(value)
+    except RecursionError:  # Objects in memory may refer to each other.
+        return copy.deepcopy(value)
+
+
+def _copy_list(items: list[Any]) -> list[Any]:
+    if _only_atoms(map(type, items)):
+        return list(items)
+    return [item if type(item) in ATOMS else _copier(type(item))(item) for item in items]
+
+
+def _copy_dict(entries: dict[Any, Any]) -> dict[Any, Any]:
+    twin = entries.copy()
+    for key, item in entries.items():
+        if type(item) not in ATOMS:
+            twin[key] = _copier(type(item))(item)
+    return twin
+
+
+def _copy_record(record: Any) -> Any:
+    twin = _new(type(record))
+    _put(twin, "__dict__", _copy_dict(record.__dict__))
+    return twin
+
+
+def _copy_model(model: Any) -> Any:
+    twin, extra, private = _copy_record(model), model.__pydantic_extra__, model.__pydantic_private__
+    _put(twin, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
+    _put(twin, "__pydantic_extra__", extra if extra is None else _copy_dict(extra))
+    _put(twin, "__pydantic_private__", private if private is None else _copy_dict(private))
+    return twin
+
+
+@_per_class
+def _copier(kind: Any) -> Callable[[Any], Any]:
+    """What `deepcopy` does, several times as fast, for the classes that leave their copying to it."""
+    plain = _PLAIN.get(kind, kind)
+    if plain is list or plain is dict:
+        return _copy_list if plain is list else _copy_dict
+    names = {name for base in kind.__mro__[:-1] if not base.__module__.startswith("pydantic.") for name in vars(base)}
+    if names.isdisjoint(("__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")):
+        if hasattr(kind, "__pydantic_fields_set__"):
+            return _copy_model
+        if hasattr(kind, "__dataclass_fields__") and not any(getattr(base, "__slots__", ()) for base in kind.__mro__):
+            return _copy_record
+    return copy.deepcopy
 
 
 def lend(value: Any) -> Any:
-    """A frozen value as user code may see it: itself, or a read-only copy if it is loose."""
-    if not is_loose(value):
+    """A frozen value as user code may see it: itself, or a copy if it is loose. Its containers stay read-only."""
+    kind = type(value)
+    if kind is not FrozenList and kind is not FrozenDict:
+        if not is_loose(value):
+            return value
+        return tuple(map(lend, value)) if kind is tuple else thaw(value)
+    if not value.loose:
         return value
-    if type(value) is FrozenList:
-        return freeze([lend(item) if type(item) in _PLAIN else item for item in value])
-    if type(value) is FrozenDict:
-        return freeze({key: lend(item) if type(item) in _PLAIN else item for key, item in value.items()})
-    return freeze(copy.deepcopy(value)) if type(value) is tuple else copy.deepcopy(value)
+    lent = (
+        FrozenList(map(lend, value))
+        if kind is FrozenList
+        else FrozenDict(zip(value, map(lend, value.values()), strict=True))
+    )
+    lent.loose = True
+    return lent
 
 
 def same(a: Any, b: Any) -> bool:

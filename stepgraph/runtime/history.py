@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from stepgraph.frozen import thaw
 from stepgraph.graphs.control import Send
 from stepgraph.graphs.schema import Values
 from stepgraph.runtime.codec import LiveCodec, Record
-from stepgraph.runtime.journal import OPEN_STEP, Chains, Journal, value_of, values_of
+from stepgraph.runtime.journal import OPEN_STEP, Chains, Decoder, Journal
 from stepgraph.runtime.results import Pause
 from stepgraph.stores.base import Blob, Store
 
@@ -71,7 +71,7 @@ class Checkpoint:
         chains: Chains,
         where: tuple[str, ...],
         since: float,
-        codec: LiveCodec,
+        decoder: Decoder,
         state: Callable[[Values], Any],
     ) -> None:
         self.id: int = record["id"]
@@ -81,7 +81,8 @@ class Checkpoint:
         self.seconds: float = max(0.0, self.at - since) if self.kind == "step" else 0.0
         self.where = where
         self.scope: str = record.get("scope") or record.get("in", "")
-        self._record, self._notes, self._chains, self._codec, self._state = record, notes, chains, codec, state
+        self._record, self._notes, self._chains, self._state = record, notes, chains, state
+        self._codec, self._field = decoder.codec, partial(decoder.field, chains)
 
     def __repr__(self) -> str:
         return f"Checkpoint(id={self.id}, kind={self.kind!r}, nodes={self.nodes})"
@@ -89,12 +90,11 @@ class Checkpoint:
     @cached_property
     def changes(self) -> dict[str, Any]:
         """For each field written: what its reducer appended or merged, or else its new value."""
-        codec = self._codec
-        return shown_changes(self._record["changes"], codec.value, lambda name: value_of(self._chains[name], codec))
+        return shown_changes(self._record["changes"], self._codec.value, self._field)
 
     @cached_property
     def state(self) -> Any:
-        return self._state(values_of(self._chains, self._codec))
+        return self._state({name: self._field(name) for name in self._chains})
 
     @property
     def routes(self) -> dict[str, list[str]]:
@@ -148,7 +148,7 @@ class Tail:
         after: int,
     ) -> None:
         self._entries, self._codec, self._state, self._children, self._after = entries, codec, state, children, after
-        self._journal = Journal()
+        self._journal, self._decoder = Journal(), Decoder(codec)
         self._read = 0
         self._unread: deque[Blob] = deque()
         self._records: deque[Record] = deque()
@@ -187,4 +187,4 @@ class Tail:
         if record["id"] <= self._after or (scope and not self._children):
             return None
         position, as_state = journal.positions[scope], thaw if scope else self._state
-        return Checkpoint(record, notes, position.chains.copy(), position.where, since, self._codec, as_state)
+        return Checkpoint(record, notes, position.chains.copy(), position.where, since, self._decoder, as_state)

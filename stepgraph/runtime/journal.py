@@ -22,13 +22,14 @@ Chains = dict[str, Chain]
 OPEN_STEP = frozenset({"tasks", "start", "abort", "result", "pause", "answer", "fail", "resume"})
 
 
-def value_of(chain: Chain, codec: LiveCodec) -> Any:
+def value_of(chain: Chain, codec: LiveCodec, known: tuple[Chain | None, Any] = (None, None)) -> Any:
+    """`known` is another chain with its value. If this one grew from that, only the rest is decoded."""
     effects = []
     link: Chain | None = chain
-    while link:
+    while link and link is not known[0]:
         effect, link = link
         effects.append(effect)
-    value = codec.value(effects.pop()[1])
+    value = known[1] if link else codec.value(effects.pop()[1])
     if not effects:
         return value
     effects.reverse()
@@ -39,6 +40,19 @@ def value_of(chain: Chain, codec: LiveCodec) -> Any:
 
 def values_of(chains: Chains, codec: LiveCodec) -> Values:
     return {name: value_of(chain, codec) for name, chain in chains.items()}
+
+
+class Decoder:
+    """Keeps each field's latest value, so that reading one state after another costs only what changed."""
+
+    def __init__(self, codec: LiveCodec) -> None:
+        self.codec = codec
+        self._known: dict[str, tuple[Chain | None, Any]] = {}
+
+    def field(self, chains: Chains, name: str) -> Any:
+        value = value_of(chains[name], self.codec, self._known.get(name, (None, None)))
+        self._known[name] = chains[name], value
+        return value
 
 
 class Position:

@@ -18,6 +18,7 @@ from stepgraph.errors import (
     StoreError,
     ThreadError,
     UnknownThreadError,
+    WorkerError,
 )
 from stepgraph.views.plain import plain
 
@@ -31,6 +32,7 @@ _STATUSES: dict[type, int] = {
     PauseError: 422,
     StateError: 422,
     StoreError: 503,
+    WorkerError: 503,
 }
 
 

@@ -100,12 +100,12 @@ class SQLiteFile:
         return not application
 
     def _adopt(self, create: bool) -> None:
-        db = self.writer()
-        if not self._is_blank(db):
-            return
+        with self.reading() as db:
+            if not self._is_blank(db):
+                return
         if not create:
             raise StoreError(f"{self.path} is empty: no run has been stored in it.")
-        deadline = time.monotonic() + BUSY_SECONDS
+        db, deadline = self.writer(), time.monotonic() + BUSY_SECONDS
         while True:
             try:
                 db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")

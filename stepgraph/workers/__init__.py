@@ -8,8 +8,8 @@ try:
 except ImportError as error:
     raise ImportError("Workers need the 'temporal' extra: pip install 'stepgraph[temporal]'.") from error
 
+from stepgraph.errors import WorkerError
 from stepgraph.workers.client import Client
-from stepgraph.workers.connection import WorkerError
 from stepgraph.workers.worker import run_worker
 
 __all__ = ["Client", "WorkerError", "run_worker"]

@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 from temporalio.service import RPCError
 
-from stepgraph.errors import PauseClosedError, ThreadBusyError
+from stepgraph.errors import PauseClosedError, ThreadBusyError, WorkerError
 from stepgraph.runtime.calls import FINISHED, thread_name
 from stepgraph.runtime.drivers import AsyncDriver, Driver, Read, Steps, Wait
 from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
@@ -19,7 +19,7 @@ from stepgraph.runtime.results import Run, S
 from stepgraph.runtime.runtime import Answers, Runtime
 from stepgraph.stores.base import unknown
 from stepgraph.threads import wait_for
-from stepgraph.workers.connection import Temporal, WorkerError, check_setting, connect
+from stepgraph.workers.connection import Temporal, check_setting, connect
 from stepgraph.workers.inbox import Inbox, deadline_of
 from stepgraph.workers.workflow import wake
 

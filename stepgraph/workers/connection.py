@@ -7,16 +7,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from stepgraph.errors import StepgraphError
+from stepgraph.errors import WorkerError
 from stepgraph.runtime.runtime import Runtime
 
 Temporal = str | temporalio.client.Client
 """A server's host:port, or a client of the SDK that is connected to one."""
 MAX_QUEUE = 100
-
-
-class WorkerError(StepgraphError):
-    """Temporal cannot be reached, or the workers cannot go on with a thread."""
 
 
 def check_setting(runtime: Runtime[Any], queue: str) -> None:

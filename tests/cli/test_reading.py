@@ -128,4 +128,4 @@ def test_a_paused_thread_moves_to_another_store(cli, pause, folder):
     assert cli("import", "out.jsonl", "--store", "new.db", "--json").json == {"count": 1, "threads": ["t"]}
     cli("import", "out.jsonl", "--store", "new.db").refuses("already a thread 't'")
     assert cli("resume", "apps.py:gated", "t", "--approve", approval, "--store", "new.db").out == "paid 80\n"
-    cli("import", "apps.py").refuses("Cannot import apps.py, at line 1")
+    cli("import", "apps.py").refuses("Cannot import apps.py", "export")

@@ -168,3 +168,37 @@ def test_a_returned_state_may_not_lose_a_field_or_gain_an_unknown_one():
         Runtime(wired("START a END", a=drop)).run({"n": 1})
     with pytest.raises(StateError, match=r"Node 'a' wrote 'logs'.*Did you mean 'log'"):
         Runtime(wired("START a END", InDataclass, a=misspell)).run({"basket": Basket(items=[])})
+
+
+class Secretive(BaseModel, extra="allow"):
+    items: list[Basket] = []
+    _notes: list[str] = []
+
+
+@dataclass
+class Link:
+    seen: list[int]
+    other: Any = None
+
+
+@dataclass
+class OwnCopy:
+    copies: int = 0
+
+    def __deepcopy__(self, _):
+        return OwnCopy(self.copies + 1)
+
+
+def test_a_copy_shares_nothing_that_can_change_and_honours_a_class_that_copies_itself():
+    def spoil(state):
+        model, ring, own = state["seen"]
+        assert (ring.other is ring, model.model_fields_set, own.copies > 0) == (True, {"items", "more"}, True)
+        for part in (model.items[0].items, model._notes, model.more, ring.seen):
+            part.append("spoilt")
+
+    ring = Link([])
+    ring.other = ring
+    given = [Secretive(items=[Basket(items=[])], more=[]), ring, OwnCopy()]
+    model, ring, _ = Runtime(wired("START a END", Holder, a=spoil)).run({"seen": given}).state["seen"]
+    assert (model, model._notes, ring.seen) == (given[0], [], [])
+    assert (model.items[0].items, model.more) == ([], [])
