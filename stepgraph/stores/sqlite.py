@@ -207,7 +207,7 @@ class SQLiteStore(Store):
             db.execute("DELETE FROM items WHERE expires <= ?", (time.time(),))
         with self._file.write_lock:
             try:
-                self._file.writer().executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+                self._file.writer().executescript("PRAGMA wal_checkpoint(TRUNCATE)")
             except sqlite3.Error as error:
                 raise self._file.failure(error) from error
         sweep(self.path)

@@ -108,7 +108,8 @@ class SQLiteFile:
         db, deadline = self.writer(), time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+                # Space goes back with each delete. One vacuum at the end of a long prune would take quadratic time.
+                db.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
                 # Changing the journal mode does not wait for other processes that are doing the same.
