@@ -67,16 +67,18 @@ class Setup:
     described: bool = False
 
     def __post_init__(self) -> None:
+        self.descriptions = Batcher(self._describe)
         self.claims = Batcher(self.store.claim)
         self.commits = Batcher(partial(_commit_all, self.store))
         self.memory = Memory(self.store, self.codec)
         self.results = Memory(self.store, self.codec, "cache")
 
-    def describe(self) -> None:
-        """Store the graph's description, once."""
-        if self.store.get(GRAPHS, self.version.digest) is None:
+    def _describe(self, callers: Sequence[None]) -> Sequence[None]:
+        """Store the graph's description, once for all the calls that begin together."""
+        if not self.described and self.store.get(GRAPHS, self.version.digest) is None:
             self.store.put(GRAPHS, self.version.digest, self.version.description)
         self.described = True
+        return callers
 
     def deploy(self, journal: Journal, thread: str) -> Deploy | None:
         if journal.graph == self.version.digest:
@@ -134,7 +136,7 @@ class Session:
     def hold(self, body: Steps[T], *, create: bool = False, steal: bool = False, wait: bool = False) -> Steps[T]:
         """Carry out `body` as the thread's one writer."""
         if not self.setup.described:
-            yield from self.read(self.setup.describe)
+            yield from self._write(self.setup.descriptions, None)
         yield from self._claim(Claim(self.thread, create, steal), wait)
         try:
             self.setup.sessions.add(self)
