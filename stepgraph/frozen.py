@@ -106,6 +106,11 @@ _only_atoms = ATOMS.issuperset
 _new, _put = object.__new__, object.__setattr__
 
 
+def plain_type(value: Any) -> type:
+    """Its class, as a message names it: a read-only list is a list."""
+    return _PLAIN.get(type(value), type(value))
+
+
 def attributes(value: Any) -> dict[str, Any]:
     """The fields of a dataclass instance or a pydantic model."""
     if dataclasses.is_dataclass(value):

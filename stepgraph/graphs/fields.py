@@ -12,7 +12,7 @@ from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend
+from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
 from stepgraph.graphs.control import Entries, Overwrite, Writes
 from stepgraph.graphs.effects import Effect, appended, applied, as_addition, difference, merged, worth_a_difference
 from stepgraph.hints import adapter, describe_invalid, type_text
@@ -173,9 +173,9 @@ class Field:
                 return self._adapter.validate_json(json.dumps(value), strict=True)
             except ValidationError as error:
                 refusal = error
+        given = "None" if value is None else f"this {plain_type(value).__name__}"
         raise StateError(
-            f"It takes {type_text(self.hint)}, and this {type(value).__name__.replace('Frozen', '').lower()} does not "
-            f"fit ({describe_invalid(refusal, self.name)})."
+            f"It takes {type_text(self.hint)}, and {given} does not fit ({describe_invalid(refusal, self.name)})."
         ) from refusal
 
     def write(self, old: Any, update: Any) -> tuple[Any, Effect]:
