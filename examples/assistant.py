@@ -7,12 +7,13 @@ It needs no key: a few rules stand in for the model. To use a real one, set ASSI
 
 import os
 import re
+from collections.abc import Sequence
 
-from stepgraph import Context, Guard, ToolCall, model_named, tool, tool_loop
+from stepgraph import Context, Guard, Message, ToolCall, ToolMessage, model_named, tool, tool_loop
 from stepgraph.testing import ScriptedModel
 
 
-def make_deps():
+def make_deps() -> dict[str, dict[str, object]]:
     """The command line calls this, and tools get the result as ctx.deps. The orders are made up."""
     return {"A-17": {"item": "kettle", "paid": 129.0}, "B-42": {"item": "desk lamp", "paid": 640.0}}
 
@@ -40,7 +41,7 @@ def refund(order: str, amount: float) -> str:
     return f"Refunded {amount:.2f} CNY on {order}."
 
 
-def rules(messages):
+def rules(messages: Sequence[Message]) -> str | ToolCall:
     """Looks up the order that was named, refunds the amount that was named, and repeats the last result."""
     request = next(message.content for message in reversed(messages) if message.role == "user")
     order, amount = re.search(r"[A-Z]-\d+", request), re.search(r"refund\s+(\d+(?:\.\d+)?)", request, re.IGNORECASE)
@@ -49,12 +50,12 @@ def rules(messages):
         return "Try 'What is in B-42?' or 'Refund 80 on A-17'."
     if last.role == "user":
         return ToolCall("find_order", {"order": order[0]})
-    if last.name == "find_order" and amount and not last.is_error:
+    if isinstance(last, ToolMessage) and last.name == "find_order" and amount and not last.is_error:
         return ToolCall("refund", {"order": order[0], "amount": float(amount[1])})
     return last.content.rpartition("\n")[2]
 
 
-def within_limit(call):
+def within_limit(call: ToolCall) -> str | None:
     return "Refunds over 500 CNY go to a manager." if call.arguments["amount"] > 500 else None
 
 

@@ -1,12 +1,13 @@
 """A ChatModel for a new provider. The provider here is a function, so the example needs no key."""
 
-from stepgraph.errors import ModelError
-from stepgraph.models.chat import ChatModel
+from collections.abc import Callable
+from typing import Any
+
+from stepgraph import AssistantMessage, ChatModel, ModelError, Request, Runtime, Usage, tool_loop
 from stepgraph.models.convert import parse_call
-from stepgraph.models.messages import AssistantMessage, ToolMessage, Usage, UserMessage
 
 
-def acme_api(turns, functions, heat=1.0):
+def acme_api(turns: list[tuple[str, str]], functions: list[str], heat: float = 1.0) -> dict[str, Any]:
     """Stands in for a vendor's SDK, with a format of its own."""
     speaker, text = turns[-1]
     if functions and speaker == "user":
@@ -18,11 +19,11 @@ class AcmeChat(ChatModel):
     provider = "acme"
     supported_options = ("temperature",)
 
-    def __init__(self, model, *, api=acme_api, **defaults):
+    def __init__(self, model: str, *, api: Callable[..., dict[str, Any]] = acme_api, **defaults: Any) -> None:
         super().__init__(model, **defaults)
         self.api = api
 
-    def reply(self, request):
+    def reply(self, request: Request) -> AssistantMessage:
         turns = [(message.role, message.content) for message in request.messages]
         offered = [] if request.options.get("tool_choice") == "none" else [tool.name for tool in request.tools]
         answer = self.api(turns, offered, heat=request.options.get("temperature", 1.0))
@@ -33,15 +34,11 @@ class AcmeChat(ChatModel):
         return AssistantMessage(answer["say"], tool_calls=calls, finish_reason=reason, usage=Usage(*answer["tokens"]))
 
 
-if __name__ == "__main__":
-    from types import SimpleNamespace
+def weather(city: str) -> str:
+    """Look up the weather."""
+    return f"-3 C in {city}"
 
-    weather = SimpleNamespace(name="weather", description="Look up the weather.", parameters={"type": "object"})
-    model = AcmeChat("acme-1", temperature=0.2)
-    question = UserMessage("Is it cold in Oslo?")
-    reply = model.call([question], [weather])
-    call = reply.tool_calls[0]
-    print(call.name, call.arguments)
-    for delta in model.stream([question, reply, ToolMessage("-3 C", call_id=call.id)], [weather]):
-        print(delta.text, end="")
-    print()
+
+if __name__ == "__main__":
+    graph = tool_loop(AcmeChat("acme-1", temperature=0.2), [weather])
+    print(Runtime(graph).run("Is it cold in Oslo?").output)

@@ -1,6 +1,7 @@
 """Run an LLM's tool-calling loop as a graph that you can see, rewire, pause and resume."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from stepgraph.errors import (
     GraphChangedError,
@@ -69,6 +70,24 @@ from stepgraph.views.reports import Report, report
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
 Drawable.painter = lambda thing: draw(thing).svg
+
+_ELSEWHERE = {
+    "ScriptedModel": "stepgraph.testing.ScriptedModel",
+    "HumanMessage": "UserMessage",
+    "AIMessage": "AssistantMessage",
+    "MessagesState": "AgentState",
+    "create_agent": "tool_loop",
+    "create_react_agent": "tool_loop",
+    "interrupt": "Ask, which a node returns",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name in _ELSEWHERE:
+            raise ImportError(f"stepgraph has no {name}. Use {_ELSEWHERE[name]}.")
+        raise AttributeError(f"module 'stepgraph' has no attribute {name!r}")
+
 
 __all__ = [
     "END",

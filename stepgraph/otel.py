@@ -6,7 +6,6 @@ from typing import Any
 
 import orjson
 
-from stepgraph.errors import StepgraphError
 from stepgraph.graphs.node import Node
 from stepgraph.models.messages import AssistantMessage, Message, ToolMessage
 from stepgraph.nodes.model import CallModel
@@ -19,7 +18,7 @@ from stepgraph.views.plain import plain
 try:
     from opentelemetry import trace
 except ImportError as error:
-    raise StepgraphError("Tracing needs the extra `otel`: install stepgraph[otel].") from error
+    raise ImportError("Tracing needs the 'otel' extra: pip install 'stepgraph[otel]'.") from error
 
 
 class Tracing:

@@ -78,6 +78,7 @@ def as_decision(answer: object, allowed: tuple[type[Decision], ...]) -> Decision
             raise PauseError(f"The decision {kind.decision!r} takes the keys {names}; only by is optional.") from None
     if not isinstance(answer, allowed):
         got = repr(answer.get("decision")) if isinstance(answer, dict) else type(answer).__name__
+        got = f"the class {answer.__name__} without ()" if isinstance(answer, type) else got
         raise PauseError(
             f"The answer must be {' or '.join(f'{kind.__name__}()' for kind in allowed)}, not {got}. "
             f'In JSON, "decision" is one of {", ".join(kinds)}.'

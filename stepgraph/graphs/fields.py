@@ -38,9 +38,10 @@ class Private:
 
 @dataclass(frozen=True)
 class Append:
-    """A reducer that appends the list that `items` makes of each update, unless that is a list of the right items."""
+    """A reducer that appends the list that `items` makes of each update. A list of `kinds` needs no making."""
 
     items: Callable[[Any], list[Any]]
+    kinds: frozenset[type] = frozenset()
 
     def __call__(self, old: list[Any], update: Any) -> list[Any]:
         return old + self.items(update)
@@ -125,7 +126,8 @@ class Field:
         self._container = origin if origin in (list, dict, set) else None
         self._inner = [_atoms(each) for each in (get_args(containers[0]) if self._container else ()) or (Any, Any)]
         self._by_parts = self._anything or self._container is not None
-        self._appends = self._container is list and (self.reducer is operator.add or type(self.reducer) is Append)
+        ready = self.reducer.kinds if type(self.reducer) is Append else ATOMS if self.reducer is operator.add else ()
+        self._appended_as_is = self._inner[0].intersection(ready if self._container is list else ())
         keyed = (
             isinstance(kind := get_origin(each) or each, type) and issubclass(kind, Mapping) for each in containers
         )
@@ -181,8 +183,7 @@ class Field:
     def write(self, old: Any, update: Any) -> tuple[Any, Effect]:
         """The field's new value after one update, and the effect that leads to it."""
         kind, reducer = type(update), self.reducer
-        if kind is list and self._appends and type(old) is FrozenList:
-            items = self._inner[0]
+        if kind is list and (items := self._appended_as_is) and type(old) is FrozenList:
             for item in update:
                 if type(item) not in items:
                     break

@@ -92,7 +92,8 @@ class StateGraph(Table, Drawable, Generic[S]):
         onward = [edge for edge in self.edges_from(source) if edge.kind != "error"]
         if len(onward) != 1 or source in self.routers:
             raise GraphError(
-                f"Node {name!r} has a router, so it cannot take the edges of {shown(source)}. Use insert_between."
+                f"Node {name!r} has a router, so it cannot take the edges of {shown(source)}. "
+                "Use insert_between, or insert_before."
             )
         self._retarget(lambda edge: edge == onward[0], name, "")
         self.add_edge(name, onward[0].target)

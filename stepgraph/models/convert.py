@@ -9,10 +9,11 @@ import orjson
 from stepgraph.errors import StateError, did_you_mean
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
 
-Prompt = str | Message | Sequence[Message | Mapping[str, Any] | str]
+Prompt = str | Message | Sequence[Message | Mapping[str, Any] | tuple[str, str] | str]
 
 KINDS = frozenset({SystemMessage, UserMessage, AssistantMessage, ToolMessage})
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_ALIASES = {"human": "user", "ai": "assistant"}
 
 
 def parse_call(name: str, arguments: object, **fields: Any) -> ToolCall:
@@ -38,20 +39,26 @@ arguments_text = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 def as_messages(prompt: Prompt) -> Sequence[Message]:
     """A prompt as a sequence of our messages. One that already is such a sequence is not copied."""
-    if not isinstance(prompt, (list, tuple)):
-        if isinstance(prompt, str) or not isinstance(prompt, Sequence):
+    if not isinstance(prompt, (list, tuple)) or _is_pair(prompt):
+        if isinstance(prompt, str | tuple) or not isinstance(prompt, Sequence):
             return (as_message(prompt),)
     elif KINDS.issuperset(map(type, prompt)):
         return prompt
     return tuple(map(as_message, prompt))
 
 
-def as_message(value: object) -> Message:
-    """Our message as it is, a string as a `UserMessage`, or an OpenAI-style dict. Raises ValueError otherwise."""
+def _is_pair(value: object) -> bool:
+    return type(value) is tuple and len(value) == 2 and value[0] in (*_ROLES, *_ALIASES)
+
+
+def as_message(value: Any) -> Message:
+    """Our message, a string as a `UserMessage`, a (role, text) pair or an OpenAI-style dict. Raises ValueError."""
     if isinstance(value, Message):
         return value
     if isinstance(value, str):
         return UserMessage(value)
+    if _is_pair(value):
+        value = {"role": _ALIASES.get(value[0], value[0]), "content": value[1]}
     if not isinstance(value, Mapping):
         raise ValueError(f"A message is a string, a stepgraph message or a dict, not {type(value).__name__}.")
     role = value.get("role")

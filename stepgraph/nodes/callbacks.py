@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepgraph.errors import GraphError
-from stepgraph.graphs.node import is_async, is_context, signature_of
+from stepgraph.graphs.node import accepts, is_async, is_context, signature_of
 
 
 def with_extra(function: Callable[..., Any], role: str, *, takes: int = 1, plain: bool = False) -> Callable[..., Any]:
@@ -16,6 +16,9 @@ def with_extra(function: Callable[..., Any], role: str, *, takes: int = 1, plain
         raise GraphError(f"{role} must be a {'plain ' if plain else ''}function, not {function!r}.")
     signature = signature_of(function)
     slots = [each for each in signature.parameters.values() if each.kind < each.VAR_POSITIONAL] if signature else []
+    if not (accepts(function, takes) or accepts(function, takes + 1)):
+        given = "(call, run)" if takes == 2 else "one argument"
+        raise GraphError(f"{role} must take {given}, and may take the state or ctx too, but takes {signature}.")
     extra = slots[takes] if len(slots) > takes else None
     if extra and is_context(extra):
         return function

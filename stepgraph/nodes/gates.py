@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -72,7 +72,7 @@ class Guard(Gate):
     refused and the cause is logged.
     """
 
-    def __init__(self, check: Callable[..., Any], names: Names = None) -> None:
+    def __init__(self, check: Callable[..., str | Awaitable[str | None] | None], names: Names = None) -> None:
         super().__init__(names)
         self._check = with_extra(check, "A Guard's check")
         self._is_async = is_async(check)
@@ -92,7 +92,8 @@ class Guard(Gate):
         if reason is None:
             return {"calls": {each.call.id: each.allow(self._name)}}
         if not isinstance(reason, str):
-            raise TypeError(f"A Guard's check returns None or a reason as text, not {reason!r:.60}.")
+            reason = f"This call was not run: its check gave a {type(reason).__name__}, not None or a reason as text."
+            log.error("The guard %r is faulty. %s", self._name, reason)
         return {"calls": {each.call.id: each.refuse(self._name, reason or "This call is not allowed.")}}
 
     def on_failure(self, item: str, error: Exception, ctx: Context) -> AgentState:
@@ -126,7 +127,7 @@ class Approval(Gate):
     """Pauses for each call to the named tools, or to any, for which `when(call)` holds.
 
     The answer is `Approve`, `Reject`, `Edit` or `Respond`. A call that is not answered within `timeout` seconds is
-    rejected. An edit goes back to the node `recheck`. If `when` raises, the call is asked about.
+    rejected. An edit goes back to the node `recheck`. If `when` raises or gives None, the call is asked about.
     """
 
     kind: NodeKind = "approval"
@@ -156,7 +157,8 @@ class Approval(Gate):
     def call(self, key: str, ctx: Context) -> AgentState | Ask:
         each = ctx.state["calls"][key]
         try:
-            if self._when and not self._when(each.call, ctx):
+            # A `when` that forgot to return must not let every call through.
+            if self._when and not (needed := self._when(each.call, ctx)) and needed is not None:
                 return {"calls": {key: each.allow(self._name)}}
         except Exception:
             log.exception("`when` of %r failed on a call to %r, so approval is asked.", self._name, each.call.name)

@@ -11,7 +11,7 @@ from stepgraph.models.chat import ChatModel
 from stepgraph.nodes.agents import TeamState, handoff_targets
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.gates import Approval
-from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel, Offer, Options, System
+from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel, Offer, Options, System, check_model
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState
 from stepgraph.nodes.tools import RunTools
@@ -48,6 +48,7 @@ def tool_loop(
     `approve` names the tools that wait for a person, at a required node "approval". Without `execute_tools`, every
     call waits at a required node "manual", for the caller to `Respond` or `Approve`. The other options go to the nodes.
     """
+    check_model(model)
     named = collect_tools(tools)
     tools = list(named.values())
     shared = {"offer": offer, "output_type": output_type}

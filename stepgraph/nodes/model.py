@@ -26,6 +26,8 @@ MAX_RESULT_CHARS = 100_000
 def tool_names(tools: Iterable[Any] | str) -> list[str]:
     """The names of tools that are given by name, as Tools, or as functions."""
     tools = [tools] if isinstance(tools, str) or callable(tools) else tools
+    if not isinstance(tools, Iterable):
+        raise GraphError(f"List the tools, or their names, in place of {tools!r}. Approval() with none asks for all.")
     return [each if isinstance(each, str) else getattr(each, "__name__", repr(each)) for each in tools]
 
 
@@ -38,7 +40,8 @@ def offered(tools: Mapping[str, Tool], offer: Offer, state: AgentState) -> dict[
 
 def check_model(model: object) -> None:
     if not isinstance(model, ChatModel):
-        raise GraphError(f"The model is a ChatModel, such as DashScopeChat('qwen-plus'), not a {type(model).__name__}.")
+        given = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
+        raise GraphError(f"The model is a ChatModel, such as DashScopeChat('qwen-plus'), not {given}. It comes first.")
 
 
 class CallModel(LoopNode):
@@ -88,7 +91,7 @@ class CallModel(LoopNode):
     def _request(self, state: AgentState, ctx: Context) -> tuple[Transcript, list[Message], Sequence[Tool], Any]:
         messages, tally = state["messages"], state["tally"]
         if not messages:
-            raise StateError("There is no message to send to the model. Give run() a question.")
+            raise StateError("There is no message to send to the model. Give the run a question as its input.")
         summary = valid_summary(state["summary"], messages) if "summary" in state else None
         transcript: Transcript | None = ctx.scratch.get(self)
         if not (transcript and transcript.summary is summary and transcript.follow(messages)):

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from stepgraph.errors import OutputError
+from stepgraph.errors import GraphError, OutputError
 from stepgraph.hints import adapter, describe_invalid
 
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
@@ -13,6 +13,8 @@ _FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTIL
 
 
 def output_instruction(kind: Any) -> str:
+    if isinstance(kind, dict):
+        raise GraphError("output_type is a class or an annotation, such as a pydantic model, not a JSON Schema.")
     schema = orjson.dumps(adapter(kind).json_schema()).decode()
     return f"When you give your final answer, reply with nothing but JSON that fits this JSON Schema:\n{schema}"
 

@@ -139,16 +139,14 @@ class Summary(Immutable):
 
 
 def _new_messages(update: Any) -> list[Message]:
-    if type(update) is list and KINDS.issuperset(map(type, update)):
-        return update
     try:
         return list(as_messages(update))
     except ValueError as error:
         raise StateError(str(error)) from error
 
 
-add_messages = Append(_new_messages)
-"""The reducer of a list of messages. It appends messages, strings and OpenAI-style dicts."""
+add_messages = Append(_new_messages, KINDS)
+"""The reducer of a list of messages. It appends messages, strings, (role, text) pairs and OpenAI-style dicts."""
 
 
 class AgentState(TypedDict, total=False):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from inspect import isawaitable
 from typing import Any, Literal
 
 from stepgraph.errors import ArgumentError
@@ -123,7 +124,10 @@ class RunTools(LoopNode):
         each, tool, invoke = self._begin(key, ctx)
         run = invoke if tool.is_async else partial(in_thread, invoke)
         try:
-            value = await (self._wrap(each.call, run, ctx) if self._wrap else run())
+            value = self._wrap(each.call, run, ctx) if self._wrap else run()
+            # A function may return a coroutine that it forgot to await.
+            while isawaitable(value):
+                value = await value
         except ArgumentError as error:
             return _result(each, str(error), "refused", ctx)
         return _returned(each, tool, value, ctx)
@@ -137,6 +141,10 @@ class RunTools(LoopNode):
         return _failed(ctx.state["calls"][item], error, ctx)
 
     def on_answer(self, item: str, question: Any, answer: Any, ctx: Context) -> Any:
+        if isinstance(answer, Respond):
+            answer = answer.result
+        elif isinstance(answer, Decision):
+            answer = {"decision": answer.decision} | {key: value for key, value in vars(answer).items() if value}
         return self._given(item, ToolResult(answer), ctx)
 
     def on_leave(self, item: str, state: Any, ctx: Context) -> Any:

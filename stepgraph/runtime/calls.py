@@ -35,7 +35,7 @@ from stepgraph.runtime.reader import Reader
 from stepgraph.runtime.results import Run, Standing
 from stepgraph.runtime.session import IfBusy, Session
 from stepgraph.runtime.stepper import Stepper
-from stepgraph.stores.base import Claim, Head, Lease, Status
+from stepgraph.stores.base import Head, Status
 
 FINISHED = ("completed", "cancelled")
 MAX_METADATA = 64 * 1024
@@ -69,9 +69,8 @@ def as_run(session: Session, reader: Reader, head: Head) -> Run:
     if not (session.fleeting and head.status == "completed"):
         return Run(head, reader, lambda: standing)
     # The run takes its records along, so that it can still be drawn.
-    records = session.store.read(session.thread, 0, session.lease.length)
-    session.store.delete([lease for lease in session.store.claim([Claim(session.thread)]) if isinstance(lease, Lease)])
-    return Run(head, reader, lambda: standing, records)
+    fleeting = session.setup.fleeting
+    return fleeting.lives_in(Run(head, reader, lambda: standing, fleeting.take_out(head.thread, session.lease.length)))
 
 
 def _check_options(if_busy: IfBusy, steps: int | None) -> None:

@@ -92,7 +92,9 @@ class Context:
 
     def wait(self, value: Any) -> Any:
         """In a plain function: the result of a coroutine, run on this call's event loop. Any other value is its own."""
-        return wait_for(value, self._task.frame.call.loop) if type(value) is CoroutineType else value
+        while type(value) is CoroutineType:
+            value = wait_for(value, self._task.frame.call.loop)
+        return value
 
     def emit(self, value: Any) -> None:
         """Pass a value to the caller's stream, if there is one. It is not stored."""

@@ -20,8 +20,10 @@ def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
     """Every store can index such a name, and no terminal is upset by it."""
     if isinstance(name, str) and (name or may_be_empty) and len(name) <= MAX_NAME and name.isprintable():
         return name
+    advice = " Pass its .thread." if what == "thread" and hasattr(name, "thread") else ""
     raise StateError(
         f"A {what} is printable text of 1 to {MAX_NAME} characters, not {str(name)[:40]!r} ({type(name).__name__})."
+        + advice
     )
 
 

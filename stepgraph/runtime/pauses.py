@@ -68,11 +68,12 @@ def take_answers(session: Session, answers: Mapping[str, Any], by: str | None) -
     now = time.time()
     waiting = {pause.id: (pause, frame, task) for pause, frame, task in session.root.pauses()}
     for name in answers:
+        if not isinstance(name, str):
+            raise PauseError(f"Answers are given as {{pause.id: value}}, but a key is a {type(name).__name__}.")
         if name not in waiting:
             still = f"Open: {', '.join(map(repr, waiting))}." if waiting else "None is open."
             raise PauseClosedError(
-                f"Thread {session.thread!r} has no open pause {name!r:.60}: it is unknown or already answered. {still} "
-                "Answers are given as {pause.id: value}.",
+                f"Thread {session.thread!r} has no open pause {name!r:.60}: it is unknown or already answered. {still}",
                 pause=name,
             )
     for pause, frame, task in waiting.values():

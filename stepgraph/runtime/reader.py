@@ -132,7 +132,7 @@ class Reader(Generic[S]):
 
     def _head(self, thread: str) -> Head:
         if not (head := self.store.head(check_name(thread, "thread"))):
-            raise unknown(thread)
+            raise unknown(thread, self.store)
         return head
 
     def _info(self, head: Head) -> ThreadInfo:
@@ -141,7 +141,7 @@ class Reader(Generic[S]):
     def _run(self, thread: str, head: Head | None = None) -> Run[S]:
         """A caller that holds the thread gives the head that it found."""
         if not (stored := self.store.load(check_name(thread, "thread"))):
-            raise unknown(thread)
+            raise unknown(thread, self.store)
         return Run(head or stored[0], self, lambda: self._standing(Journal.of(stored[1], self._codec), thread))
 
     def _request(self, thread: str, request_id: str) -> Run[S] | None:

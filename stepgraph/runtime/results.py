@@ -34,6 +34,9 @@ class Pause(Storable):
     created: float
     deadline: float | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
 
 @dataclass(frozen=True)
 class Failure(Immutable):
@@ -164,6 +167,11 @@ class Run(ThreadInfo, Drawable, Generic[S]):
     def topology(self) -> Topology:
         """The shape of the graph that last ran the thread."""
         return self._source._topology(self._head.graph)
+
+    if not TYPE_CHECKING:
+
+        def __getitem__(self, field):
+            raise TypeError(f"A Run is not the state. Use run.state[{field!r}], or run.output.")
 
     def history(self, *, children: bool = False) -> Iterator["Checkpoint"]:
         """The thread's checkpoints up to this moment, earlier turns included."""

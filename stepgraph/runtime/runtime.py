@@ -253,8 +253,13 @@ class Runtime(Archive[S]):
         **setting: Any,
     ) -> Steps[Run[S]]:
         _check_options(setting, RunOptions)
-        session = self._session(driver, calls.thread_name(thread, request_id), streaming, **setting)
-        session.fleeting = thread is None and request_id is None and self._owned and not self.store.encoded
+        in_memory = self._owned and not self.store.encoded
+        is_fleeting = in_memory and thread is None and request_id is None
+        name = self._setup.fleeting.name() if is_fleeting else calls.thread_name(thread, request_id)
+        session = self._session(driver, name, streaming, **setting)
+        session.fleeting = is_fleeting
+        if in_memory and not is_fleeting:
+            self._setup.fleeting.put_back(name)
         return calls.run(session, self, given, metadata=metadata, request_id=request_id, if_busy=if_busy, steps=steps)
 
     def _resume(

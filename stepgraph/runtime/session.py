@@ -21,6 +21,7 @@ from stepgraph.runtime.codec import LiveCodec, Record
 from stepgraph.runtime.deploys import Deploy
 from stepgraph.runtime.drivers import Driver, Read, Steps, Wait
 from stepgraph.runtime.events import Event
+from stepgraph.runtime.fleeting import Fleeting
 from stepgraph.runtime.frame import Frame, Task
 from stepgraph.runtime.journal import Journal, cost_of
 from stepgraph.runtime.memory import Memory
@@ -70,6 +71,7 @@ class Setup:
         self.descriptions = Batcher(self._describe)
         self.claims = Batcher(self.store.claim)
         self.commits = Batcher(partial(_commit_all, self.store))
+        self.fleeting = Fleeting(self.store)
         self.memory = Memory(self.store, self.codec)
         self.results = Memory(self.store, self.codec, "cache")
 

@@ -139,8 +139,13 @@ class Store(ABC):
         """Let go of connections. A later call opens them again."""
 
 
-def unknown(thread: str) -> UnknownThreadError:
-    return UnknownThreadError(f"There is no thread {thread!r} in this store.", thread=thread)
+def unknown(thread: str, store: Store | None = None) -> UnknownThreadError:
+    advice = (
+        " It is in memory: to find a thread again later, give the Runtime a store=."
+        if store and not store.encoded
+        else ""
+    )
+    return UnknownThreadError(f"There is no thread {thread!r} in this store.{advice}", thread=thread)
 
 
 def busy(thread: str) -> ThreadBusyError:

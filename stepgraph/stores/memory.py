@@ -59,7 +59,7 @@ class MemoryStore(Store):
         if thread and thread.held and not claim.steal:
             return busy(claim.thread)
         if not claim.create and not (thread and thread.head):
-            return unknown(claim.thread)
+            return unknown(claim.thread, self)
         thread = self._threads[claim.thread] = thread or _Thread()
         thread.held = False
         head = thread.seen()

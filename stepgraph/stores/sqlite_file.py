@@ -52,6 +52,8 @@ class SQLiteFile:
             weakref.finalize(self, _close_all, connections).atexit = False
         if not create and not path.exists():
             raise StoreError(f"There is no store at {path}.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise StoreError(f"The store {path} cannot be opened. Name a file in a folder that exists.")
         try:
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
@@ -75,7 +77,11 @@ class SQLiteFile:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode=rw", BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+            f"{self.path.as_uri()}?mode=rw",
+            timeout=BUSY_SECONDS,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
         )
         # A short log is reused sooner, and overwriting a file syncs faster than growing it.
         connection.executescript(

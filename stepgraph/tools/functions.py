@@ -94,7 +94,9 @@ class Function:
             for each in signature.parameters.values()
             if each.name not in self.fixed
         ]
-        self.contexts = tuple(each.name for each in free if _is_context(each.annotation))
+        self.contexts = tuple(
+            each.name for each in free if _is_context(each.annotation) or (each.name, each.annotation) == ("ctx", Any)
+        )
         self.parameters = [each for each in free if each.name not in self.contexts]
         self._positional = [each for each in free if each.kind is each.POSITIONAL_ONLY]
         if self._positional:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
+from inspect import isawaitable, isroutine
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", covariant=True)
@@ -32,6 +33,8 @@ def as_text(value: object) -> str:
         return str(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if isawaitable(value) or isroutine(value) or type(value) is partial:
+        raise TypeError(f"It is a {type(value).__name__}, which was never awaited or called.")
     try:
         return _encoder()(value).decode()
     except ValueError:

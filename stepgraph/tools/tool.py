@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypedDict, Unpack, overload
 
-from stepgraph.errors import ToolError
+from stepgraph.errors import ToolError, did_you_mean
 from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.functions import Function, innermost, is_async, local_hints
@@ -189,6 +189,8 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     `return_direct` ends the turn with the tool's value. `idempotent` says that running a call twice is harmless.
     `retry` is a number of further tries, or a `Retry`. `convert` turns the result into the text for the model.
     """
+    for name in options.keys() - (known := ["name", "description", *ToolOptions.__annotations__]):
+        raise ToolError(f"A tool has no option {name!r}.{did_you_mean(name, known)}")
     if fn is None:
         return partial(tool, **options)
     return fn._with(fn.fn, **options) if isinstance(fn, Tool) else Tool(fn, **options)

@@ -63,8 +63,8 @@ def test_a_guard_that_raises_or_returns_something_else_refuses_and_is_logged(che
     desk = Desk(pay(5))
     with caplog.at_level(logging.ERROR, "stepgraph"):
         (result,) = results(Runtime(desk.loop({"broken": Guard(check)})).run("Go"))
-    assert (desk.done, result.startswith("!This call was not run: its check failed")) == ([], True)
-    assert "The guard 'broken' failed on a call to 'pay'" in caplog.text
+    assert (desk.done, result.startswith("!This call was not run: its check")) == ([], True)
+    assert "The guard 'broken'" in caplog.text
 
 
 def test_an_empty_reason_still_refuses():

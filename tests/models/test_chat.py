@@ -87,7 +87,7 @@ def test_the_suite_catches_a_model_that_loses_calls():
 
 def test_the_example_runs(capsys):
     runpy.run_path(EXAMPLE, run_name="__main__")
-    assert capsys.readouterr().out == "weather {'city': 'Oslo'}\nI was told: -3 C\n"
+    assert capsys.readouterr().out == "I was told: -3 C in Oslo\n"
 
 
 def test_deltas_without_a_message_are_joined(ask):
