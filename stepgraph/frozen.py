@@ -156,6 +156,14 @@ def is_loose(value: Any) -> bool:
     return not isinstance(value, (Enum, PurePath))
 
 
+def _frozen_set(members: set[Any]) -> FrozenSet:
+    if not any(map(is_loose, members)):
+        return FrozenSet(members)
+    frozen = FrozenSet(map(thaw, members))
+    frozen.loose = True
+    return frozen
+
+
 def freeze(value: Any, depth: int = 0, loaded: bool = False) -> Any:
     """A version of `value` that its giver can no longer change. Raises StateError past MAX_DEPTH levels.
 
@@ -181,7 +189,7 @@ def freeze(value: Any, depth: int = 0, loaded: bool = False) -> Any:
         frozen.loose = any(map(is_loose, frozen))
         return frozen
     if kind is set:
-        return FrozenSet(value)
+        return FrozenSet(value) if _only_atoms(map(type, value)) else _frozen_set(value)
     if kind is tuple:
         return tuple([freeze(item, depth, loaded) for item in value])
     if _is_frozen_record(value):
@@ -236,6 +244,8 @@ def _copier(kind: Any) -> Callable[[Any], Any]:
     plain = _PLAIN.get(kind, kind)
     if plain is list or plain is dict:
         return _copy_list if plain is list else _copy_dict
+    if kind is tuple:
+        return lambda items: tuple(_copy_list(items))
     names = {name for base in kind.__mro__[:-1] if not base.__module__.startswith("pydantic.") for name in vars(base)}
     if names.isdisjoint(("__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")):
         if hasattr(kind, "__pydantic_fields_set__"):
@@ -251,7 +261,7 @@ def lend(value: Any) -> Any:
     if kind is not FrozenList and kind is not FrozenDict:
         if not is_loose(value):
             return value
-        return tuple(map(lend, value)) if kind is tuple else thaw(value)
+        return tuple(map(lend, value)) if kind is tuple else _frozen_set(value) if kind is FrozenSet else thaw(value)
     if not value.loose:
         return value
     lent = (

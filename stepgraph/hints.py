@@ -55,9 +55,9 @@ def is_model(kind: Any) -> bool:
 
 def field_types(kind: type) -> dict[str, Any]:
     """The field annotations of a TypedDict, dataclass or pydantic model."""
-    if is_model(kind):
-        return {name: info.rebuild_annotation() for name, info in kind.model_fields.items()}  # type: ignore[attr-defined]
-    hints = type_hints(kind)
+    if infos := getattr(kind, "__pydantic_fields__", None):
+        return {name: info.rebuild_annotation() for name, info in infos.items() if not info.init_var}
+    hints = {} if is_model(kind) else type_hints(kind)
     if dataclasses.is_dataclass(kind):
         return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
     return hints
@@ -65,11 +65,11 @@ def field_types(kind: type) -> dict[str, Any]:
 
 def field_defaults(kind: Any) -> dict[str, Callable[[], Any]]:
     """For each field that has a default, a function that gives it."""
-    if is_model(kind):
+    if hasattr(kind, "__pydantic_fields__"):
         return {
             name: partial(info.get_default, call_default_factory=True, validated_data={})
-            for name, info in kind.model_fields.items()
-            if not info.is_required()
+            for name, info in kind.__pydantic_fields__.items()
+            if not (info.is_required() or info.default_factory_takes_validated_data)
         }
     if not dataclasses.is_dataclass(kind):
         return {name: partial(copy, vars(kind)[name]) for name in kind.__annotations__ if name in vars(kind)}

@@ -9,11 +9,12 @@ An effect is an operation and its argument:
     amend   {key: attributes}       these attributes changed, of entries that are our own frozen dataclasses
     splice  [start, stop, part]     this stretch of a list or text was replaced
     patch   [entries, removed]      these entries of a dict or set changed, and these keys went
+    edit    [edit, ...]             changes further in, as `edits.py` makes and applies them
 
-The last three keep a small change to a large value small. In all but `set` and `drop`, the field holds a container.
+The last four keep a small change to a large value small. But for `set`, `drop` and `edit`, the field is a container.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, count
 from operator import is_not
@@ -89,10 +90,15 @@ def _shared_start(a: Iterable[Any], b: Iterable[Any], most: int) -> int:
     return most
 
 
-def _list_difference(old: FrozenList, new: list[Any]) -> Effect | None:
+def shared_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
+    """How many items two sequences share at their start, and how many more at their end."""
     most = min(len(old), len(new))
     start = _shared_start(old, new, most)
-    end = _shared_start(reversed(old), reversed(new), most - start) if start < most else 0
+    return start, _shared_start(reversed(old), reversed(new), most - start) if start < most else 0
+
+
+def _list_difference(old: FrozenList, new: list[Any]) -> Effect | None:
+    start, end = shared_ends(old, new)
     if start < len(old) and not start + end:
         return None
     return "splice", (start, len(old) - end, new[start : len(new) - end])

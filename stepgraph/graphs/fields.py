@@ -11,10 +11,14 @@ from functools import cached_property
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
+from typing_extensions import ReadOnly
+
 from stepgraph.errors import StateError
 from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
 from stepgraph.graphs.control import Entries, Overwrite, Writes
+from stepgraph.graphs.edits import narrowed
 from stepgraph.graphs.effects import Effect, appended, applied, as_addition, difference, merged, worth_a_difference
+from stepgraph.graphs.validators import check_settled
 from stepgraph.hints import adapter, describe_invalid, type_text
 
 if TYPE_CHECKING:
@@ -66,14 +70,17 @@ class Merge:
 def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
     """An annotation without its wrappers, and what they said about it."""
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Required, NotRequired):
+    if origin in (Required, NotRequired, ReadOnly):
         return _unwrap(arguments[0])
+    if origin is None and hasattr(hint, "__value__") and (aliased := _unwrap(hint.__value__))[1]:
+        return aliased
     if origin is Annotated:
         bare, notes = _unwrap(arguments[0])
         return bare, [*notes, *arguments[1:]]
-    if origin is Union and len(arguments) == 2 and get_origin(arguments[0]) is Annotated and arguments[1] is type(None):
-        bare, notes = _unwrap(arguments[0])
-        return bare | None, notes
+    if origin in (Union, UnionType) and len(arguments) == 2 and type(None) in arguments:
+        bare, notes = _unwrap(arguments[arguments[0] is type(None)])
+        if notes:
+            return Union[bare, None], notes  # noqa: UP007 - not every annotation has `|`
     return hint, []
 
 
@@ -126,6 +133,11 @@ class Field:
         self._container = origin if origin in (list, dict, set) else None
         self._inner = [_atoms(each) for each in (get_args(containers[0]) if self._container else ()) or (Any, Any)]
         self._by_parts = self._anything or self._container is not None
+        self._nests = self.may_be_loose or any(
+            _atoms(each) != {*_options(each)} for each in get_args(containers[0]) if self._container
+        )
+        """Whether a change to it may lie below its top level."""
+        self._amends = "Validator(" in repr(self.hint)
         ready = self.reducer.kinds if type(self.reducer) is Append else ATOMS if self.reducer is operator.add else ()
         self._appended_as_is = self._inner[0].intersection(ready if self._container is list else ())
         keyed = (
@@ -159,7 +171,12 @@ class Field:
                     return FrozenDict(value)
         elif kind in self._atoms:
             return value
-        return freeze(value if self._anything else self._validated(value))
+        if self._anything:
+            return freeze(value)
+        checked = self._validated(value)
+        if self._amends:
+            check_settled(value, checked, self._validated)
+        return freeze(checked)
 
     def _validated(self, value: Any) -> Any:
         from pydantic import ValidationError
@@ -205,7 +222,8 @@ class Field:
             if type(reducer) is Merge:
                 return merged(old, reducer.entries(old, self.check(update)))
             if reducer is operator.or_:
-                return merged(old, self.check(update))
+                new, effect = merged(old, self.check(update))
+                return new, narrowed(old, effect) if self._nests else effect
         return self._replace(old, self._reduced(old, [update]), reduced=True)
 
     def write_all(self, old: Any, updates: Sequence[Any]) -> tuple[Any, Effect]:
@@ -239,10 +257,10 @@ class Field:
         effect = difference(old, new) if reduced or worth_a_difference(old) else None
         if effect is None:
             value = self.check(new) if self._by_parts else new
-            return value, ("set", value)
+            return value, narrowed(old, ("set", value)) if self._nests else ("set", value)
         op, argument = effect
         check = self.check if self._by_parts else freeze
         effect = op, (*argument[:2], check(argument[2])) if op == "splice" else (check(argument[0]), argument[1])
         if reduced:
             effect = as_addition(effect, old)
-        return applied(old, (effect,)), effect
+        return applied(old, (effect,)), narrowed(old, effect) if self._nests else effect

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_o
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.control import Command, Enter
+from stepgraph.graphs.heaps import uses_heaps, with_own_lists
 from stepgraph.graphs.policies import Cache, Retry, as_retry
 from stepgraph.hints import resolved
 
@@ -159,6 +160,9 @@ class Node:
         """Changes that tidy up a cancelled turn. `unfinished` holds the items whose tasks may have been under way."""
         return None
 
+    def check_update(self, before: Any, after: Any) -> None:
+        """Raise StateError if a caller's update, from the one state to the other, leaves it unable to go on."""
+
     def on_fork(self, state: Any) -> Command | None:
         """What must not carry over to a fork: an update, and one of its own labels at which the fork starts."""
         return None
@@ -268,7 +272,8 @@ class FunctionNode(Node):
 
     def action(self) -> Action:
         form = "acall" if is_async(self.function) else "call"
-        return self.with_options(takes_context=self._takes_context, **{form: self.function})
+        function = with_own_lists(self.function) if uses_heaps(self.function) else self.function
+        return self.with_options(takes_context=self._takes_context, **{form: function})
 
 
 class GraphNode(Node):

@@ -13,7 +13,8 @@ from stepgraph.frozen import attributes, freeze, is_loose, lend, same, thaw
 from stepgraph.graphs.control import Entries, Overwrite
 from stepgraph.graphs.effects import Effect
 from stepgraph.graphs.fields import MISSING, Field
-from stepgraph.hints import assembler, describe_invalid, field_defaults, field_types, is_model, is_typed_dict
+from stepgraph.graphs.validators import Rules
+from stepgraph.hints import assembler, field_defaults, field_types, is_model, is_typed_dict
 
 Values = dict[str, Any]
 Changes = dict[str, Effect]
@@ -81,8 +82,8 @@ class Schema:
         self.suspects = frozenset(name for name, field in self.fields.items() if field.may_be_loose)
         """The fields whose type allows a value that must be copied to be handed out."""
         self._assemble: Callable[[Values], Any] = dict if self.is_dict else assembler(kind)
-        checks = getattr(kind, "__pydantic_decorators__", None)
-        self._has_validators = is_model(kind) and bool(checks and (checks.field_validators or checks.model_validators))
+        self._rules = Rules(kind, self.fields)
+        self._watched = self._rules.watched
         assemble = self._assemble
         self._sharing_view: Callable[[Values], Any] = dict.copy if self.is_dict else lambda it: assemble(it.copy())
 
@@ -138,7 +139,7 @@ class Schema:
                     new[name], changes[name] = field.write(values.get(name, MISSING), value)
         except Exception as error:
             self._refuse(node, name, error)
-        if self._has_validators and changes:
+        if self._watched and not self._watched.isdisjoint(changes):
             self._run_validators(new, changes, node)
         return new, changes
 
@@ -163,7 +164,7 @@ class Schema:
             except Exception as error:
                 self._blame(values, updates, name, error)
             self._conflict(updates, name)
-        if self._has_validators and changes:
+        if self._watched and not self._watched.isdisjoint(changes):
             self._run_validators(new, changes, updates[-1][0])
         return new, changes
 
@@ -195,20 +196,16 @@ class Schema:
         raise StateError(message, node=node or None, field=name) from error
 
     def _run_validators(self, values: Values, changes: Changes, node: str) -> None:
-        """Let a pydantic state's own validators refuse or amend the fields that changed."""
-        from pydantic import ValidationError
-
+        """Let the state class's own rules refuse or amend what was written."""
         if self.lacking(values):
             return
         try:
-            state = self.kind.model_validate(thaw(values), by_name=True, by_alias=False)
-        except ValidationError as error:
-            message = f"{writer(node)} wrote what {self.kind.__name__} refuses ({describe_invalid(error)})."
-            raise StateError(message, node=node or None) from error
-        for name in changes:
-            if not same(amended := getattr(state, name), values[name]):
-                values[name] = freeze(amended)
-                changes[name] = "set", values[name]
+            amended = self._rules.amendments(values, changes)
+        except StateError as error:
+            raise StateError(f"{writer(node)} wrote a wrong value. {error}", node=node or None) from error
+        for name, value in amended.items():
+            values[name] = freeze(value)
+            changes[name] = "set", values[name]
 
 
 @lru_cache(maxsize=256)

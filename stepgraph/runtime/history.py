@@ -41,7 +41,7 @@ def node_names(entries: Iterable[str | Send]) -> list[str]:
 def shown_changes(changes: dict[str, Any], part: Callable[[Any], Any], whole: Callable[[str], Any]) -> dict[str, Any]:
     """Effects as users see them: what a reducer added, or else the field's new value."""
     return {
-        name: thaw(whole(name) if op in ("amend", "splice", "patch") else part(argument))
+        name: thaw(whole(name) if op in ("amend", "splice", "patch", "edit") else part(argument))
         for name, (op, argument) in changes.items()
     }
 

@@ -9,9 +9,11 @@ somebody asks for is built from its chains.
 """
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from stepgraph.errors import StoreError
+from stepgraph.graphs.edits import edited
 from stepgraph.graphs.effects import applied
 from stepgraph.graphs.schema import Values
 from stepgraph.runtime.codec import LiveCodec, Record
@@ -33,6 +35,11 @@ def value_of(chain: Chain, codec: LiveCodec, known: tuple[Chain | None, Any] = (
     if not effects:
         return value
     effects.reverse()
+    if any(op == "edit" for op, _ in effects):
+        for is_edit, group in groupby(effects, lambda effect: effect[0] == "edit"):
+            parts = [(op, codec.value(part)) for op, part in group]
+            value = edited(value, [edit for _, part in parts for edit in part]) if is_edit else applied(value, parts)
+        return value
     if all(op == "append" and type(part) is list for op, part in effects):
         effects = [("append", [item for _, part in effects for item in part])]
     return applied(value, [(op, codec.value(part)) for op, part in effects])
@@ -62,6 +69,8 @@ class Position:
         self.entered = entered
         self.where = where
         self.chains: Chains = {}
+        self.entry: Chains = {}
+        """A child's first values."""
         self.last: Record = {"next": []}
         """The latest record that said what comes next."""
         self.step = 0
@@ -89,6 +98,7 @@ class Position:
 
     def migrate(self, record: Record) -> None:
         nodes, fields = record["nodes"], record["fields"]
+        self.entry = {fields.get(name, name): chain for name, chain in self.entry.items()}
         self.path = [nodes.get(name, name) for name in self.path]
         self.open = [_renamed(each, nodes, fields) for each in self.open]
         self.steps = [_renamed(each, nodes, fields) for each in self.steps]
@@ -154,20 +164,23 @@ class Journal:
                     self.failed_at = []
                 return
             else:
-                position = self._apply_rare(kind, record, position)
+                self._apply_rare(kind, record, position)
             self.checkpoint = record["id"]
-            position.change(record["changes"])
+            if kind != "enter":
+                position.change(record["changes"])
         except (LookupError, TypeError, AttributeError) as error:
             raise StoreError(f"The store is damaged: a record is not whole ({error!r}).") from error
 
-    def _apply_rare(self, kind: str, record: Record, position: Position) -> Position:
+    def _apply_rare(self, kind: str, record: Record, position: Position) -> None:
         if kind == "enter":
             position.open.append(record)
             child = Position(record, (*position.where, record["graph"] or record["node"]))
             child.chains = {name: position.chains[name] for name in record["inherit"]}
+            child.change(record["changes"])
+            child.entry = child.chains.copy()
             child.advance(record)
             self.positions[record["scope"]] = child
-            return child
+            return
         self.graph = record.get("graph", self.graph)
         self.migrations = record.get("migrations", self.migrations)
         self.uid = record.get("uid", self.uid)
@@ -187,7 +200,6 @@ class Journal:
             position.migrate(record)
         elif kind != "update":
             raise StoreError(f"The thread holds a record of the unknown type {kind!r}. Upgrade stepgraph.")
-        return position
 
 
 def cost_of(entry: Any, records: int) -> int:

@@ -74,7 +74,6 @@ def test_any_value_is_the_same_live_and_after_a_restart(stored):
         Decimal("1.10"),
         {1: "int", "1": "text", None: "none"},
     ],
-    ids=ascii,
 )
 def test_an_awkward_value_is_the_same_after_a_restart(stored, value):
     stored.runtime(writing({"value": value})).run(thread="t")

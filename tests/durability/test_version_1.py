@@ -34,7 +34,7 @@ def test_the_sample_holds_every_type_of_record_and_effect(db):
     checkpoints = {"turn", "enter", "step", "update", "cancel", "fork", "migrate", "snapshot"}
     assert {record["type"] for record in records} == checkpoints | OPEN_STEP
     effects = {op for record in records for op, _ in record.get("changes", {}).values()}
-    assert effects == {"set", "drop", "append", "merge", "amend", "splice", "patch"}
+    assert effects == {"set", "drop", "append", "merge", "amend", "splice", "patch", "edit"}
     assert Archive(db).memory.get("users", "u1") == {"likes": ("tea",)}
 
 
@@ -78,4 +78,5 @@ def test_its_child_graph_and_its_failed_thread_go_on(sample):
     tail = ["in", "ZeroDivisionError: division by zero", "last"]
     assert (state["log"], "".join(state["table"]), state["answer"]) == ([*"012345678", *tail], "abcdefghzpq", 7)
     assert exactly(state["value"]) == exactly(VALUES)
+    assert len(state["basket"].items) == 10
     assert runtime.resume("failed").state == {"log": tail, "table": {"p": 1, "q": 1}, "answer": 7}

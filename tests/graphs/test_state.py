@@ -171,7 +171,7 @@ def test_the_validators_of_a_model_refuse_and_amend():
             return self
 
     assert written(Trip, {"city": "oslo", "start": 1, "end": 2}) == Trip(city="Oslo", start=1, end=2)
-    with pytest.raises(StateError, match=r"Node 'a' wrote what Trip refuses.*ends before it starts"):
+    with pytest.raises(StateError, match=r"Node 'a' wrote a wrong value. Trip refuses.*ends before it starts"):
         written(Trip, {"start": 1})
 
 

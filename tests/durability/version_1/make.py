@@ -133,6 +133,8 @@ def make(folder):
     with Runtime(work(broken=True), path, migrations=[MIGRATION]) as runtime:
         runtime.update("child", {"log": Overwrite([*"012345678"]), "table": Overwrite(dict.fromkeys("abcdefgh", 0))})
         runtime.update("child", {"table": {"z": 1}})
+        for count in (9, 10):
+            runtime.update("child", {"basket": Basket(items=[Item(Size.SMALL)] * count)})
         (pause,) = runtime.run(thread="failed").pauses
         with suppress(NodeError):
             runtime.resume("failed", {pause.id: 7})

@@ -1,0 +1,71 @@
+"""A state class's own rules: pydantic's validators and string settings, and a dataclass's `__post_init__`.
+
+A stored value meets its validators again at a later write, in a parent graph and after a deploy. So a validator may
+amend a value, but must then leave its own result alone.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from stepgraph.errors import StateError
+from stepgraph.frozen import attributes, same, thaw
+from stepgraph.hints import describe_invalid, is_model
+from stepgraph.redaction import describe_error
+
+
+def check_settled(given: Any, amended: Any, validate: Callable[[Any], Any]) -> None:
+    if same(given, amended):
+        return
+    try:
+        # A value that is not even equal to its own copy cannot be judged.
+        changes = bool(validate(thaw(amended)) != amended and thaw(amended) == amended)
+    except Exception:  # It takes only the form that it converts from.
+        return
+    if changes:
+        raise StateError(
+            "A validator changes its own result again, and would do so at each later check. "
+            "Convert the value in the node that writes it."
+        )
+
+
+class Rules:
+    """`watched` holds the fields whose change calls for a check."""
+
+    def __init__(self, kind: Any, names: Collection[str]) -> None:
+        self._kind = kind
+        decorators = getattr(kind, "__pydantic_decorators__", None)
+        config = getattr(kind, "model_config" if is_model(kind) else "__pydantic_config__", {})
+        self._of_whole = hasattr(kind, "__post_init__") or bool(decorators and decorators.model_validators)
+        named = (
+            {name for each in decorators.field_validators.values() for name in each.info.fields}
+            if decorators
+            else set()
+        )
+        everywhere = self._of_whole or "*" in named or any(key.startswith("str_") for key in config)
+        self.watched = frozenset(names if everywhere else named)
+
+    def _validated(self, values: dict[str, Any]) -> dict[str, Any]:
+        if is_model(self._kind):
+            return attributes(self._kind.model_validate(thaw(values), by_name=True, by_alias=False))
+        given = [field.name for field in dataclasses.fields(self._kind) if field.init]
+        state = self._kind(**{name: thaw(values[name]) for name in given})
+        return values | {name: getattr(state, name) for name in given}
+
+    def amendments(self, values: dict[str, Any], written: Collection[str]) -> dict[str, Any]:
+        """The fields that the rules change. Raises StateError if they refuse the state."""
+        try:
+            after = self._validated(values)
+        except Exception as error:
+            cause = describe_invalid(error) if hasattr(error, "error_count") else describe_error(error)  # type: ignore[arg-type]
+            raise StateError(f"{self._kind.__name__} refuses it ({cause}).") from error
+        amended = {
+            name: after[name] for name in (values if self._of_whole else written) if not same(values[name], after[name])
+        }
+        for name in amended.keys() & written:
+            check_settled(values[name], after[name], partial(self._validated_as, after, name))
+        return amended
+
+    def _validated_as(self, values: dict[str, Any], name: str, value: Any) -> Any:
+        return self._validated(values | {name: value})[name]

@@ -1,0 +1,93 @@
+"""A change deep in a value is stored as that change, and reads back exactly."""
+
+import operator
+import random
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict
+
+import pytest
+from pydantic import BaseModel
+
+from stepgraph import END, START, Archive, Runtime, StateGraph
+from stepgraph.frozen import same, thaw
+
+
+class Document(BaseModel):
+    lines: list[Any] = []
+    title: Any = ""
+
+
+@dataclass(frozen=True)
+class Pair:
+    left: Any
+    right: Any
+
+
+def looping(hint, change, steps):
+    class State(TypedDict, total=False):
+        value: hint
+        step: int
+        declared: tuple[Document, Pair]
+
+    graph = StateGraph(State).add_node("a", lambda it: {"value": change(it["value"]), "step": it["step"] + 1})
+    return graph.add_edge(START, "a").add_conditional_edges("a", lambda it: it["step"] < steps, {True: "a", False: END})
+
+
+LINE = "x" * 1000
+
+
+@pytest.mark.parametrize(
+    ("hint", "first", "change"),
+    [
+        (Annotated[tuple[str, ...], operator.add], (), lambda _: (LINE,)),
+        (dict[str, list[str]], {"a": []}, lambda old: {"a": [*old["a"], LINE]}),
+        (Annotated[dict[str, list[str]], operator.or_], {"a": []}, lambda old: {"a": [*old["a"], LINE]}),
+        (list[list[str]], [[]] * 12, lambda old: [*old[:-1], [*old[-1], LINE]]),
+        (Document, Document(lines=[]), lambda old: Document(lines=[*old.lines, LINE])),
+        (Any, Pair(1, ""), lambda old: Pair(1, old.right + LINE)),
+    ],
+)
+def test_a_list_that_grows_inside_a_value_is_not_stored_again(db, hint, first, change):
+    with Runtime(looping(hint, change, 200), db) as runtime:
+        live = runtime.run({"value": first, "step": 0}, thread="t").state
+        assert runtime.get("t").state == live
+    assert db.stat().st_size < 500_000
+    with Archive(db) as archive:
+        assert repr(archive.get("t").state["value"]).count("x") == 200_000
+
+
+def changed(value, rng):
+    """A copy with one change, at any depth."""
+    leaf = rng.choice([1, 1.0, True, None, "y" * 300, [1], {"$": 1}, (1,), {1}])
+    if isinstance(value, str):
+        return value + "z"
+    if isinstance(value, Document):
+        return value.model_copy(
+            update={(key := rng.choice(["lines", "lines", "title"])): changed(getattr(value, key), rng)}
+        )
+    if isinstance(value, Pair):
+        return Pair(changed(value.left, rng), value.right)
+    if isinstance(value, dict) and value:
+        key = rng.choice([*value, *value, *value, rng.choice([1.0, "new"])])
+        kept = {old: item for old, item in value.items() if rng.random() < 0.98}
+        return kept | {key: changed(value.get(key), rng)}
+    if isinstance(value, list | tuple) and value:
+        at, items = rng.randrange(len(value)), list(value)
+        items[at : at + rng.choice([0, 1, 1, 2])] = [changed(value[at], rng)]
+        return items if isinstance(value, list) else tuple(items)
+    return leaf
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_state_reads_back_as_it_was_written(stored, seed):
+    def change(old):
+        written.append(changed(thaw(old), rng))
+        return written[-1]
+
+    rng, long = random.Random(seed), [*range(10)]
+    inner = [long, Document(lines=long), Pair((*long, long), 0), {1: long, "text": "t" * 300}]
+    written = [rng.choice([dict(enumerate(inner * 3)), inner * 3, tuple(inner * 3), *inner[1:]])]
+    graph = looping(Any, change, 40)
+    stored.runtime(graph).run({"value": written[0], "step": 0}, thread="t")
+    read = [checkpoint.state["value"] for checkpoint in stored.runtime(graph).history("t")]
+    assert same([*read, stored.runtime(graph).get("t").state["value"]], [*written, written[-1]])
