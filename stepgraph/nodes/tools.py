@@ -8,7 +8,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, Literal
 
-from stepgraph.errors import ArgumentError
+from stepgraph.errors import ArgumentError, StateError
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.control import Ask, Command, Enter, Overwrite, Writes
 from stepgraph.graphs.node import Action, Node, NodeKind, is_async
@@ -164,6 +164,14 @@ class RunTools(LoopNode):
         if not tool or (isinstance(answer.result, str) and not tool.return_direct):
             return _result(each, as_text(answer.result), "ok", ctx)
         return self._given(item, answer.result, ctx)
+
+    def check_update(self, before: AgentState, after: AgentState) -> None:
+        if _unanswered(after) and [*last_reply(before["messages"])[1]] != [*last_reply(after["messages"])[1]]:
+            raise StateError(
+                "The calls of the last reply are open, and would run as they were. Answer with Edit or Reject, "
+                "cancel the turn, or fork at the model's checkpoint.",
+                field="messages",
+            )
 
     def on_cancel(self, state: AgentState, unfinished: Sequence[str]) -> Changes:
         messages = state["messages"]

@@ -23,7 +23,8 @@ def cached(task: Task, cache: Cache, results: Memory, graph: str, codec: Codec) 
         return hashlib.sha256(codec.dumps(parts, "the cache key")).hexdigest()
 
     def keep(key: str, value: Any) -> Any:
-        if isinstance(value, Ask | Enter):
+        # A returned state shows only the assignments that changed something this time.
+        if isinstance(value, Ask | Enter) or task.is_state(value.update if type(value) is Command else value):
             return value
         try:
             update, goto = task.read(value)

@@ -301,5 +301,12 @@ def write_update(session: Session, update: Mapping[str, Any]) -> None:
     if not isinstance(update, Mapping):
         raise StateError(f"An update is a dict of changes, not a {type(update).__name__}.")
     root = session.root
-    root.values, changes = root.plan.schema.merge(root.values, CALLER, update)
+    plan, before = root.plan, root.values
+    items = planner.items_due(root) if root.failures and root.tasks else None
+    root.values, changes = plan.schema.merge(before, CALLER, update)
+    if items and not same(items, planner.items_due(root)):
+        raise StateError("The failed step has its items already, and this would change them. Use fork(update=...).")
+    for node in plan.table.nodes.values():
+        if node.overrides("check_update"):
+            node.check_update(plan.view(before), plan.view(root.values))
     session.add_checkpoint({"type": "update"}, changes)

@@ -28,12 +28,12 @@ def input_update(plan: Plan, given: Any, *, first: bool) -> Update:
         fields = attributes(given)
         if first:
             return {name: Overwrite(value) for name, value in fields.items()}
-        # Its defaults say nothing about a thread that is under way.
+        # A model knows which fields were given. A dataclass does not, but a default must not meet a reducer again.
         usual = schema.defaults()
         chosen = getattr(given, "model_fields_set", None)
-        return {
-            n: v for n, v in fields.items() if (not same(v, usual.get(n, MISSING)) if chosen is None else n in chosen)
-        }
+        if chosen is None:
+            chosen = [n for n, v in fields.items() if not (schema.fields[n].reducer and same(v, usual.get(n, MISSING)))]
+        return {name: fields[name] for name in fields if name in chosen}
     if plan.table.input is None:
         raise StateError(
             f"The input is a {type(given).__name__}, but this graph takes a dict of {schema.kind.__name__}'s fields. "
@@ -69,20 +69,31 @@ def child_opening(parent: Frame, plan: Plan, given: Any, share: bool) -> tuple[l
     return inherited, *opening(ours, {name: parent.values[name] for name in inherited}, update, first=True)
 
 
+def _appends(reducer: object) -> bool:
+    return reducer is operator.add or type(reducer) is Append
+
+
 def updates_to_keep(frame: Frame, updates: Sequence[Update], changes: Changes) -> dict[str, list[Any] | None]:
-    """The part of a child's step that its effects do not tell. None marks a field that was overwritten."""
+    """The part of a child's step that its effects do not tell, while the frame still has the values from before.
+
+    None marks a field that was overwritten, and an empty list one that was only passed along.
+    """
     assert frame.parent
     ours, theirs = frame.plan.schema, frame.parent.frame.plan.schema
     kept: dict[str, list[Any] | None] = {}
     for name in shared_fields(theirs, ours):
         reducer = ours.fields[name].reducer
-        if name in changes and reducer and theirs.fields[name].reducer:
-            raw = [update[name] for update in updates if name in update]
-            raw = [each for value in raw for each in (value.values if type(value) is Writes else (value,))]
-            if any(type(value) is Overwrite for value in raw):
-                kept[name] = None
-            elif changes[name][0] != "append" or not (reducer is operator.add or type(reducer) is Append):
-                kept[name] = freeze(raw)
+        if name not in changes or not theirs.fields[name].reducer:
+            continue
+        raw = [update[name] for update in updates if name in update]
+        raw = [each for value in raw for each in (value.values if type(value) is Writes else (value,))]
+        if not reducer:
+            if all(value is frame.values.get(name) and isinstance(value, list) for value in raw):
+                kept[name] = []
+        elif any(type(value) is Overwrite for value in raw):
+            kept[name] = None
+        elif changes[name][0] != "append" or not _appends(reducer):
+            kept[name] = freeze(raw)
     return kept
 
 
@@ -98,21 +109,37 @@ def note_written(frame: Frame, changes: Changes, kept: Mapping[str, list[Any] | 
             so_far += updates
 
 
+def _addition(frame: Frame, name: str) -> Any:
+    """What a child has added to the value that it began with, or MISSING if it did more than add."""
+    before, last = frame.entry.get(name), frame.values[name]
+    op, added = as_addition(difference(before, last) or ("set", last), before)
+    return added if op in ("append", "merge") else MISSING
+
+
 def handed_back(frame: Frame) -> Update:
-    """The parent's update from a child that shares its fields."""
+    """The parent's update from a child that shares its fields. Raises StateError if that is not clear."""
     assert frame.parent
-    parent, written = frame.parent.frame, frame.written or {}
+    parent, written = frame.parent.frame.plan.schema, frame.written or {}
     update: dict[str, Any] = {}
-    for name in shared_fields(parent.plan.schema, frame.plan.schema):
-        if name not in written:
+    for name in shared_fields(parent, frame.plan.schema):
+        if written.get(name, []) == []:
             continue
-        last = frame.values[name]
-        if not parent.plan.schema.fields[name].reducer:
+        last, reducer = frame.values[name], parent.fields[name].reducer
+        if not reducer:
             update[name] = last
-        elif frame.plan.schema.fields[name].reducer:
-            update[name] = Overwrite(last) if (updates := written[name]) is None else Writes(updates)
+        elif not frame.plan.schema.fields[name].reducer:
+            added = _addition(frame, name)
+            if added is not MISSING and last and not added and isinstance(last, list):
+                raise StateError(
+                    f"Node {frame.parent.node.name!r} set {name!r} to a copy of what it held, which may mean adding "
+                    "nothing or adding that again. Give the child's field the parent's reducer.",
+                    field=name,
+                )
+            update[name] = last if added is MISSING else added
+        elif (updates := written[name]) is not None:
+            update[name] = Writes(updates)
         else:
-            before = parent.values.get(name)
-            op, added = as_addition(difference(before, last) or ("set", last), before)
-            update[name] = added if op in ("append", "merge") else last
+            # A child that rewrote only its own additions must not undo those of others.
+            added = _addition(frame, name) if _appends(reducer) else MISSING
+            update[name] = Overwrite(last) if added is MISSING else added
     return update

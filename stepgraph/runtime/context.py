@@ -22,11 +22,12 @@ class Abandoned(BaseException):
 class Context:
     """Handed to a node or a tool that asks for it."""
 
-    __slots__ = ("_attempt", "_task")
+    __slots__ = ("_attempt", "_state", "_task")
 
     def __init__(self, task: "Task") -> None:
         self._task = task
         self._attempt = task.attempts
+        self._state: Any = None
 
     @property
     def thread(self) -> str:
@@ -53,8 +54,10 @@ class Context:
     @property
     def state(self) -> Any:
         """The state as this step found it."""
-        task = self._task
-        return task.viewer(task.values)
+        if self._state is None:
+            task = self._task
+            self._state = task.shown = task.viewer(task.values)
+        return self._state
 
     @property
     def has_item(self) -> bool:

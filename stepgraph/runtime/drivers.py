@@ -45,6 +45,17 @@ class Dropped(BaseException):
     """The caller closed the stream."""
 
 
+def _own_failure(error: BaseException) -> Exception | None:
+    """A CancelledError in a task that nobody cancelled comes from something that it awaited."""
+    import asyncio
+
+    if not isinstance(error, asyncio.CancelledError) or not (task := asyncio.current_task()) or task.cancelling():
+        return None
+    failure = RuntimeError("Something that it awaited was cancelled.")
+    failure.__cause__ = error
+    return failure
+
+
 class Driver:
     """Drives a call on the caller's thread. Async tasks run on the background loop."""
 
@@ -107,7 +118,7 @@ class Driver:
         try:
             arrival: Arrival = task, attempt, await task.awaitable(), None
         except BaseException as error:
-            arrival = task, attempt, None, error
+            arrival = task, attempt, None, _own_failure(error) or error
         if task.attempts == attempt:
             del self._coroutines[task]
         self._post_from_loop(arrival)
@@ -225,6 +236,10 @@ class AsyncDriver(Driver):
             return await task.awaitable(), None
         except Exception as error:
             return None, error
+        except BaseException as error:
+            if failure := _own_failure(error):
+                return None, failure
+            raise
         finally:
             self._awaiting = None
             if self._lost and not current.uncancel():

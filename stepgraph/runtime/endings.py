@@ -13,9 +13,10 @@ from stepgraph.runtime.planner import action_of, consult
 
 
 def _apply(frame: Frame, node: str, update: Update) -> None:
-    frame.values, changes = frame.plan.schema.merge(frame.values, node, update)
+    values, changes = frame.plan.schema.merge(frame.values, node, update)
     if frame.written is not None:
         note_written(frame, changes, updates_to_keep(frame, [update], changes))
+    frame.values = values
 
 
 def _may_have_run(task: Task) -> bool:
@@ -34,7 +35,8 @@ def wind_up(frame: Frame) -> Changes:
     for task in frame.tasks:
         if task.update is None and task.child and task.child.written is not None:
             wind_up(task.child)
-            updates.append((task.node.name, handed_back(task.child)))
+            with suppress(StateError):
+                updates.append((task.node.name, handed_back(task.child)))
         elif task.update is not None:
             updates.append((task.node.name, task.update))
         elif task.item is not MISSING and _may_have_run(task):

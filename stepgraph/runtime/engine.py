@@ -50,8 +50,8 @@ class Engine:
                     self._arrived(task, task.attempt())
             if stepper.unsaved:
                 stepper.save()
-            if stepper.has_dropped:
-                self._stop_dropped()
+            if stepper.leaving and self._leave_failed():
+                continue
             if not (running or ((queue or self._resting) and not stepper.failure)):
                 return
             batch = self._admitted = self._admit() if queue and not stepper.failure else []
@@ -164,7 +164,7 @@ class Engine:
         value, error = outcome
         task.running = False
         task.attempts += 1
-        if task.frame.dropped:
+        if task.frame.dropped and not task.started:
             return
         if error is None:
             self._stepper.returned(task, value)
@@ -189,9 +189,8 @@ class Engine:
             self._resting += 1
             self._set_timer(task, delay)
 
-    def _stop_dropped(self) -> None:
-        """Nobody wants their results. Only a thread, or a task that must not be repeated, is left to finish."""
-        self._stepper.has_dropped = False
+    def _leave_failed(self) -> bool:
+        """Stop a failed child's tasks, but for threads and those with effects. Returns whether a child was left."""
         for _, _, task, attempt in self._timers:
             if task.frame.dropped and task.attempts == attempt and task not in self._running:
                 self._resting -= 1
@@ -201,6 +200,9 @@ class Engine:
                 self._driver.cancel(task)
                 self._stopped(task)
                 self._arrived(task, (None, None))
+        before = set(self._stepper.leaving)
+        self._stepper.leave_failed()
+        return before != self._stepper.leaving.keys()
 
     def abandon(self) -> None:
         """Stop the tasks that can be stopped."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepgraph.errors import ThreadError
+from stepgraph.graphs.control import END
 from stepgraph.graphs.schema import Changes
 from stepgraph.runtime.calls import as_run, write_update
 from stepgraph.runtime.codec import Record
@@ -58,7 +59,11 @@ def _withdraw_approvals(session: Session) -> None:
         if command := consult(name, "on_fork", node.on_fork, root.plan.view(root.values)):
             changes: Changes
             root.values, changes = root.plan.schema.merge(root.values, name, command.update or {})
-            due = [entry for _, entry in root.plan.stations[name].follow("route", command.goto or [])]
+            # A node that was inserted after the gate has taken over its router.
+            station = root.plan.stations[name]
+            while command.goto and not station.router and len(station.plain) == 1 and station.plain != [END]:
+                station = root.plan.stations[station.plain[0]]
+            due = [entry for _, entry in station.follow("route", command.goto or [])]
             move = root.plan.arrange([*(due or root.move.next), *root.move.wait], {})
             session.add_checkpoint({"type": "fork", **move.keys()}, changes)
             root.clear(move)

@@ -47,7 +47,7 @@ class Task:
     """One run of a node in one step. It has finished when it has an `update`."""
 
     __slots__ = (  # noqa: RUF023
-        "frame", "node", "index", "step", "values", "viewer", "action", "item", "sent", "view", "child",
+        "frame", "node", "index", "step", "values", "viewer", "action", "item", "sent", "view", "shown", "child",
         "running", "attempts", "delays", "started", "begin_by",
         "update", "goto", "failure", "saved", "answered", "pause", "into", "key", "default",
     )  # fmt: skip
@@ -73,6 +73,8 @@ class Task:
         self.started = False
         """Whether the journal says that it may have had its effect."""
         self.view: Any = None
+        self.shown: Any = None
+        """The view that `ctx.state` gave."""
         self.update: Update | None = None
         self.goto: Any = None
         self.failure: Failure | None = None
@@ -118,6 +120,10 @@ class Task:
         call: Any = self.action.acall
         return call(self.subject(), Context(self)) if self.action.takes_context else call(self.subject())
 
+    def is_state(self, value: Any) -> bool:
+        schema = self.frame.plan.schema
+        return type(value) is schema.kind or (value is not None and (value is self.view or value is self.shown))
+
     def read(self, value: Any) -> tuple[Update, Any]:
         """A node's return value as an update and a `goto`. Raises StateError or GraphError if it is neither."""
         goto = None
@@ -129,11 +135,10 @@ class Task:
                 f"The run is stuck: node {self.node.name!r} chose no way on. It returns Command(goto=...) with "
                 "at least one target, which may be END."
             )
-        schema = self.frame.plan.schema
         if value is None:
             return NOTHING, goto
-        if value is self.view or (not schema.is_dict and type(value) is schema.kind):
-            return schema.assigned(self.values, value, self.node.name), goto
+        if self.is_state(value):
+            return self.frame.plan.schema.assigned(self.values, value, self.node.name), goto
         if not isinstance(value, dict):
             raise StateError(
                 f"Node {self.node.name!r} returned a {type(value).__name__}. A node returns a dict of changes, None, "
@@ -146,6 +151,16 @@ class Task:
         if goto is not None or failure:
             self.goto, self.failure, self.frame.steered = goto, failure, True
         self.update = update
+
+    @property
+    def has_way_out(self) -> bool:
+        """Whether its result can still leave its node, whose edges a deploy may have changed."""
+        if self.failure or self.goto is None:
+            return bool(self.node.on_error) if self.failure else not self.node.needs_goto
+        try:
+            return bool([*self.node.follow("goto", self.goto)])
+        except GraphError:
+            return False
 
     def discard(self) -> None:
         """Forget its result. If it had `started`, it is now in doubt. A child is run again only if that is safe."""
@@ -187,6 +202,8 @@ class Frame:
         self.where: tuple[str, ...] = ()
         self.written: dict[str, list[Any] | None] | None = None
         """In a child that shares fields: the updates to hand back for each, or None to hand back its last value."""
+        self.entry = values
+        """In a child that shares fields: the values with which it began."""
         self.has_effects = False
         """In a child: whether a step had a task that was answered, or that must not be repeated."""
         self.dropped = False

@@ -28,6 +28,7 @@ class Restorer:
         frame.step, frame.taken, frame.path = position.step, position.taken, position.path
         if parent and position.entered:
             adopt(parent, frame, position.entered["graph"], position.entered["share"])
+            frame.entry = values_of(position.entry, self._codec) if position.entered["share"] else {}
             frame.has_effects = any("effects" in step for step in position.steps)
         for step in position.steps if frame.written is not None else ():
             changes = {
@@ -66,5 +67,7 @@ class Restorer:
             task.pause, task.saved, task.answered = None, True, kind == "answer"
             if "update" in record:
                 task.finish(value(record["update"]), value(record.get("goto")), value(record.get("errors")))
+                if not task.has_way_out:
+                    task.discard()
             else:
                 task.started = task.saved = task.answered = False

@@ -39,8 +39,8 @@ class Stepper:
         self.failure: Exception | None = None
         self.failure_text: str | None = None
         self.halted = False
-        self.has_dropped = False
-        """Whether an error edge has left a child graph whose tasks may still be running."""
+        self.leaving: dict[Task, BaseException] = {}
+        """The tasks whose child graphs have failed, and that are to take their error edges."""
         self._last_step = None if steps is None else session.root.taken + steps
         self._has_breakpoints = steps is not None or bool(self.setup.pause_before or self.setup.pause_after)
 
@@ -59,6 +59,8 @@ class Stepper:
         if not move.next:
             if frame.parent and not (self._has_breakpoints and self._stops(frame)):
                 self._leave(frame.parent, frame)
+            return
+        if frame.dropped:
             return
         if self.failure or self.session.stopping:
             self.halted = True
@@ -147,7 +149,7 @@ class Stepper:
 
     def returned(self, task: Task, value: Any) -> None:
         """Take what a task returned."""
-        if type(value) is dict and value is not task.view and not task.node.needs_goto:
+        if type(value) is dict and value is not task.view and value is not task.shown and not task.node.needs_goto:
             task.update = value
         else:
             try:
@@ -186,9 +188,16 @@ class Stepper:
                 self.session.add(task.frame.record("abort", tasks=[task.index]))
                 task.started = False
 
+    def leave_failed(self) -> None:
+        """A failed child is left only when it is known what became of each task that must not be repeated."""
+        for task in list(self.leaving):
+            inner = [each for frame in task.child.walk() for each in frame.tasks] if task.child else []
+            if not any(each.started and each.update is None for each in inner):
+                error = self.leaving.pop(task)
+                if not task.frame.dropped:
+                    self._divert(task, error)
+
     def _divert(self, task: Task, error: BaseException) -> None:
-        for frame in task.child.walk() if task.child else ():
-            frame.dropped = self.has_dropped = True
         task.finish(NOTHING, failure=Failure.of(task.node.name, error))
         self._settled(task)
 
@@ -209,7 +218,7 @@ class Stepper:
         unsaved, self.unsaved = self.unsaved, []
         for task in unsaved:
             frame = task.frame
-            if frame.step != task.step or frame.dropped or task.update is None or task.saved:
+            if frame.step != task.step or (frame.dropped and not task.started) or task.update is None or task.saved:
                 continue
             try:
                 if task.failure or not task.child or task.child.written is None:
@@ -313,7 +322,9 @@ class Stepper:
         while outer and not outer.node.on_error:
             outer = outer.frame.parent
         if outer:
-            self._divert(outer, error.__cause__ or error)
+            self.leaving.setdefault(outer, error.__cause__ or error)
+            for inner in outer.child.walk() if outer.child else ():
+                inner.dropped = True
             return
         node = getattr(error, "node", None) or node
         error.where = error.where or frame.where
