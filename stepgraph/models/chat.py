@@ -82,6 +82,10 @@ class ChatModel:
             return self.reply(request)  # type: ignore[return-value]
         return threaded(self._blocking_reply(request))
 
+    def forces_a_call(self) -> bool:
+        """Whether a default `tool_choice` leaves it no way to answer."""
+        return self.defaults.get("tool_choice") not in (None, "auto", "none")
+
     def check_options(self, options: Mapping[str, Any]) -> None:
         """Raise ModelError for an option that this provider lacks, or a value that it cannot take."""
         check(options, self.supported_options, type(self).__name__)

@@ -34,7 +34,7 @@ def failure(body: Mapping[str, Any], status: int, *, dashscope: bool) -> ModelEr
     """The error that a body or a frame describes, flat as at DashScope or nested under `error` as elsewhere."""
     inner = body.get("error")
     fields = inner if isinstance(inner, dict) else body
-    message = str(fields.get("message") or fields.get("detail") or inner or body or "no details")[:1000]
+    message = str(fields.get("message") or fields.get("detail") or inner or body or "no details")
     code = str(fields.get("code") or fields.get("type") or "")
     for stated in (fields.get("status_code"), fields.get("code")):
         if status == 200 and isinstance(stated, int) and 400 <= stated < 600:

@@ -31,6 +31,9 @@ class Fallback(ChatModel):
     def __repr__(self) -> str:
         return f"Fallback({', '.join(map(repr, self.models))})"
 
+    def forces_a_call(self) -> bool:
+        return any(model.forces_a_call() for model in self.models)
+
     def check_options(self, options: Mapping[str, Any]) -> None:
         for model in self.models:
             model.check_options(options)

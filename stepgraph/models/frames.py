@@ -73,5 +73,5 @@ class Frames:
 
 
 def _unreadable(problem: str, data: bytes) -> ModelError:
-    shown = " ".join(data[:1000].decode(errors="replace").split())
+    shown = " ".join(data.decode(errors="replace").split())
     return ModelError(f"{problem}: {shown or '(empty)'}", code="bad_response", retryable=True)

@@ -88,6 +88,8 @@ class Merger:
         index = fragment.get("index")
         key = call_id if index is None else index
         call = None if whole else self._keyed.get(key)
+        if call and name and call.name not in ("", name) and not "".join(call.arguments).strip():
+            call = None  # The one before took no arguments.
         if call and name and call.is_whole():
             # Some servers give every call the index 0, or one id and no index. A mere repeat is not a second call.
             differs = bool(arguments.strip()) and (name, [arguments]) != (call.name, call.arguments)
@@ -119,13 +121,12 @@ class Merger:
         if reason in _BROKEN_OFF:
             raise ModelError("The provider broke off its reply.", code=reason, retryable=True)
         calls = [self._finished(call, own_name(call.name), reason) for call in self._calls]
-        usage = self._usage
         return AssistantMessage(
             "".join(self._text),
             tool_calls=calls,
             reasoning="".join(self._reasoning),
             finish_reason="tool_calls" if calls and reason == "stop" else reason,
-            usage=Usage(_count(usage, "prompt", "input"), _count(usage, "completion", "output")) if usage else None,
+            usage=_usage(self._usage) if self._usage else None,
             extra=self._extra,
         )
 
@@ -148,6 +149,11 @@ def _keep_opaque(source: dict[str, Any], kept: dict[str, Any]) -> None:
     for key in _OPAQUE:
         if source.get(key):
             kept[key] = source[key]
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    given, written = _count(usage, "prompt", "input"), _count(usage, "completion", "output")
+    return Usage(given, written, max(0, int(usage.get("total_tokens") or 0) - given - written))
 
 
 def _count(usage: dict[str, Any], openai: str, dashscope: str) -> int:

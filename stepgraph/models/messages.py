@@ -31,17 +31,22 @@ def _not_text(owner: object, content: object) -> TypeError:
 
 @dataclass(frozen=True)
 class Usage(Immutable):
-    """Tokens used. Usages add up with `+`."""
+    """Tokens used. Usages add up with `+`. `other_tokens` are in a provider's total alone, as xAI's reasoning is."""
 
     input_tokens: int = 0
     output_tokens: int = 0
+    other_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
+        return self.input_tokens + self.output_tokens + self.other_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.other_tokens + other.other_tokens,
+        )
 
 
 @dataclass(frozen=True, init=False)

@@ -167,7 +167,7 @@ class Reader:
         except (TypeError, AttributeError) as error:
             raise _misshapen(error) from None
         if not frames.streamed and not self._merger.has_reply:
-            raise ModelError(f"The response holds no reply: {str(frame)[:1000]}", code="bad_response", retryable=True)
+            raise ModelError(f"The response holds no reply: {frame}", code="bad_response", retryable=True)
         return delta
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
@@ -199,9 +199,9 @@ class Reader:
             error.request_id and f"request {error.request_id}",
         ]
         hint = {401: self.server.key_hint, 404: " Check the model's name and the base URL."}.get(error.status or 0, "")
-        text = (
-            f"{self.request.model} at {self.server.host} failed ({', '.join(map(str, filter(None, facts)))}): {error}"
-        )
+        # The cut comes second, or it could leave most of a key.
+        said = self.server.redacted(str(error))[:1000]
+        text = f"{self.request.model} at {self.server.host} failed ({', '.join(map(str, filter(None, facts)))}): {said}"
         error.args = (self.server.redacted(text + hint),)
         return error
 

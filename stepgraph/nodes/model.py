@@ -77,8 +77,8 @@ class CallModel(LoopNode):
         self._all = tuple(self.tools.values())
         self._options, self._offer, self._window, self._max_result = options or {}, offer, window, max_result_chars
         self._instruction = "" if output_type is None else output_instruction(output_type)
-        fixed = {**model.defaults, **(options if isinstance(options, Mapping) else {})}
-        self._forces_a_call = fixed.get("tool_choice") not in (None, "auto", "none")
+        own = options.get("tool_choice") if isinstance(options, Mapping) else None
+        self._forces_a_call = own not in ("auto", "none") if own else model.forces_a_call()
         self._system = system
         self._fixed_system = None if callable(system) else self._system_message(system)
 

@@ -1,11 +1,10 @@
 """A node that has a model summarise the older part of a long conversation."""
 
-import orjson
-
 from stepgraph.errors import GraphError, ModelError
 from stepgraph.graphs.node import NodeKind
 from stepgraph.models.chat import ChatModel
 from stepgraph.models.convert import as_dict
+from stepgraph.models.encoding import dumps
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, UserMessage
 from stepgraph.nodes.model import check_model
 from stepgraph.nodes.state import AgentState, LoopNode, Summary
@@ -42,7 +41,7 @@ class Summarize(LoopNode):
         lines = [f"Summary so far: {summary.text}"] if summary else []
         for message in messages[start:end]:
             shown = {**as_dict(message), "content": message.content[:MAX_MESSAGE_CHARS], "reasoning_content": None}
-            lines.append(orjson.dumps({key: value for key, value in shown.items() if value}).decode())
+            lines.append(dumps({key: value for key, value in shown.items() if value}).decode())
         return end, [SystemMessage(self._instruction), UserMessage("\n".join(lines))]
 
     def call(self, state: AgentState, ctx: Context) -> AgentState | None:

@@ -3,10 +3,12 @@
 Only the list of parameters is parsed. All other text stays as it was written, whatever colons or headings it has.
 """
 
+import dataclasses
 import inspect
 import re
 from typing import Any
 
+from stepgraph.graphs.node import signature_of
 from stepgraph.tools.functions import innermost
 
 _INDENTED = r"(?:\n*[ \t]+.*\n)"
@@ -20,7 +22,10 @@ _PARAMETER_LISTS = {
 def _text(fn: Any) -> str:
     fn = innermost(fn)
     text = inspect.getdoc(fn) or ""
-    if inspect.ismethod(method := fn.__call__) and method.__doc__:
+    # What a dataclass writes for itself quotes its defaults, which may be secrets.
+    if dataclasses.is_dataclass(fn) and re.fullmatch(r"\w+\(.*\)", text):
+        text = ""
+    if inspect.ismethod(method := fn.__call__) and method.__doc__ and not hasattr(fn, "__wrapped__"):
         text = inspect.cleandoc(method.__doc__)
     # When the heading is the docstring's first line, its entries have lost their indentation.
     if re.match(r"(Args|Arguments|Parameters|Params):\n\S", text):
@@ -30,11 +35,14 @@ def _text(fn: Any) -> str:
 
 def read_docstring(fn: Any) -> tuple[str, dict[str, str]]:
     """The description of `fn`, and of each parameter that it lists in Google, NumPy or Sphinx style."""
-    text, described = _text(fn), {}
+    text, described, signature = _text(fn), {}, signature_of(innermost(fn))
+    names = signature.parameters if signature else ()
     for style, pattern in _PARAMETER_LISTS.items():
         for section in re.findall(pattern, text, re.MULTILINE):
-            if entries := _entries(section, style):
-                described.update(entries)
+            entries = _entries(section, style)
+            described.update(entries)
+            # Whatever is not a parameter's description must still reach the model.
+            if entries and all(description and name in names for name, description in entries.items()):
                 text = text.replace(section, "")
     return re.sub(r"\n{3,}", "\n\n", text).strip(), described
 
@@ -47,7 +55,7 @@ def _entries(section: str, style: str) -> dict[str, str]:
     except ParseError:
         return {}  # The section stays in the description, where the model can still read it.
     return {
-        name.strip(): " ".join((entry.description or "").split())
+        name.strip(" -*`"): " ".join((entry.description or "").split())
         for entry in entries
         for name in entry.arg_name.split(",")
     }

@@ -234,6 +234,8 @@ class _Connection:
         except ConnectionClosedError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise ToolError(f"The MCP server cannot be reached, so {name} was not called.") from error
+            if not isinstance(self.server.target, str):
+                self.client = None  # Its process has ended.
             raise OutcomeUnknownError(
                 f"The connection to the MCP server closed before {name} answered. The call may have had its effect."
             ) from error

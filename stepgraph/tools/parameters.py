@@ -45,11 +45,12 @@ class Parameter:
         self.description: str | None = None
         self.finite = True
         self.hint = declared.annotation
-        if get_origin(self.hint) is Annotated:
-            bare, *marks = get_args(self.hint)
-            self.description = next((mark for mark in reversed(marks) if isinstance(mark, str)), None)
-            if all(isinstance(mark, str) for mark in marks):
-                self.hint = bare
+        for member in get_args(self.hint) if get_origin(self.hint) is Union else (self.hint,):
+            if get_origin(member) is Annotated:
+                bare, *marks = get_args(member)
+                self.description = next((mark for mark in reversed(marks) if isinstance(mark, str)), None)
+                if member is self.hint and all(isinstance(mark, str) for mark in marks):
+                    self.hint = bare
         if get_origin(self.hint) is Iterable:  # pydantic would check its items only as the function reads them.
             self.hint = list[get_args(self.hint) or Any]  # type: ignore[misc]
         if get_origin(self.hint) is Annotated or type(self.default).__module__ == "pydantic.fields":

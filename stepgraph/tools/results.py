@@ -1,5 +1,6 @@
 """What a tool returns, and the text that the model gets for it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
@@ -7,6 +8,7 @@ from inspect import isawaitable, isroutine
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T", covariant=True)
+_NO_JSON_FORM = re.compile("Circular reference|serialization depth|UnicodeEncodeError|not valid as object key")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ def as_text(value: object) -> str:
         raise TypeError(f"It is a {type(value).__name__}, which was never awaited or called.")
     try:
         return _encoder()(value).decode()
-    except ValueError:
-        # The tool has done its work. A value with no JSON form, such as a cycle, must not make that a failure.
+    except ValueError as error:
+        # The tool has done its work, so a value with no JSON form is no failure. An iterator that raised is one.
+        if not _NO_JSON_FORM.search(str(error)):
+            raise
         return repr(value)

@@ -8,6 +8,7 @@ from stepgraph.errors import ArgumentError, ToolError
 from stepgraph.frozen import freeze, thaw
 from stepgraph.tools.faults import decode_at, invalid, unknown
 from stepgraph.tools.functions import Function
+from stepgraph.tools.patterns import with_patterns
 from stepgraph.tools.schemas import inlined
 from stepgraph.tools.values import ABSENT, storable
 
@@ -39,9 +40,9 @@ class SchemaArguments:
 
         self.name = function.name
         schema = thaw(dict(schema))
-        kind = validator_for(schema, default=Draft202012Validator)
+        kind, formats = with_patterns(validator_for(schema, default=Draft202012Validator))
         try:
-            kind.check_schema(schema)
+            kind.check_schema(schema, format_checker=formats)
             self.shown = {"type": "object", "properties": {}, **inlined(schema)}
         except SchemaError as error:
             raise ToolError(
@@ -54,6 +55,7 @@ class SchemaArguments:
                 f"The schema of tool {self.name!r} must have the type 'object', with one property a keyword."
             )
         # Without a registry of its own, jsonschema fetches remote references.
+        schema.pop("$schema", None)  # A reference to the root would switch back to the stock class.
         self.validator = kind(schema, registry=Registry())
         self.properties: dict[str, Any] = self.shown["properties"]
         self.required = set(self.shown.get("required", ()))

@@ -7,6 +7,7 @@ schema when a model first needs them.
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypedDict, Unpack, overload
 
 from stepgraph.errors import ToolError, did_you_mean
@@ -193,7 +194,15 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         raise ToolError(f"A tool has no option {name!r}.{did_you_mean(name, known)}")
     if fn is None:
         return partial(tool, **options)
-    return fn._with(fn.fn, **options) if isinstance(fn, Tool) else Tool(fn, **options)
+    return known_tool._with(known_tool.fn, **options) if (known_tool := _as_tool(fn)) else Tool(fn, **options)
+
+
+def _as_tool(item: Any) -> Tool | None:
+    """A Tool, or a function that another decorator made of one, with that tool's options."""
+    if not inspect.isroutine(item):
+        return item if isinstance(item, Tool) else None
+    inner = inspect.unwrap(item, stop=lambda each: isinstance(each, Tool))
+    return inner._with(item) if isinstance(inner, Tool) else None
 
 
 def _tool_methods(owner: object) -> list[Tool]:
@@ -204,6 +213,8 @@ def _tool_methods(owner: object) -> list[Tool]:
     for member in members.values():
         if type(member) in (staticmethod, classmethod) and isinstance(member.__func__, Tool):
             member = member.__func__._with(type(member)(member.__func__.fn))
+        elif type(member) is FunctionType:
+            member = _as_tool(member)
         if issubclass(type(member), Tool):
             found.append(member.__get__(None if owner is kind else owner, kind))
     return found
@@ -213,7 +224,7 @@ def _tools_of(item: object) -> list[Tool]:
     if isinstance(item, Tool):
         return [item]
     if inspect.isroutine(item):
-        return [Tool(item)]
+        return [_as_tool(item) or Tool(item)]
     if methods := _tool_methods(item):
         return methods
     if callable(item) and not isinstance(item, type):

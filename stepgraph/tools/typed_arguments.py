@@ -9,7 +9,7 @@ from stepgraph.errors import ArgumentError, ToolError
 from stepgraph.frozen import FrozenDict, freeze
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.faults import invalid, unknown
-from stepgraph.tools.functions import Function
+from stepgraph.tools.functions import Function, innermost
 from stepgraph.tools.parameters import Parameter
 from stepgraph.tools.values import ABSENT
 
@@ -19,7 +19,7 @@ def _declared(function: Function) -> list[inspect.Parameter]:
     declared = function.parameters
     if declared is None:
         problem = "Python cannot read its signature. Wrap it in a function of your own"
-    elif inspect.isgeneratorfunction(function.source) or inspect.isasyncgenfunction(function.source):
+    elif inspect.isgeneratorfunction(innermost(function.fn)) or inspect.isasyncgenfunction(function.source):
         problem = "it is a generator. Return the whole result, and report progress with ctx.emit"
     elif declared and declared[0].name in ("self", "cls"):
         problem = "it is a method with no instance. Pass an instance, or the method of one"

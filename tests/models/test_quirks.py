@@ -140,7 +140,7 @@ def test_nulls_missing_keys_and_a_late_usage(read):
             {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 99}},
         )
     )
-    assert (reply.content, reply.usage) == ("<think>hm</think>Yes", Usage(3, 4))
+    assert (reply.content, reply.usage) == ("<think>hm</think>Yes", Usage(3, 4, 92))
 
 
 def test_a_refusal_is_the_text_and_usage_may_be_absent(read):
@@ -207,3 +207,25 @@ def test_errors_in_any_shape(read, dialect, case):
     with pytest.raises(ModelError) as caught:
         read(body, dialect, status=status, content_type="application/json")
     assert (caught.value.code, caught.value.status) == (code, reported)
+
+
+def test_a_call_without_arguments_does_not_take_those_of_the_next_with_its_index(read):
+    pieces = piece("", "f", id="1", index=0), piece('{"a": 1}', "g", id="2", index=0)
+    reply = read(sse(*map(calls, pieces), frame("stop")))
+    assert [(call.name, call.arguments) for call in reply.tool_calls] == [("f", {}), ("g", {"a": 1})]
+
+
+def test_tokens_that_only_the_total_holds_are_counted(read):
+    counts = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 512}
+    usage = read(sse(frame("stop", content="a") | {"usage": counts})).usage
+    assert (usage.output_tokens, (usage + usage).total_tokens) == (2, 1024)
+
+
+@pytest.mark.parametrize("form", ['{"error": {"message": "%s"}}', "<html>%s"])
+def test_no_part_of_an_echoed_key_survives_the_cut_of_a_long_error(provider, form):
+    key = "made-up-" + "k" * 30
+    for padding in range(930, 1000, 10):
+        provider.add(Raw((form % ("x" * padding + key)).encode(), 401))
+        with pytest.raises(ModelError) as caught:
+            provider.model(api_key=key).call("Hi")
+        assert "made-up" not in str(caught.value) and len(str(caught.value)) < 1200

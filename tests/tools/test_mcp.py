@@ -126,6 +126,8 @@ def test_a_server_that_dies_in_a_call_leaves_the_outcome_unknown():
         async with MCPTools(COMMAND, names=["die"]) as (die,):
             with pytest.raises(OutcomeUnknownError, match="may have had its effect"):
                 await die()
+            with pytest.raises(ToolError, match="die was not called"):
+                await die()
 
     asyncio.run(main())
 
