@@ -233,6 +233,8 @@ def _copy_record(record: Any) -> Any:
 def _copy_model(model: Any) -> Any:
     twin, extra, private = _copy_record(model), model.__pydantic_extra__, model.__pydantic_private__
     _put(twin, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
+    if model.__pydantic_root_model__ and extra is private is None:
+        return twin
     _put(twin, "__pydantic_extra__", extra if extra is None else _copy_dict(extra))
     _put(twin, "__pydantic_private__", private if private is None else _copy_dict(private))
     return twin
@@ -292,4 +294,4 @@ def same(a: Any, b: Any) -> bool:
         return same(attributes(a), attributes(b))
     if hasattr(kind, "__pydantic_fields__"):
         return same(attributes(a), attributes(b)) and bool(a == b)
-    return kind in ATOMS and repr(a) == repr(b)
+    return (kind in ATOMS or isinstance(a, PurePath)) and repr(a) == repr(b)

@@ -4,11 +4,13 @@ An edit is `[path, value]`, which puts a value there, or `[path, start, stop, pa
 list, tuple or text there. A path holds keys, indexes and attribute names.
 """
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 from stepgraph.frozen import ATOMS, attributes, freeze, plain_type, same, thaw
-from stepgraph.graphs.effects import SHORT_TEXT, SMALL, Effect, shared_ends
+from stepgraph.graphs.effects import SHORT_TEXT, SMALL, Effect, applied, shared_ends
 
 Edit = list[Any]
 
@@ -74,10 +76,14 @@ def narrowed(old: Any, effect: Effect) -> Effect:
     return ("edit", freeze(edits)) if any(len(edit) == 4 for edit in edits) else effect
 
 
-def _apply(value: Any, path: Sequence[Any], change: Sequence[Any]) -> Any:
+def _apply(value: Any, path: Sequence[Any], change: Sequence[Any], own: dict[int, Any]) -> Any:
+    """Whatever lies on the path is copied once, and from then on changed in place. `own` holds those copies."""
+    if not path and len(change) == 1:
+        return change[0]
+    if id(value) not in own and type(value) not in (str, tuple):
+        value = copy.copy(value)
+        own[id(value)] = value
     if not path:
-        if len(change) == 1:
-            return change[0]
         start, stop, part = change
         if type(value) is not list:
             return value[:start] + part + value[stop:]
@@ -86,7 +92,7 @@ def _apply(value: Any, path: Sequence[Any], change: Sequence[Any]) -> Any:
     key, *rest = path
     is_container = isinstance(value, dict | list | tuple)
     item = (value[key] if is_container else getattr(value, key)) if rest or len(change) > 1 else None
-    item = _apply(item, rest, change)
+    item = _apply(item, rest, change, own)
     if type(value) is tuple:
         return (*value[:key], item, *value[key + 1 :])
     if is_container:
@@ -96,9 +102,14 @@ def _apply(value: Any, path: Sequence[Any], change: Sequence[Any]) -> Any:
     return value
 
 
-def edited(value: Any, edits: Sequence[Edit]) -> Any:
-    """A frozen copy of `value` after these edits."""
-    value = thaw(value)
-    for path, *change in edits:
-        value = _apply(value, path, thaw(change))
-    return freeze(value, 0, True)
+def after_effects(value: Any, effects: Iterable[Effect]) -> Any:
+    """A frozen copy of `value` after effects of any kind but `set` and `drop`."""
+    for is_edit, group in groupby(effects, lambda effect: effect[0] == "edit"):
+        if not is_edit:
+            value = applied(value, group)
+            continue
+        own: dict[int, Any] = {}
+        for path, *change in chain.from_iterable(edits for _, edits in group):
+            value = _apply(value, path, thaw(change), own)
+        value = freeze(value, 0, True)
+    return value

@@ -1,6 +1,8 @@
 """`heapq` writes straight into a list, read-only or not. A node that may use it gets lists of its own."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stepgraph.frozen import FrozenDict, FrozenList
@@ -9,6 +11,9 @@ _NAMES = frozenset({"heapq", "heapify", "heappop", "heappush", "heappushpop", "h
 
 
 def uses_heaps(function: Any) -> bool:
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    function = function if inspect.isroutine(function) else type(function).__call__
     code = getattr(function, "__code__", None)
     return bool(code) and not (_NAMES.isdisjoint(code.co_names) and function.__globals__.keys().isdisjoint(_NAMES))  # type: ignore[union-attr]
 

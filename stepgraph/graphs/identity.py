@@ -1,9 +1,11 @@
 """Telling one node's work from another's, in any process, so that no cached result is served to different code."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from stepgraph.frozen import ATOMS
@@ -32,7 +34,9 @@ def _parts(thing: Any) -> Iterable[Any]:
         yield from (thing.func, *thing.args, *thing.keywords.items())
     elif isinstance(thing, tuple | frozenset):
         yield from thing
-    elif isinstance(thing, type | ModuleType):
+    elif isinstance(thing, PurePath | re.Pattern):
+        yield str(thing)
+    elif isinstance(thing, type | ModuleType | BuiltinFunctionType):
         yield thing.__name__
     else:
         methods = (getattr(type(thing), name, None) for name in ("__call__", "call", "acall"))

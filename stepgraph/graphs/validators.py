@@ -5,6 +5,7 @@ amend a value, but must then leave its own result alone.
 """
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -37,7 +38,9 @@ class Rules:
         self._kind = kind
         decorators = getattr(kind, "__pydantic_decorators__", None)
         config = getattr(kind, "model_config" if is_model(kind) else "__pydantic_config__", {})
-        self._of_whole = hasattr(kind, "__post_init__") or bool(decorators and decorators.model_validators)
+        # One that takes InitVars cannot be run again, since those are not kept.
+        post_init = hasattr(kind, "__post_init__") and len(inspect.signature(kind.__post_init__).parameters) == 1
+        self._of_whole = post_init or bool(decorators and decorators.model_validators)
         named = (
             {name for each in decorators.field_validators.values() for name in each.info.fields}
             if decorators
@@ -60,12 +63,20 @@ class Rules:
         except Exception as error:
             cause = describe_invalid(error) if hasattr(error, "error_count") else describe_error(error)  # type: ignore[arg-type]
             raise StateError(f"{self._kind.__name__} refuses it ({cause}).") from error
-        amended = {
-            name: after[name] for name in (values if self._of_whole else written) if not same(values[name], after[name])
-        }
-        for name in amended.keys() & written:
+        amended = {name: after[name] for name in written if not same(values[name], after[name])}
+        for name in amended:
             check_settled(values[name], after[name], partial(self._validated_as, after, name))
-        return amended
+        return amended | self._derived(values, after, written) if self._of_whole else amended
+
+    def _derived(self, values: dict[str, Any], after: dict[str, Any], written: Collection[str]) -> dict[str, Any]:
+        """The fields that nobody wrote and that the rules change, but not those that they would change each time."""
+        if not (names := [name for name in values if name not in written and not same(values[name], after[name])]):
+            return {}
+        try:
+            again = self._validated(after)
+        except Exception:
+            return {}
+        return {name: after[name] for name in names if same(after[name], again[name])}
 
     def _validated_as(self, values: dict[str, Any], name: str, value: Any) -> Any:
         return self._validated(values | {name: value})[name]

@@ -304,7 +304,7 @@ def write_update(session: Session, update: Mapping[str, Any]) -> None:
     plan, before = root.plan, root.values
     items = planner.items_due(root) if root.failures and root.tasks else None
     root.values, changes = plan.schema.merge(before, CALLER, update)
-    if items and not same(items, planner.items_due(root)):
+    if items and not same(items, now := planner.items_due(root)) and items != now:
         raise StateError("The failed step has its items already, and this would change them. Use fork(update=...).")
     for node in plan.table.nodes.values():
         if node.overrides("check_update"):

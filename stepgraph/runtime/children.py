@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import attributes, freeze, same
+from stepgraph.frozen import FrozenList, attributes, freeze, same
 from stepgraph.graphs.control import Overwrite, Writes
 from stepgraph.graphs.effects import as_addition, difference
 from stepgraph.graphs.fields import MISSING, Append
@@ -83,12 +83,16 @@ def updates_to_keep(frame: Frame, updates: Sequence[Update], changes: Changes) -
     kept: dict[str, list[Any] | None] = {}
     for name in shared_fields(theirs, ours):
         reducer = ours.fields[name].reducer
-        if name not in changes or not theirs.fields[name].reducer:
+        if name not in changes:
             continue
         raw = [update[name] for update in updates if name in update]
+        if not raw and ours is theirs:  # The state's own rules derived it, and will again.
+            kept[name] = []
+        if not (raw and theirs.fields[name].reducer):
+            continue
         raw = [each for value in raw for each in (value.values if type(value) is Writes else (value,))]
         if not reducer:
-            if all(value is frame.values.get(name) and isinstance(value, list) for value in raw):
+            if all(type(value) is FrozenList and same(value, frame.values.get(name)) for value in raw):
                 kept[name] = []
         elif any(type(value) is Overwrite for value in raw):
             kept[name] = None

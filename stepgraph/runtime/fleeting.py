@@ -30,7 +30,7 @@ class Fleeting:
 
     def put_back(self, thread: str) -> None:
         """Before a new turn, which must not silently start the conversation afresh."""
-        if not thread.startswith(self._prefix) or self._store.head(thread):
+        if thread[:-8] != self._prefix or self._store.head(thread):
             return
         if not (run := self._runs.get(thread)):
             raise UnknownThreadError(

@@ -9,12 +9,10 @@ somebody asks for is built from its chains.
 """
 
 from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
 from stepgraph.errors import StoreError
-from stepgraph.graphs.edits import edited
-from stepgraph.graphs.effects import applied
+from stepgraph.graphs.edits import after_effects
 from stepgraph.graphs.schema import Values
 from stepgraph.runtime.codec import LiveCodec, Record
 
@@ -35,14 +33,9 @@ def value_of(chain: Chain, codec: LiveCodec, known: tuple[Chain | None, Any] = (
     if not effects:
         return value
     effects.reverse()
-    if any(op == "edit" for op, _ in effects):
-        for is_edit, group in groupby(effects, lambda effect: effect[0] == "edit"):
-            parts = [(op, codec.value(part)) for op, part in group]
-            value = edited(value, [edit for _, part in parts for edit in part]) if is_edit else applied(value, parts)
-        return value
     if all(op == "append" and type(part) is list for op, part in effects):
         effects = [("append", [item for _, part in effects for item in part])]
-    return applied(value, [(op, codec.value(part)) for op, part in effects])
+    return after_effects(value, [(op, codec.value(part)) for op, part in effects])
 
 
 def values_of(chains: Chains, codec: LiveCodec) -> Values:

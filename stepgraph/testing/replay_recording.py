@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from stepgraph.graphs.effects import applied
+from stepgraph.graphs.edits import after_effects
 from stepgraph.graphs.fields import MISSING
 from stepgraph.graphs.schema import Changes, Values
 from stepgraph.runtime.codec import Record
@@ -91,7 +91,7 @@ def _changed(values: Values, changes: Changes) -> Values:
         if op == "drop":
             del values[name]
         else:
-            values[name] = argument if op == "set" else applied(values[name], [(op, argument)])
+            values[name] = argument if op == "set" else after_effects(values[name], [(op, argument)])
     return values
 
 

@@ -86,3 +86,9 @@ def test_an_error_edge_waits_until_the_childs_effects_are_known(way, in_doubt):
     assert [pause.kind for pause in run.pauses] == ["in_doubt"] * in_doubt
     run = way.runtime(graph).answer(run, Respond(None)) if in_doubt else run
     assert (run.status, run.state["log"], charged) == ("completed", ["repair"], [1])
+
+
+def test_a_list_that_is_passed_along_beside_a_pause_adds_nothing(way):
+    nodes = {"a": lambda state: {"log": state["log"]}, "ask": lambda _: Ask("?", into="answer")}
+    graph = wired("START child END", child=wired("START a END, START ask END", Plain, **nodes))
+    assert way.runtime(graph).answer(way.runtime(graph).run({"log": ["a"]}), "yes").state["log"] == ["a"]

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -201,13 +202,14 @@ def test_failures_and_answers_are_not_cached():
     assert (runtime.run().status, runtime.get("t").state) == ("paused", {"log": ["ok"], "n": 1})
 
 
-def test_nodes_from_one_factory_do_not_share_cached_results(tmp_path):
+@pytest.mark.parametrize("words", [("hello", "bonjour"), (Path("a"), Path("b")), (min, max)])
+def test_nodes_from_one_factory_do_not_share_cached_results(tmp_path, words):
     def answer(word):
-        node = (lambda _: {"answer": word}), {"cache": Cache(lambda _: 1)}
+        node = (lambda _: {"answer": str(word)}), {"cache": Cache(lambda _: 1)}
         with Runtime(wired("START a END", a=node), tmp_path / "runs.db") as runtime:
             return runtime.run().state["answer"]
 
-    assert [answer("hello"), answer("bonjour")] == ["hello", "bonjour"]
+    assert list(map(answer, words)) == list(map(str, words))
 
 
 def test_two_graphs_of_one_shape_do_not_share_cached_results(way):

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from stepgraph import END, START, Archive, Runtime, StateGraph
 from stepgraph.frozen import same, thaw
+from stepgraph.testing import replay
 
 
 class Document(BaseModel):
@@ -91,3 +92,15 @@ def test_every_state_reads_back_as_it_was_written(stored, seed):
     stored.runtime(graph).run({"value": written[0], "step": 0}, thread="t")
     read = [checkpoint.state["value"] for checkpoint in stored.runtime(graph).history("t")]
     assert same([*read, stored.runtime(graph).get("t").state["value"]], [*written, written[-1]])
+    replay(graph, stored.runtime(graph).store, "t").assert_same()
+
+
+def test_an_edit_leaves_another_name_for_the_same_list_alone():
+    @dataclass(slots=True)
+    class Job:
+        todo: list[int]
+        first: list[int]
+
+    runtime, items = Runtime(looping(Job, lambda job: Job([*job.todo, 99], job.first), 1)), [*range(9)]
+    runtime.run({"value": Job(items, items), "step": 0}, thread="t")
+    assert runtime.get("t").state["value"] == Job([*items, 99], items)

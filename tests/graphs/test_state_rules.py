@@ -2,7 +2,8 @@
 
 import html
 import operator
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
+from functools import partial
 from heapq import heappop, heappush
 from pathlib import PurePosixPath
 from typing import Annotated, TypedDict
@@ -138,12 +139,13 @@ class Search:
     queue: list[int] = field(default_factory=list)
 
 
-def test_heapq_changes_only_the_nodes_own_list(way):
+@pytest.mark.parametrize("wrap", [lambda function: function, partial])
+def test_heapq_changes_only_the_nodes_own_list(way, wrap):
     def expand(state):
         heappush(state.queue, heappop(state.queue) + 100)
         return {"queue": state.queue}
 
-    graph = wired("START a END", Search, a=expand)
+    graph = wired("START a END", Search, a=wrap(expand))
     live = way.runtime(graph).run({"queue": [*range(20)]}, thread="t").state
     first, last = (each.state for each in way.runtime(graph).history("t"))
     assert (first.queue, last, sorted(last.queue)) == ([*range(20)], live, [*range(1, 20), 100])
@@ -160,3 +162,42 @@ def test_the_members_of_a_set_are_copies_too():
 
     graph = wired("START a END", TypedDict("Club", {"members": set[Member]}), a=touch)
     assert [member.n for member in Runtime(graph).run({"members": {Member(1)}}).state["members"]] == [1]
+
+
+def test_a_rule_rewrites_no_field_that_nobody_wrote_over_and_over():
+    @dataclass
+    class Labelled:
+        n: int = 0
+        label: str = ""
+        folder: PurePosixPath = PurePosixPath("a")  # noqa: RUF009
+
+        def __post_init__(self):
+            self.label = f"Q: {self.label}"
+
+    run = Runtime(wired("START a END", Labelled, a=lambda _: {"n": 1})).run({"n": 0})
+    assert (run.state.label, list(run.history())[-1].changes) == ("", {"n": 1})
+
+
+def test_a_post_init_that_takes_init_vars_is_not_run_again():
+    @dataclass
+    class Started:
+        start: InitVar[int] = 0
+        n: int = 0
+
+        def __post_init__(self, start):
+            self.n = start
+
+    assert after(Started, {"n": 6}, Started(5)).n == 6
+
+
+def test_children_do_not_conflict_over_a_field_that_their_state_derives():
+    @dataclass
+    class Summed:
+        parts: Annotated[list[int], operator.add] = field(default_factory=list)
+        total: int = 0
+
+        def __post_init__(self):
+            self.total = sum(self.parts)
+
+    children = {name: wired("START a END", Summed, a=lambda _: {"parts": [2]}) for name in "xy"}
+    assert Runtime(wired("START x END, START y END", Summed, **children)).run().state.total == 4

@@ -47,6 +47,7 @@ def test_an_unnamed_thread_in_memory_takes_another_turn_while_its_run_is_held():
         each.content for each in runtime.run("Three", thread=first.thread).state["messages"] if each.role == "user"
     ]
     assert asked == ["One", "Two", "Three"]
+    assert runtime.run("New", thread=f"{forgotten}-review").status == "completed"
     gc.collect()
     with pytest.raises(UnknownThreadError, match="Pass thread= to the first run"):
         runtime.run("Again", thread=forgotten)
