@@ -17,6 +17,8 @@ def _journal(job):
         yield [].append
         return
     with closing(job.connect(isolation_level=None)) as connection:
+        # As in our store: a short log is soon overwritten, which syncs faster than growing it.
+        connection.execute("PRAGMA wal_autocheckpoint = 128")
         connection.execute("CREATE TABLE records (id INTEGER PRIMARY KEY, body TEXT)")
         yield lambda record: connection.execute("INSERT INTO records (body) VALUES (?)", (json.dumps(record),))
 
