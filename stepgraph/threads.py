@@ -26,6 +26,7 @@ class _Pool:
         self.jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self.lock = threading.Lock()
         self.free = 0
+        self.wakes: dict[asyncio.AbstractEventLoop, list[Callable[[], object]]] = {}
         self.loops: dict[int, asyncio.AbstractEventLoop] = {}
 
     def keep_one_free(self, taken: int) -> None:
@@ -98,6 +99,23 @@ def call_on(loop: "asyncio.AbstractEventLoop", function: Callable[..., object], 
     except RuntimeError:
         if not loop.is_closed():
             raise
+
+
+def wake(loop: "asyncio.AbstractEventLoop", function: Callable[[], object]) -> None:
+    """`call_on` for a call that needs no context. Those that come before the loop gets to them share one signal."""
+    with _pool.lock:
+        if is_first := loop not in _pool.wakes:
+            _pool.wakes = {each: calls for each, calls in _pool.wakes.items() if not each.is_closed()}
+        _pool.wakes.setdefault(loop, []).append(function)
+    if is_first:
+        call_on(loop, _run_wakes, loop)
+
+
+def _run_wakes(loop: "asyncio.AbstractEventLoop") -> None:
+    with _pool.lock:
+        functions = _pool.wakes.pop(loop)
+    for function in functions:
+        function()
 
 
 def background_loop() -> "asyncio.AbstractEventLoop":

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from stepgraph.runtime.batcher import Request
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.frame import Outcome, Task
-from stepgraph.threads import background_loop, call_on, in_background, in_thread
+from stepgraph.threads import background_loop, call_on, in_background, in_thread, wake
 
 if TYPE_CHECKING:
     import asyncio
@@ -191,7 +191,7 @@ class AsyncDriver(Driver):
     def post(self, arrival: Arrival) -> None:
         self._inbox.put(arrival)
         if self._waiter:
-            call_on(self.loop, self._wake)
+            wake(self.loop, self._wake)
 
     def _post_from_loop(self, arrival: Arrival) -> None:
         self._inbox.put(arrival)
