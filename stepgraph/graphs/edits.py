@@ -10,7 +10,7 @@ from itertools import chain, groupby
 from typing import Any
 
 from stepgraph.frozen import ATOMS, attributes, freeze, plain_type, same, thaw
-from stepgraph.graphs.effects import SHORT_TEXT, SMALL, Effect, applied, shared_ends
+from stepgraph.graphs.effects import SHORT_TEXT, SMALL, Effect, applied, shared_ends, slide
 
 Edit = list[Any]
 
@@ -32,17 +32,24 @@ def _edits(old: Any, new: Any, path: list[Any]) -> Iterator[Edit]:
         grew = len(old) > SHORT_TEXT and new.startswith(old)
         yield [path, len(old), len(old), new[len(old) :]] if grew else [path, new]
     elif kind is list or kind is tuple:
-        start, end = shared_ends(old, new)
-        if len(old) == len(new) == start + end + 1:
-            yield from _edits(old[start], new[start], [*path, start])
-        else:
-            yield [path, start, len(old) - end, new[start : len(new) - end]] if start + end > SMALL else [path, new]
+        yield from _sequence_edits(old, new, path)
     elif kind is dict and len(old) <= len(new) and all(map(same, old, new)):
         yield from _entry_edits(old, new, path)
     elif (ours := _fields(old)) and (theirs := _fields(new)) and _given(old) == _given(new):
         yield from _entry_edits(ours, theirs, path)
     else:
         yield [path, new]
+
+
+def _sequence_edits(old: Sequence[Any], new: Sequence[Any], path: list[Any]) -> Iterator[Edit]:
+    start, end = shared_ends(old, new)
+    splice = start, len(old) - end, new[start : len(new) - end]
+    if len(old) == len(new) == start + end + 1:
+        yield from _edits(old[start], new[start], [*path, start])
+    elif splices := slide(old, *splice, same):
+        yield from ([path, *each] for each in splices)
+    else:
+        yield [path, *splice] if start + end > SMALL else [path, new]
 
 
 def _given(record: Any) -> Any:

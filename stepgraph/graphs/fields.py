@@ -14,10 +14,19 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, 
 from typing_extensions import ReadOnly
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
+from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type, same
 from stepgraph.graphs.control import Entries, Overwrite, Writes
 from stepgraph.graphs.edits import narrowed
-from stepgraph.graphs.effects import Effect, appended, applied, as_addition, difference, merged, worth_a_difference
+from stepgraph.graphs.effects import (
+    Effect,
+    appended,
+    applied,
+    as_addition,
+    difference,
+    merged,
+    slide,
+    worth_a_difference,
+)
 from stepgraph.graphs.validators import check_settled
 from stepgraph.hints import adapter, describe_invalid, type_text
 
@@ -251,10 +260,24 @@ class Field:
                 value = reducer(value, update)
         return value
 
+    def _slid(self, old: FrozenList, new: Any, effect: Effect | None) -> tuple[Any, Effect] | None:
+        """The value and the effect, if the list is a window that has moved on."""
+        if plain_type(new) is not list:
+            return None
+        start, stop, part = effect[1] if effect else (0, len(old), new)
+        # Items that were handed out as copies cannot be found by identity.
+        if not (splices := slide(old, start, stop, part, same if old.loose else operator.is_)):
+            return None
+        check = self.check if self._by_parts else freeze
+        splices = [(start, stop, check(part)) for start, stop, part in splices]
+        return applied(old, [("splice", each) for each in splices]), ("edit", freeze([[[], *each] for each in splices]))
+
     def _replace(self, old: Any, new: Any, *, reduced: bool = False) -> tuple[Any, Effect]:
         if not self._by_parts:
             new = self.check(new)
         effect = difference(old, new) if reduced or worth_a_difference(old) else None
+        if type(old) is FrozenList and (slid := self._slid(old, new, effect)):
+            return slid
         if effect is None:
             value = self.check(new) if self._by_parts else new
             return value, narrowed(old, ("set", value)) if self._nests else ("set", value)

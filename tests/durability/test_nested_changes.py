@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from stepgraph import END, START, Archive, Runtime, StateGraph
+from stepgraph import END, START, Archive, Runtime, StateError, StateGraph
 from stepgraph.frozen import same, thaw
 from stepgraph.testing import replay
 
@@ -55,6 +55,64 @@ def test_a_list_that_grows_inside_a_value_is_not_stored_again(db, hint, first, c
     assert db.stat().st_size < 500_000
     with Archive(db) as archive:
         assert repr(archive.get("t").state["value"]).count("x") == 200_000
+
+
+def line(number):
+    return f"{number}{LINE}"
+
+
+def following(text):
+    return line(int(text.rstrip("x")) + 1)
+
+
+WINDOW = [*map(line, range(50))]
+
+
+@pytest.mark.parametrize(
+    ("hint", "first", "change"),
+    [
+        (list[str], WINDOW, lambda old: [*old[1:], following(old[-1])]),
+        (list[str], WINDOW[::-1], lambda old: [following(old[0]), *old[:-1]]),
+        (list[str], WINDOW, lambda old: [old[0], *old[2:], following(old[-1])]),
+        (Annotated[list[str], lambda old, new: (old + new)[-50:]], WINDOW, lambda old: [following(old[-1])]),
+        (tuple[str, ...], tuple(WINDOW), lambda old: (*old[1:], following(old[-1]))),
+        (dict[str, list[str]], {"a": WINDOW}, lambda old: {"a": [*old["a"][1:], following(old["a"][-1])]}),
+        (
+            list[Document],
+            [Document(title=each) for each in WINDOW],
+            lambda old: [*old[1:], Document(title=following(old[-1].title))],
+        ),
+    ],
+)
+def test_a_window_that_moves_on_is_not_stored_again(db, hint, first, change):
+    with Runtime(looping(hint, change, 200), db) as runtime:
+        live = runtime.run({"value": first, "step": 0}, thread="t").state
+        assert same(runtime.get("t").state, live)
+    assert repr(live).count(LINE) == 50
+    assert line(249) in repr(live)
+    assert db.stat().st_size < 600_000
+
+
+def test_what_enters_a_window_is_checked():
+    runtime = Runtime(looping(list[str], lambda old: [*old[1:], 5], 1))
+    with pytest.raises(StateError, match="wrong value to the field 'value'"):
+        runtime.run({"value": WINDOW, "step": 0})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_windows_of_repeating_items_read_back_as_they_were_written(stored, seed):
+    def change(old):
+        fresh = rng.choices([0, 0.0, False, 1, "a", [0], Document()][: 2 + seed], k=rng.randrange(5))
+        gone, head, tail = rng.randrange(4), rng.choice([0, 0, 2]), len(old) - rng.choice([0, 0, 2])
+        middle = [*old[head + gone : tail], *fresh] if rng.random() < 0.5 else [*fresh, *old[head : tail - gone]]
+        written.append([*old[:head], *middle, *old[tail:]])
+        return written[-1]
+
+    rng, written = random.Random(seed), [[*range(20)]]
+    graph = looping(list[Any], change, 80)
+    live = stored.runtime(graph).run({"value": written[0], "step": 0}, thread="t").state["value"]
+    read = [checkpoint.state["value"] for checkpoint in stored.runtime(graph).history("t")]
+    assert same([*read, live, stored.runtime(graph).get("t").state["value"]], [*written, written[-1], written[-1]])
 
 
 def changed(value, rng):
