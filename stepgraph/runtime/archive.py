@@ -128,7 +128,10 @@ class Archive(Reader[S]):
         return len(names)
 
     def import_threads(self, path: transfer.File, *, progress: transfer.Progress | None = None) -> list[str]:
-        """Add the threads of an export. If the file is damaged or a thread exists already, nothing is added."""
+        """Add the threads of an export, and return their names. Calling it again finishes an import that was killed.
+
+        If the file is damaged, or another thread has one of its names, nothing is added.
+        """
         names, graphs = transfer.check(self.store, self._exact_codec, path)
         if not (self._has_graph or self.store.encoded) and any(graph["classes"] for graph in graphs.values()):
             raise StoreError(
@@ -137,7 +140,7 @@ class Archive(Reader[S]):
             )
         added: list[Head] = []
         try:
-            for done in transfer.read(self.store, self._exact_codec, path, graphs, added):
+            for done in transfer.read(self.store, self._exact_codec, path, set(names), graphs, added):
                 if progress:
                     progress(done, len(names))
         except BaseException:

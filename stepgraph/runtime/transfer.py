@@ -151,23 +151,30 @@ def _threads_in(path: File, graphs: dict[str, Any], codec: Codec) -> Iterator[_E
 
 
 def check(store: Store, codec: Codec, path: File) -> tuple[list[str], dict[str, Any]]:
-    """The names of a file's threads, and its graphs. Raises unless all of it can be added to this store."""
+    """The names of the threads to add, and the file's graphs. Raises unless all of it can be in this store.
+
+    An import that was killed leaves some of the file's threads, unchanged. Those are passed over.
+    """
     graphs: dict[str, Any] = {}
-    names = [thread.head.thread for thread in _threads_in(path, graphs, codec)]
-    if len(set(names)) < len(names):
+    times = [(it.head.thread, it.head.created, it.head.updated) for it in _threads_in(path, graphs, codec)]
+    if len({name for name, *_ in times}) < len(times):
         raise StoreError(f"Cannot import {path}: it holds a thread twice. Nothing was imported.")
-    for name in filter(store.head, names):
+    found = {name: (name, head.created, head.updated) for name, *_ in times if (head := store.head(name))}
+    others = [each[0] for each in times if found.get(each[0], each) != each]
+    for name in others or (found if len(found) == len(times) else ()):
         raise ThreadError(f"There is already a thread {name!r}. Nothing was imported.", thread=name)
-    return names, graphs
+    return [name for name, *_ in times if name not in found], graphs
 
 
-def read(store: Store, codec: Codec, path: File, graphs: dict[str, Any], added: list[Head]) -> Iterator[int]:
-    """Add a checked file's threads in batches. Each head joins `added`, and each batch yields how many are done."""
+def read(
+    store: Store, codec: Codec, path: File, names: set[str], graphs: dict[str, Any], added: list[Head]
+) -> Iterator[int]:
+    """Add these threads of a checked file in batches. Each head joins `added`; each batch yields how many are done."""
     for digest, described in graphs.items():
         if store.get(GRAPHS, digest) is None:
             store.put(GRAPHS, digest, orjson.dumps(described))
     batch: list[_Exported] = []
-    for thread in _threads_in(path, graphs, codec):
+    for thread in (each for each in _threads_in(path, graphs, codec) if each.head.thread in names):
         batch.append(thread)
         if len(batch) == THREADS_AT_ONCE or len(thread.records) > PAGE:
             yield _store(store, codec, batch, added)

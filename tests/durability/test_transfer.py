@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -182,6 +184,35 @@ def test_an_import_never_replaces_a_thread_and_one_that_stops_takes_its_threads_
             runtime.import_threads(file, progress=progress)
         assert [(pause.thread, pause.value) for pause in runtime.pauses()] == [("paused", "mine")]
         assert len(runtime.threads()) == 1
+
+
+KILLED_IMPORT = """
+import os, sys
+from stepgraph import Archive
+from stepgraph.runtime import transfer
+
+transfer.THREADS_AT_ONCE = 1
+Archive(sys.argv[1], create=True).import_threads(sys.argv[2], progress=lambda *_: os.kill(os.getpid(), 9))
+"""
+
+
+def test_an_import_that_was_killed_is_finished_by_the_next(db, file):
+    source = filled(Runtime(graph()), file)
+    assert subprocess.run([sys.executable, "-c", KILLED_IMPORT, db, file], check=False).returncode == -9
+    runtime = Runtime(graph(), db)
+    assert [info.thread for info in runtime.threads()] == ["done"]
+    assert runtime.import_threads(file) == ["paused"]
+    assert portrait(runtime) == portrait(source)
+
+
+def test_a_thread_that_changed_since_it_was_imported_stops_the_next_import(lines, file, target):
+    runtime = Runtime(graph(), target)
+    runtime.import_threads(file)
+    runtime.delete("paused")
+    runtime.update("done", {"value": 2})
+    with pytest.raises(ThreadError, match="already a thread 'done'"):
+        runtime.import_threads(file)
+    assert [info.thread for info in runtime.threads()] == ["done"]
 
 
 def test_an_export_that_fails_leaves_what_was_there(db, file):
