@@ -16,6 +16,8 @@ from stepgraph.cli.screen import Screen, print_json
 from stepgraph.cli.targets import Target
 from stepgraph.cli.wording import command_line, show_pause, show_value, status_part
 from stepgraph.errors import ThreadError
+from stepgraph.graphs.control import START
+from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.calls import thread_name
 from stepgraph.runtime.results import Run
 from stepgraph.views.plain import plain
@@ -61,6 +63,8 @@ def run(
     given, pairs = text if input is None else json_option(input, "--input"), metadata_pairs(metadata)
 
     def start(follower: Follower) -> Run:
+        if given is None and _opens_with_a_model(follower.runtime.topology):
+            raise CommandError("The model needs a question. Give it as TEXT, or the messages with --input.")
         try:
             return follower.start(given, metadata=pairs, request_id=request_id, steps=steps)
         except ThreadError as error:
@@ -73,6 +77,11 @@ def run(
             ) from error
 
     return _drive(ctx.params, thread_name(thread, request_id), start, create=True)
+
+
+def _opens_with_a_model(graph: Topology) -> bool:
+    first = [graph.nodes.get(edge.target) for edge in graph.edges if edge.source == START]
+    return all(node and node.kind == "model" for node in first)
 
 
 def resume(

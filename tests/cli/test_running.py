@@ -15,6 +15,11 @@ def test_the_result_is_alone_on_standard_output(cli):
     assert cli("run", "apps.py:ungated", "hello", "-q").err == ""
 
 
+def test_a_loop_without_a_question_stores_no_thread(cli):
+    cli("run", "apps.py:ungated", "--store", "my.db").refuses("needs a question")
+    assert cli("threads", "--store", "my.db", "--json").json == []
+
+
 def test_json_and_events(cli):
     run = cli("run", "apps.py:counter", "--input", '{"n": 1, "price": "1.10"}', "--json", "--state").json
     assert (run["status"], run["output"], run["path"]) == ("completed", 3, ["double", "add"])
