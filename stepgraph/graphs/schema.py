@@ -4,7 +4,10 @@ The values of a state are a plain dict of frozen values. A merge makes a new dic
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -19,6 +22,9 @@ from stepgraph.hints import assembler, field_defaults, field_types, is_model, is
 Values = dict[str, Any]
 Changes = dict[str, Effect]
 Update = Mapping[str, Any]
+
+_SCALARS = (int, float, str, bytes, Decimal, timedelta, tuple, type(None))
+"""Values that a node may have made itself even if they are the very object that the state holds."""
 
 CALLER = ""
 """Stands for the node's name where the caller wrote the update."""
@@ -79,6 +85,7 @@ class Schema:
         self.kind = kind
         self.fields = {name: Field(name, hint, defaults.get(name)) for name, hint in hints.items()}
         self.per_turn = [name for name, field in self.fields.items() if field.per_turn]
+        self.reduced = [name for name, field in self.fields.items() if field.reducer]
         self.suspects = frozenset(name for name, field in self.fields.items() if field.may_be_loose)
         """The fields whose type allows a value that must be copied to be handed out."""
         self._assemble: Callable[[Values], Any] = dict if self.is_dict else assembler(kind)
@@ -123,6 +130,25 @@ class Schema:
         if gone := [name for name in values if name not in now]:
             raise StateError(f"{writer(node)} deleted the field {gone[0]!r}. Set it to None instead.", node=node)
         return {name: Overwrite(value) for name, value in now.items() if not same(values.get(name, MISSING), value)}
+
+    def without_echoes(self, view: Any, update: Values, node: str) -> Update:
+        """A copy of the whole state, such as `{**state, "n": 1}`, without what would meet its reducer again."""
+        if not (isinstance(view, dict) and self.is_dict and view.keys() <= update.keys()):
+            return update
+        echoes = [name for name in self.reduced if name in view and update[name] is dict.get(view, name)]
+        # Only the state holds that very container, so one shows the update to be a copy.
+        if not any(isinstance(update[name], list | dict | set) for name in echoes):
+            return update
+        unclear = [name for name in echoes if isinstance(update[name], _SCALARS)]
+        for name in unclear:
+            if update[name] and self.fields[name].reducer is operator.add:
+                raise StateError(
+                    f"{writer(node)} returned a copy of the whole state, which would add {name!r} to itself. "
+                    "Return only the keys that it changes.",
+                    node=node,
+                    field=name,
+                )
+        return {name: value for name, value in update.items() if name not in echoes or name in unclear}
 
     def merge(self, values: Values, node: str, update: Update) -> tuple[Values, Changes]:
         """The values after one node's update, and what changed. Raises StateError naming the node and the field."""

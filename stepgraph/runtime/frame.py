@@ -145,7 +145,9 @@ class Task:
                 "a Command or an Ask.",
                 node=self.node.name,
             )
-        return dict(value.items()), goto
+        update, schema = dict(value.items()), self.frame.plan.schema
+        view = self.shown if self.view is None else self.view
+        return schema.without_echoes(view, update, self.node.name), goto
 
     def finish(self, update: Update, goto: Any = None, failure: Failure | None = None) -> None:
         if goto is not None or failure:

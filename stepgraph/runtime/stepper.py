@@ -149,7 +149,13 @@ class Stepper:
 
     def returned(self, task: Task, value: Any) -> None:
         """Take what a task returned."""
-        if type(value) is dict and value is not task.view and value is not task.shown and not task.node.needs_goto:
+        if (
+            type(value) is dict
+            and value is not task.view
+            and value is not task.shown
+            and not task.node.needs_goto
+            and not (len(value) >= len(task.values) and task.frame.plan.schema.reduced)
+        ):
             task.update = value
         else:
             try:

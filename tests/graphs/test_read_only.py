@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypedDict
 import pytest
 from pydantic import BaseModel
 
-from stepgraph import Ask, Command, NodeError, Runtime, StateError
+from stepgraph import Ask, AssistantMessage, Command, NodeError, Runtime, StateError, Usage, tool_loop
+from stepgraph.testing import ScriptedModel
 from tests.graphs.kit import wired
 
 
@@ -81,6 +82,42 @@ def test_other_mutable_values_are_handed_out_as_copies(reach):
 
     given = {"basket": Basket(items=["tea"]), "baskets": [Basket(items=["tea"])]}
     assert Runtime(wired("START a END", Holder, a=spoil)).run(copy.deepcopy(given)).state == given
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda state: {**state, "seen": 1},
+        lambda state: state | {"seen": 1},
+        lambda state: Command(dict(state, seen=1)),
+        (lambda _, ctx: {**ctx.state, "seen": 1}, {"each": lambda _: [0]}),
+    ],
+)
+def test_a_copy_of_the_state_does_not_add_a_list_to_itself(way, node):
+    given = {"baskets": [Basket(items=["tea"])], "tags": {"a"}}
+    assert way.runtime(wired("START a END", Holder, a=node)).run(given).state == given | {"seen": 1}
+
+
+def test_a_copy_of_the_state_still_reduces_what_the_node_put_in_it():
+    graph = wired("START a b c END", b=lambda state: {**state, "n": 1}, c=lambda state: {**state, "log": ["a"]})
+    assert Runtime(graph).run({}).state == {"log": ["a", "a"], "n": 1}
+
+
+def test_a_copy_of_a_loops_state_repeats_no_message_and_no_usage():
+    graph = tool_loop(ScriptedModel([AssistantMessage("Hi", usage=Usage(2, 3))]))
+    state = Runtime(graph.insert_after("model", "echo", lambda state: {**state})).run("Hello").state
+    assert ([message.content for message in state["messages"]], state["usage"]) == (["Hello", "Hi"], Usage(2, 3))
+
+
+def test_a_sum_in_a_copy_of_the_state_is_refused_and_an_equal_update_is_added():
+    class Sums(TypedDict):
+        log: Annotated[list[str], operator.add]
+        total: Annotated[int, operator.add]
+
+    with pytest.raises(StateError, match=r"Node 'a'.*would add 'total' to itself"):
+        Runtime(wired("START a END", Sums, a=lambda state: {**state})).run({"total": 1})
+    graph = wired("START a END", Sums, a=lambda _: {"log": [], "total": 1})
+    assert Runtime(graph).run({"total": 1}).state == {"log": [], "total": 2}
 
 
 def test_a_value_cannot_be_changed_by_whoever_gave_it_or_got_it(way):
