@@ -46,7 +46,7 @@ def _sequence_edits(old: Sequence[Any], new: Sequence[Any], path: list[Any]) -> 
     splice = start, len(old) - end, new[start : len(new) - end]
     if len(old) == len(new) == start + end + 1:
         yield from _edits(old[start], new[start], [*path, start])
-    elif splices := slide(old, *splice, same):
+    elif splices := slide(old, *splice):
         yield from ([path, *each] for each in splices)
     else:
         yield [path, *splice] if start + end > SMALL else [path, new]

@@ -14,9 +14,10 @@ An effect is an operation and its argument:
 The last four keep a small change to a large value small. But for `set`, `drop` and `edit`, the field is a container.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import compress, count, islice, repeat
+from itertools import compress, count
 from operator import is_not
 from typing import Any
 
@@ -24,7 +25,6 @@ from stepgraph.frozen import FrozenDict, FrozenList, FrozenSet, Immutable, same
 
 Effect = tuple[str, Any]
 Splice = tuple[int, int, Any]
-Alike = Callable[[Any, Any], bool]
 
 SMALL = 8
 _extend, _update = list.extend, dict.update
@@ -99,24 +99,27 @@ def shared_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
     return start, _shared_start(reversed(old), reversed(new), most - start) if start < most else 0
 
 
-def _overlap(first: Sequence[Any], second: Sequence[Any], alike: Alike) -> int:
+def _overlap(first: Sequence[Any], second: Sequence[Any]) -> int:
     """How many items at the end of `first` also open `second`, or 0 if they are few."""
-    starts = compress(range(len(first) - SMALL), map(alike, first, repeat(second[0])))
-    # Items may repeat, and trying each place would take quadratic time.
-    for at in islice(starts, SMALL):
-        if (kept := len(first) - at) <= len(second) and _shared_start(first[at:], second, kept) == kept:
-            return kept
+    at = -1
+    # `index` searches at C speed. It raises if there is no such item, and so may an item's own `==`.
+    with suppress(Exception):
+        # Items may repeat, and trying each place would take quadratic time.
+        for _ in range(SMALL):
+            at = first.index(second[0], at + 1, len(first) - SMALL)
+            if (kept := len(first) - at) <= len(second) and _shared_start(first[at:], second, kept) == kept:
+                return kept
     return 0
 
 
-def slide(old: Sequence[Any], start: int, stop: int, part: Sequence[Any], alike: Alike) -> list[Splice] | None:
+def slide(old: Sequence[Any], start: int, stop: int, part: Sequence[Any]) -> list[Splice] | None:
     """A splice as two short ones, if it moves a window: items left at one end, and others came at the other."""
     if stop - start <= SMALL or len(part) <= SMALL:
         return None
     stretch = old[start:stop]
-    if kept := _overlap(stretch, part, alike):
+    if kept := _overlap(stretch, part):
         return [(stop, stop, part[kept:]), (start, stop - kept, part[:0])]
-    if kept := _overlap(part, stretch, alike):
+    if kept := _overlap(part, stretch):
         return [(start + kept, stop, part[:0]), (start, start, part[:-kept])]
     return None
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, 
 from typing_extensions import ReadOnly
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type, same
+from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
 from stepgraph.graphs.control import Entries, Overwrite, Writes
 from stepgraph.graphs.edits import narrowed
 from stepgraph.graphs.effects import (
@@ -265,8 +265,7 @@ class Field:
         if plain_type(new) is not list:
             return None
         start, stop, part = effect[1] if effect else (0, len(old), new)
-        # Items that were handed out as copies cannot be found by identity.
-        if not (splices := slide(old, start, stop, part, same if old.loose else operator.is_)):
+        if not (splices := slide(old, start, stop, part)):
             return None
         check = self.check if self._by_parts else freeze
         splices = [(start, stop, check(part)) for start, stop, part in splices]

@@ -3,6 +3,7 @@
 import operator
 import random
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -91,6 +92,13 @@ def test_a_window_that_moves_on_is_not_stored_again(db, hint, first, change):
     assert repr(live).count(LINE) == 50
     assert line(249) in repr(live)
     assert db.stat().st_size < 600_000
+
+
+def test_a_list_whose_items_cannot_be_compared_is_replaced(stored):
+    new = [Decimal("sNaN")] * 20
+    graph = looping(list[Any], lambda _: new, 1)
+    stored.runtime(graph).run({"value": [*map(Decimal, range(20))], "step": 0}, thread="t")
+    assert same(stored.runtime(graph).get("t").state["value"], new)
 
 
 def test_what_enters_a_window_is_checked():
