@@ -133,7 +133,7 @@ class Schema:
 
     def without_echoes(self, view: Any, update: Values, node: str) -> Update:
         """A copy of the whole state, such as `{**state, "n": 1}`, without what would meet its reducer again."""
-        if not (isinstance(view, dict) and self.is_dict and view.keys() <= update.keys()):
+        if not (isinstance(view, dict) and view.keys() <= update.keys()):
             return update
         echoes = [name for name in self.reduced if name in view and update[name] is dict.get(view, name)]
         # Only the state holds that very container, so one shows the update to be a copy.

@@ -149,6 +149,7 @@ class Stepper:
 
     def returned(self, task: Task, value: Any) -> None:
         """Take what a task returned."""
+        # A dict with a key for every field may be a copy of the state, which `read` looks into.
         if (
             type(value) is dict
             and value is not task.view

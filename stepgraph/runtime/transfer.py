@@ -156,14 +156,16 @@ def check(store: Store, codec: Codec, path: File) -> tuple[list[str], dict[str, 
     An import that was killed leaves some of the file's threads, unchanged. Those are passed over.
     """
     graphs: dict[str, Any] = {}
-    times = [(it.head.thread, it.head.created, it.head.updated) for it in _threads_in(path, graphs, codec)]
-    if len({name for name, *_ in times}) < len(times):
+    listed = [(it.head.thread, (it.head.created, it.head.updated)) for it in _threads_in(path, graphs, codec)]
+    times = dict(listed)
+    if len(times) < len(listed):
         raise StoreError(f"Cannot import {path}: it holds a thread twice. Nothing was imported.")
-    found = {name: (name, head.created, head.updated) for name, *_ in times if (head := store.head(name))}
-    others = [each[0] for each in times if found.get(each[0], each) != each]
-    for name in others or (found if len(found) == len(times) else ()):
-        raise ThreadError(f"There is already a thread {name!r}. Nothing was imported.", thread=name)
-    return [name for name, *_ in times if name not in found], graphs
+    found = {name: (head.created, head.updated) for name in times if (head := store.head(name))}
+    is_all_there = found == times
+    for name in found:
+        if is_all_there or found[name] != times[name]:
+            raise ThreadError(f"There is already a thread {name!r}. Nothing was imported.", thread=name)
+    return [name for name in times if name not in found], graphs
 
 
 def read(
