@@ -3,6 +3,9 @@
 import logging
 from typing import TYPE_CHECKING
 
+from stepgraph.archive.archive import Archive
+from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.results import Failure, Pause, Run, ThreadInfo
 from stepgraph.errors import (
     GraphChangedError,
     GraphError,
@@ -23,8 +26,7 @@ from stepgraph.errors import (
     UnknownThreadError,
 )
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
-from stepgraph.graphs.control import END, START, Ask, Command, Enter, Overwrite, Send
-from stepgraph.graphs.fields import PerTurn, Private
+from stepgraph.graphs.control import END, START, Ask, Command, Enter, Send
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.policies import Cache, Retry
@@ -53,13 +55,12 @@ from stepgraph.nodes.outcomes import HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState, OpenCall, add_messages
 from stepgraph.nodes.summarize import Summarize
 from stepgraph.nodes.tools import RunTools
-from stepgraph.runtime.archive import Archive
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
-from stepgraph.runtime.history import Checkpoint
-from stepgraph.runtime.results import Failure, Pause, Run, ThreadInfo
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.runtime.version import Migration
+from stepgraph.state.fields import PerTurn, Private
+from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import Store
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.stores.sqlite import SQLiteStore

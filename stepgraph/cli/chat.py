@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.escapes import one_line
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError, complain
@@ -16,7 +17,6 @@ from stepgraph.cli.targets import Target
 from stepgraph.cli.wording import command_line, messages_of, show_messages, show_pause
 from stepgraph.errors import StateError, UnknownThreadError
 from stepgraph.runtime.calls import FINISHED, thread_name
-from stepgraph.runtime.results import Run
 
 RECALLED_MESSAGES = 6
 

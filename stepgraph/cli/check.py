@@ -13,11 +13,11 @@ from stepgraph.cli.screen import Screen, print_json, progress
 from stepgraph.cli.targets import Target
 from stepgraph.cli.wording import counted
 from stepgraph.errors import GraphError
-from stepgraph.graphs.table import Table
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.tools.tool import Tool
 
 
-def _tools(graph: Table) -> Iterator[Tool]:
+def _tools(graph: GraphBuilder) -> Iterator[Tool]:
     for node in graph.nodes.values():
         yield from getattr(node, "tools", {}).values()
         for child in node.graphs.values():

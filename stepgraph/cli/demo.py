@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
@@ -16,7 +17,6 @@ from stepgraph.cli.wording import command_line, show_pause
 from stepgraph.graphs.answers import Approve
 from stepgraph.models.named import model_named
 from stepgraph.runtime.calls import thread_name
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.views.picture import draw
 

@@ -6,6 +6,7 @@ from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
+from stepgraph.archive.results import Run
 from stepgraph.cli.answers import Readings, signer
 from stepgraph.cli.escapes import as_text
 from stepgraph.cli.exits import complain, origin
@@ -15,7 +16,6 @@ from stepgraph.cli.screen import Screen, print_json
 from stepgraph.cli.wording import output_of
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
 from stepgraph.runtime.events import Event, Finished
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.runtime.session import IfBusy
 

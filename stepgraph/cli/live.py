@@ -2,12 +2,12 @@
 
 import re
 
+from stepgraph.archive.results import Run
 from stepgraph.cli.escapes import as_text
 from stepgraph.cli.screen import Screen, cells, shortened
 from stepgraph.cli.wording import call_text, place, status_part
 from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
-from stepgraph.runtime.results import Run
 from stepgraph.views.plain import plain
 
 TRAIL = "trail"

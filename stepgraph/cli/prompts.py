@@ -5,6 +5,7 @@ from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any
 
+from stepgraph.archive.results import Pause, Run
 from stepgraph.cli.answers import Readings, to_approve, to_question, to_reject, to_result
 from stepgraph.cli.escapes import json_text
 from stepgraph.cli.exits import CommandError
@@ -13,7 +14,6 @@ from stepgraph.cli.screen import Part, Screen, shortened
 from stepgraph.cli.wording import name_text, show_pause, show_value
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, RunAgain
 from stepgraph.models.messages import ToolCall
-from stepgraph.runtime.results import Pause, Run
 
 KEYS = {"respond": "s", "run again": "u"}
 """Letters other than a choice's first. No habit from approving or rejecting may run a call a second time."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options
 from stepgraph.cli.escapes import one_line
@@ -19,7 +20,6 @@ from stepgraph.errors import ThreadError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.calls import thread_name
-from stepgraph.runtime.results import Run
 from stepgraph.views.plain import plain
 
 ANSWER_OPTIONS = {

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from stepgraph.archive.history import Answered, Checkpoint
+from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.escapes import json_text, one_line
 from stepgraph.cli.exits import CommandError
@@ -26,8 +28,6 @@ from stepgraph.cli.wording import (
     status_part,
 )
 from stepgraph.graphs.answers import Decision
-from stepgraph.runtime.history import Answered, Checkpoint
-from stepgraph.runtime.results import Run
 from stepgraph.views.plain import plain
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from stepgraph.archive.archive import Archive
 from stepgraph.cli.exits import CommandError, origin
 from stepgraph.cli.options import DEFAULT_STORE, STORE_VARIABLE
 from stepgraph.errors import GraphError, StoreError, did_you_mean
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.redaction import describe_error
-from stepgraph.runtime.archive import Archive
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores import open_store
 from stepgraph.stores.base import Store

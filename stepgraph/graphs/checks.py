@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.graphs.builder import GraphBuilder, shown
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.paths import Paths
-from stepgraph.graphs.table import Table, shown
 
 
 @dataclass(frozen=True)
 class Checked:
     """A private copy of a sound graph, with its nodes bound. `children` is keyed by node, then by the graph's name."""
 
-    table: Table
+    table: GraphBuilder
     paths: Paths
     children: dict[str, dict[str, "Checked"]]
 
 
-def _unknown_names(table: Table) -> Iterator[str]:
+def _unknown_names(table: GraphBuilder) -> Iterator[str]:
     known = {START, END, *table.nodes}
     for edge in table.edges:
         for name in (name for name in edge[:2] if name not in known):
@@ -30,7 +30,7 @@ def _unknown_names(table: Table) -> Iterator[str]:
             yield f"require({pair[0]!r}, before={pair[1]!r}) names an unknown node.{did_you_mean(name, table.nodes)}"
 
 
-def _broken_paths(table: Table, paths: Paths) -> Iterator[str]:
+def _broken_paths(table: GraphBuilder, paths: Paths) -> Iterator[str]:
     if not table.edges_from(START):
         yield "Nothing leaves START. Add an edge from START to the first node."
     reached, ending = paths.after(START), paths.before(END)
@@ -53,7 +53,7 @@ def _broken_paths(table: Table, paths: Paths) -> Iterator[str]:
         yield "There is no way from START to END."
 
 
-def _bypasses(table: Table, paths: Paths) -> Iterator[str]:
+def _bypasses(table: GraphBuilder, paths: Paths) -> Iterator[str]:
     for gate, target in table.requirements:
         if gate in table.nodes and (target in table.nodes or target == END) and (path := paths.bypass(gate, target)):
             yield (
@@ -62,7 +62,7 @@ def _bypasses(table: Table, paths: Paths) -> Iterator[str]:
             )
 
 
-def checked(graph: Table, _seen: dict[int, Checked | None] | None = None) -> Checked:
+def checked(graph: GraphBuilder, _seen: dict[int, Checked | None] | None = None) -> Checked:
     """Check a graph and its children, each once. Raises GraphError with every problem."""
     seen = {} if _seen is None else _seen
     if id(graph) in seen:

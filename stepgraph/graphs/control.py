@@ -61,24 +61,3 @@ class Enter:
     graph: str
     input: Any = None
     share: bool = False
-
-
-@dataclass(frozen=True)
-class Overwrite(Storable):
-    """Set a field without its reducer."""
-
-    value: Any
-
-
-@dataclass(frozen=True)
-class Writes(Storable):
-    """Several updates to one field, which go through its reducer in order."""
-
-    values: Sequence[Any]
-
-
-@dataclass(frozen=True)
-class Entries(Storable):
-    """Entries for a dict field, which join those that it has even if it has no reducer."""
-
-    value: Mapping[Any, Any]

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from stepgraph.errors import GraphError, did_you_mean, no_attribute
+from stepgraph.graphs.builder import Edge, GraphBuilder, shown
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.node import Node, NodeOptions
-from stepgraph.graphs.table import Edge, Table, shown
 from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
 
 S = TypeVar("S")
-Runnable = Callable[..., Any] | Node | Table
+Runnable = Callable[..., Any] | Node | GraphBuilder
 
 _FROM_LANGGRAPH = {
     "compile": "Runtime(graph)",
@@ -28,7 +28,7 @@ _FROM_LANGGRAPH = {
 }
 
 
-class StateGraph(Table, Drawable, Generic[S]):
+class StateGraph(GraphBuilder, Drawable, Generic[S]):
     """A graph over `state`: a TypedDict, a dataclass or a pydantic model.
 
     `input` names the field that takes a bare input, and `output` the field behind `run.output`.
@@ -45,7 +45,7 @@ class StateGraph(Table, Drawable, Generic[S]):
         """The graph's shape as plain data."""
         return Topology.of(self)
 
-    def diff(self, other: Table) -> GraphDiff:
+    def diff(self, other: GraphBuilder) -> GraphDiff:
         """What changes from this graph to `other`."""
         replaced = [name for name, node in other.nodes.items() if self.nodes.get(name, node).code() != node.code()]
         return GraphDiff(self.topology(), Topology.of(other), tuple(replaced))

@@ -19,7 +19,7 @@ from stepgraph.graphs.policies import Cache, Retry, as_retry
 from stepgraph.hints import resolved
 
 if TYPE_CHECKING:
-    from stepgraph.graphs.table import Table
+    from stepgraph.graphs.builder import GraphBuilder
 
 NodeKind = Literal["node", "model", "tools", "gate", "approval", "graph"]
 
@@ -86,7 +86,7 @@ class Node:
     goto: Sequence[str] = ()
     routes: Mapping[str, str | None] = {}
     """The labels that `route` returns and their targets. One with None is bound by `add_edge` or `insert_before`."""
-    graphs: Mapping[str, "Table"] = {}
+    graphs: Mapping[str, "GraphBuilder"] = {}
     """The graphs that its tasks may `Enter`."""
     forwards = False
     """Whether it hands a `Send`'s payload on to the node after it."""
@@ -107,7 +107,7 @@ class Node:
     def overrides(self, hook: str) -> bool:
         return getattr(type(self), hook) is not getattr(Node, hook)
 
-    def bind(self, name: str, graph: "Table") -> "Node":
+    def bind(self, name: str, graph: "GraphBuilder") -> "Node":
         """Look at the finished graph when a Runtime is built. Return the node to run, or raise GraphError."""
         return self
 
@@ -282,7 +282,7 @@ class GraphNode(Node):
     kind: NodeKind = "graph"
     pure = True
 
-    def __init__(self, graph: "Table") -> None:
+    def __init__(self, graph: "GraphBuilder") -> None:
         self.graphs = {"": graph}
 
     def call(self, state: Any, ctx: Any) -> Enter:

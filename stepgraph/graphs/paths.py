@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import END, START
-from stepgraph.graphs.table import Table
 
 if TYPE_CHECKING:
     import networkx
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Paths:
     """The paths of one graph as it is now."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: GraphBuilder) -> None:
         import networkx
 
         self._nx = networkx

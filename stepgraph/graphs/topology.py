@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from stepgraph.errors import GraphError
+from stepgraph.graphs.builder import EdgeKind, GraphBuilder, label_text, shown
 from stepgraph.graphs.node import NodeKind
-from stepgraph.graphs.table import EdgeKind, Table, label_text, shown
 from stepgraph.hints import type_text
 
 
@@ -50,7 +50,7 @@ class Topology(Drawable):
     output: str | None
 
     @classmethod
-    def of(cls, table: Table, _seen: "dict[int, Topology | None] | None" = None) -> "Topology":
+    def of(cls, table: GraphBuilder, _seen: "dict[int, Topology | None] | None" = None) -> "Topology":
         seen = {} if _seen is None else _seen
         if id(table) not in seen:
             seen[id(table)] = None

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Generator
 from dataclasses import dataclass
 from typing import Self
 
+from stepgraph.background import in_background, in_thread, wait_for
 from stepgraph.errors import ModelError
 from stepgraph.models.messages import AssistantMessage
-from stepgraph.threads import in_background, in_thread, wait_for
 
 
 @dataclass(slots=True)

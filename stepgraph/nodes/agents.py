@@ -5,21 +5,21 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import END, START, Enter
-from stepgraph.graphs.fields import PerTurn
 from stepgraph.graphs.graph import StateGraph
-from stepgraph.graphs.table import Table
 from stepgraph.nodes.state import AgentState
+from stepgraph.state.fields import PerTurn
 from stepgraph.tools.tool import Tool, ToolResult
 
 
-def agent_tool(graph: Table, name: str, description: str, *, return_direct: bool = False) -> Tool:
+def agent_tool(graph: GraphBuilder, name: str, description: str, *, return_direct: bool = False) -> Tool:
     """A tool that runs `graph` on the model's request, and whose result is that graph's output.
 
     It starts from an empty state. Its steps are checkpointed in the caller's thread, its pauses and events reach the
     caller, and its usage is added to the caller's.
     """
-    if not isinstance(graph, Table) or graph.input is None:
+    if not isinstance(graph, GraphBuilder) or graph.input is None:
         raise GraphError(f"The agent {name!r} must be a graph that takes a bare input: StateGraph(State, input='...').")
 
     def ask_agent(request: str) -> Any:
@@ -59,7 +59,7 @@ def handoff_targets(tools: Mapping[str, Tool]) -> list[str]:
 
 
 def team(
-    agents: Mapping[str, Table], *, max_handoffs: int = 10, state: type[TeamState] = TeamState
+    agents: Mapping[str, GraphBuilder], *, max_handoffs: int = 10, state: type[TeamState] = TeamState
 ) -> StateGraph[TeamState]:
     """A graph with a node for each agent, and an edge for each `handoff` tool. The first agent begins.
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from stepgraph.errors import ArgumentError, GraphError, OutputError, StateError, did_you_mean
 from stepgraph.frozen import same
-from stepgraph.graphs.control import Overwrite
 from stepgraph.models.messages import AssistantMessage, ToolCall, UserMessage
 from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.model import Offer, offered
 from stepgraph.nodes.output import OutputReader
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Tally, Verdict, digest, error_result, last_reply
 from stepgraph.runtime.context import Context
+from stepgraph.state.updates import Overwrite
 from stepgraph.tools.tool import Tool, collect_tools
 
 Changes = dict[str, Any]

@@ -8,16 +8,17 @@ from typing import Any, Literal
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.answers import TO_APPROVAL, Edit, Reject, Respond, as_decision
-from stepgraph.graphs.control import Ask, Command, Overwrite
+from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.graphs.control import Ask, Command
 from stepgraph.graphs.node import Action, Node, NodeKind, is_async
 from stepgraph.graphs.paths import Paths
-from stepgraph.graphs.table import Table
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.model import tool_names
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Verdict, digest
 from stepgraph.runtime.context import Context
+from stepgraph.state.updates import Overwrite
 from stepgraph.tools.tool import Tool
 
 log = logging.getLogger("stepgraph.tools")
@@ -46,7 +47,7 @@ class Gate(LoopNode):
             if self.covers(each.call.name) and each.is_open and not each.is_allowed_by(self._name)
         ]
 
-    def bind(self, name: str, graph: Table) -> Node:
+    def bind(self, name: str, graph: GraphBuilder) -> Node:
         super().bind(name, graph)
         tools = {key: tool for node in graph.nodes.values() for key, tool in getattr(node, "tools", {}).items()}
         if wrong := sorted(self._mentioned - tools.keys()):

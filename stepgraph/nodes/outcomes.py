@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
+from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, ToolError
-from stepgraph.graphs.control import Overwrite
 from stepgraph.models.messages import ToolMessage
 from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall
 from stepgraph.runtime.context import Context
-from stepgraph.runtime.results import Failure
+from stepgraph.state.updates import Overwrite
 
 Rule = Literal["report", "raise"] | Callable[..., str | None]
 ErrorPolicy = Rule | Mapping[type[Exception], Rule]

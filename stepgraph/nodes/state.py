@@ -13,15 +13,15 @@ from typing import Annotated, Any, Literal, TypedDict
 
 import orjson
 
+from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, StateError
 from stepgraph.frozen import FrozenDict, Immutable, freeze
-from stepgraph.graphs.fields import Append, Merge, PerTurn, Private
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.node import Node
-from stepgraph.graphs.table import Table
+from stepgraph.journal.codec import Codec
 from stepgraph.models.convert import KINDS, as_messages
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage
-from stepgraph.runtime.codec import Codec
-from stepgraph.runtime.results import Failure
+from stepgraph.state.fields import Append, Merge, PerTurn, Private
 
 Outcome = Literal["ok", "direct", "refused", "failed", "unknown"]
 _codec = cache(Codec)
@@ -183,7 +183,7 @@ def error_result(call: ToolCall, text: str) -> ToolMessage:
 class LoopNode(Node):
     """A node that works on an AgentState."""
 
-    def bind(self, name: str, graph: Table) -> Node:
+    def bind(self, name: str, graph: GraphBuilder) -> Node:
         if not (graph.schema.is_dict and AgentState.__annotations__.keys() <= graph.schema.fields.keys()):
             raise GraphError(f"Node {name!r} needs AgentState or a subclass of it, not {graph.schema.kind.__name__}.")
         return self

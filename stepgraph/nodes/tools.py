@@ -8,12 +8,14 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, Literal
 
+from stepgraph.archive.results import Failure
+from stepgraph.background import in_thread
 from stepgraph.errors import ArgumentError, StateError
 from stepgraph.graphs.answers import Decision, Respond
-from stepgraph.graphs.control import Ask, Command, Enter, Overwrite, Writes
+from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.graphs.control import Ask, Command, Enter
 from stepgraph.graphs.node import Action, Node, NodeKind, is_async
 from stepgraph.graphs.paths import Paths
-from stepgraph.graphs.table import Table
 from stepgraph.models.convert import arguments_text
 from stepgraph.models.messages import ToolCall, ToolMessage
 from stepgraph.nodes.callbacks import with_extra
@@ -22,8 +24,7 @@ from stepgraph.nodes.gates import Gate
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Outcome, error_result, last_reply
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.context import Context
-from stepgraph.runtime.results import Failure
-from stepgraph.threads import in_thread
+from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.tools.results import as_text
 from stepgraph.tools.tool import Tool, ToolResult, collect_tools
 
@@ -58,7 +59,7 @@ class RunTools(LoopNode):
     def types(self) -> Iterable[Any]:
         return [tool.returns for tool in self.tools.values()]
 
-    def bind(self, name: str, graph: Table) -> Node:
+    def bind(self, name: str, graph: GraphBuilder) -> Node:
         super().bind(name, graph)
         bound = copy.copy(self)
         gates = {key: node for key, node in graph.nodes.items() if isinstance(node, Gate)}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from stepgraph.background import call_on, in_background
 from stepgraph.errors import StoreError
-from stepgraph.threads import call_on, in_background
 
 if TYPE_CHECKING:
     import asyncio

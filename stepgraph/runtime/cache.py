@@ -4,15 +4,15 @@ import hashlib
 from dataclasses import replace
 from typing import Any
 
+from stepgraph.archive.memory import Memory
+from stepgraph.background import in_thread
 from stepgraph.errors import StepgraphError
 from stepgraph.graphs.control import Ask, Command, Enter
 from stepgraph.graphs.node import Action
 from stepgraph.graphs.policies import Cache
-from stepgraph.runtime.codec import Codec
+from stepgraph.journal.codec import Codec
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frame import Task
-from stepgraph.runtime.memory import Memory
-from stepgraph.threads import in_thread
 
 
 def cached(task: Task, cache: Cache, results: Memory, graph: str, codec: Codec) -> Action:

@@ -9,6 +9,10 @@ from typing import Any
 
 import orjson
 
+from stepgraph.archive.history import node_names
+from stepgraph.archive.memory import check_name
+from stepgraph.archive.reader import Reader
+from stepgraph.archive.results import Run, Standing
 from stepgraph.errors import (
     GraphChangedError,
     PauseError,
@@ -20,7 +24,6 @@ from stepgraph.errors import (
     UnknownThreadError,
 )
 from stepgraph.frozen import same
-from stepgraph.graphs.schema import CALLER
 from stepgraph.runtime import planner
 from stepgraph.runtime.children import input_update, opening
 from stepgraph.runtime.drivers import Steps, Wait
@@ -28,13 +31,10 @@ from stepgraph.runtime.endings import wind_up
 from stepgraph.runtime.engine import Engine
 from stepgraph.runtime.events import Finished, Paused
 from stepgraph.runtime.frame import Frame
-from stepgraph.runtime.history import node_names
-from stepgraph.runtime.memory import check_name
 from stepgraph.runtime.pauses import take_answers
-from stepgraph.runtime.reader import Reader
-from stepgraph.runtime.results import Run, Standing
 from stepgraph.runtime.session import IfBusy, Session
 from stepgraph.runtime.stepper import Stepper
+from stepgraph.state.schema import CALLER
 from stepgraph.stores.base import Head, Status
 
 FINISHED = ("completed", "cancelled")

@@ -11,12 +11,12 @@ from typing import Any
 
 from stepgraph.errors import StateError
 from stepgraph.frozen import FrozenList, attributes, freeze, same
-from stepgraph.graphs.control import Overwrite, Writes
-from stepgraph.graphs.effects import as_addition, difference
-from stepgraph.graphs.fields import MISSING, Append
-from stepgraph.graphs.schema import CALLER, Changes, Schema, Update, Values
 from stepgraph.runtime.frame import Frame
 from stepgraph.runtime.plan import Plan
+from stepgraph.state.effects import as_addition, difference
+from stepgraph.state.fields import MISSING, Append
+from stepgraph.state.schema import CALLER, Changes, Schema, Update, Values
+from stepgraph.state.updates import Overwrite, Writes
 
 
 def input_update(plan: Plan, given: Any, *, first: bool) -> Update:

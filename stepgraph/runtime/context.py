@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from stepgraph.background import wait_for
 from stepgraph.frozen import freeze
-from stepgraph.graphs.fields import MISSING
 from stepgraph.runtime.events import Custom, Event
-from stepgraph.threads import wait_for
+from stepgraph.state.fields import MISSING
 
 if TYPE_CHECKING:
+    from stepgraph.archive.memory import Memory
+    from stepgraph.archive.results import Failure
     from stepgraph.runtime.frame import Task
-    from stepgraph.runtime.memory import Memory
-    from stepgraph.runtime.results import Failure
 
 
 class Abandoned(BaseException):

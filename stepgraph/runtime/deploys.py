@@ -9,20 +9,21 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
+from stepgraph.archive.history import node_names
 from stepgraph.errors import GraphChangedError, StateError, did_you_mean
 from stepgraph.frozen import ATOMS, attributes, same, thaw
-from stepgraph.graphs.control import END, Entries, Overwrite, Send, Writes
-from stepgraph.graphs.fields import MISSING, Field
-from stepgraph.graphs.schema import Changes, Values
-from stepgraph.graphs.table import shown
+from stepgraph.graphs.builder import shown
+from stepgraph.graphs.control import END, Send
 from stepgraph.graphs.topology import GraphDiff, Topology
 from stepgraph.hints import field_types
+from stepgraph.journal.codec import LiveCodec, Record, Unfit
 from stepgraph.redaction import describe_error
-from stepgraph.runtime.codec import LiveCodec, Record, Unfit
-from stepgraph.runtime.history import node_names
 from stepgraph.runtime.journal import Journal, Position, values_of
 from stepgraph.runtime.plan import Plan
 from stepgraph.runtime.version import Migration, Version
+from stepgraph.state.fields import MISSING, Field
+from stepgraph.state.schema import Changes, Values
+from stepgraph.state.updates import Entries, Overwrite, Writes
 
 
 def _composed(renames: Sequence[Any]) -> dict[str, str]:

@@ -16,10 +16,10 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from stepgraph.background import background_loop, call_on, in_background, in_thread, wake
 from stepgraph.runtime.batcher import Request
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.frame import Outcome, Task
-from stepgraph.threads import background_loop, call_on, in_background, in_thread, wake
 
 if TYPE_CHECKING:
     import asyncio

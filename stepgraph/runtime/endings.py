@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from stepgraph.errors import NodeError, StateError
-from stepgraph.graphs.control import Overwrite
-from stepgraph.graphs.fields import MISSING
-from stepgraph.graphs.schema import CALLER, Changes, Update
 from stepgraph.runtime.children import handed_back, note_written, updates_to_keep
 from stepgraph.runtime.frame import Frame, Task
 from stepgraph.runtime.planner import action_of, consult
+from stepgraph.state.fields import MISSING
+from stepgraph.state.schema import CALLER, Changes, Update
+from stepgraph.state.updates import Overwrite
 
 
 def _apply(frame: Frame, node: str, update: Update) -> None:

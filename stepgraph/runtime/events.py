@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from stepgraph.runtime.results import Pause, Run
+from stepgraph.archive.results import Pause, Run
 
 
 @dataclass(kw_only=True)

@@ -4,8 +4,8 @@ import itertools
 import os
 from weakref import WeakValueDictionary
 
+from stepgraph.archive.results import Run
 from stepgraph.errors import UnknownThreadError
-from stepgraph.runtime.results import Run
 from stepgraph.stores.base import Blob, Claim, Commit, Lease, Store
 
 

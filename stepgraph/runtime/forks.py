@@ -4,18 +4,18 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from stepgraph.archive.history import pages, stored_records
+from stepgraph.archive.reader import Reader
+from stepgraph.archive.results import Run
 from stepgraph.errors import ThreadError
 from stepgraph.graphs.control import END
-from stepgraph.graphs.schema import Changes
+from stepgraph.journal.codec import Record
 from stepgraph.runtime.calls import as_run, write_update
-from stepgraph.runtime.codec import Record
 from stepgraph.runtime.drivers import Steps
-from stepgraph.runtime.history import pages, stored_records
 from stepgraph.runtime.journal import OPEN_STEP
 from stepgraph.runtime.planner import consult
-from stepgraph.runtime.reader import Reader
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.session import Session
+from stepgraph.state.schema import Changes
 from stepgraph.stores.base import Blob, unknown
 
 

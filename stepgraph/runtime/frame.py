@@ -7,16 +7,16 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any, Protocol
 
+from stepgraph.archive.memory import Memory
+from stepgraph.archive.results import Failure, Pause
 from stepgraph.errors import GraphError, StateError
 from stepgraph.frozen import ATOMS, freeze, lend
 from stepgraph.graphs.control import Command
-from stepgraph.graphs.fields import MISSING
-from stepgraph.graphs.schema import Update, Values
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Event
-from stepgraph.runtime.memory import Memory
 from stepgraph.runtime.plan import NOWHERE, Move, Plan, Station
-from stepgraph.runtime.results import Failure, Pause
+from stepgraph.state.fields import MISSING
+from stepgraph.state.schema import Update, Values
 
 NOTHING: Any = {}
 Outcome = tuple[Any, BaseException | None]

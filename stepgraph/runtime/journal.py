@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepgraph.errors import StoreError
-from stepgraph.graphs.edits import after_effects
-from stepgraph.graphs.schema import Values
-from stepgraph.runtime.codec import LiveCodec, Record
+from stepgraph.journal.codec import LiveCodec, Record
+from stepgraph.state.edits import after_effects
+from stepgraph.state.schema import Values
 
 Chain = tuple[Any, "Chain | None"]
 Chains = dict[str, Chain]

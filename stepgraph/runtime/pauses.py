@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from stepgraph.archive.results import Pause
 from stepgraph.errors import GraphError, PauseClosedError, PauseError, StateError, StepgraphError, did_you_mean
 from stepgraph.frozen import freeze, thaw
 from stepgraph.graphs.answers import TO_DOUBT, Decision, RunAgain, as_decision
-from stepgraph.graphs.control import Ask, Entries, PauseKind
+from stepgraph.graphs.control import Ask, PauseKind
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frame import Frame, Task
 from stepgraph.runtime.planner import consult
-from stepgraph.runtime.results import Pause
 from stepgraph.runtime.session import Session
+from stepgraph.state.updates import Entries
 
 
 def _new(frame: Frame, node: str, value: Any, kind: PauseKind, timeout: float | None = None) -> Pause:

@@ -7,11 +7,11 @@ from typing import Any
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import freeze
+from stepgraph.graphs.builder import GraphBuilder, label_text, shown
 from stepgraph.graphs.checks import Checked
 from stepgraph.graphs.control import END, START, Send
 from stepgraph.graphs.identity import identity
 from stepgraph.graphs.node import Action, Node
-from stepgraph.graphs.table import Table, label_text, shown
 
 Entry = str | Send
 """A node that is due, with its payload if it was sent one."""
@@ -42,7 +42,7 @@ NOWHERE = Move([], [], {})
 class Station:
     """One node, or START, with the edges that leave it."""
 
-    def __init__(self, name: str, table: Table, graphs: dict[str, "Plan"]) -> None:
+    def __init__(self, name: str, table: GraphBuilder, graphs: dict[str, "Plan"]) -> None:
         self.name = name
         self.alone = [name]
         self.node: Node = table.nodes.get(name) or Node()

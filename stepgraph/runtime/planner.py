@@ -6,17 +6,17 @@ It does no I/O and changes no frame. Its only calls into user code are reducers,
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from stepgraph.archive.history import node_names
 from stepgraph.errors import GraphError, NodeError, StepgraphError
 from stepgraph.frozen import freeze
+from stepgraph.graphs.builder import shown
 from stepgraph.graphs.control import END, START, Send
 from stepgraph.graphs.node import Action
-from stepgraph.graphs.schema import Changes, Values
-from stepgraph.graphs.table import shown
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frame import Frame, Task
-from stepgraph.runtime.history import node_names
 from stepgraph.runtime.plan import Entry, Move, Plan, Station
+from stepgraph.state.schema import Changes, Values
 
 Items = list[list[Any] | None]
 """For each entry that is due, the items that its node's `each` gave, or None."""

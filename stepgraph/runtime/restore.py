@@ -1,7 +1,7 @@
 """Turning a journal's positions back into frames that can run."""
 
+from stepgraph.journal.codec import LiveCodec, Record
 from stepgraph.runtime.children import note_written
-from stepgraph.runtime.codec import LiveCodec, Record
 from stepgraph.runtime.frame import Call, Frame, Task
 from stepgraph.runtime.journal import Journal, Position, values_of
 from stepgraph.runtime.plan import Move, Plan

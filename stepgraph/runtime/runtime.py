@@ -3,22 +3,22 @@
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from stepgraph.archive.archive import Archive
+from stepgraph.archive.memory import check_name
+from stepgraph.archive.reader import async_form
+from stepgraph.archive.results import Run, S
 from stepgraph.errors import GraphChangedError, GraphError, UnknownThreadError, did_you_mean, no_attribute
 from stepgraph.graphs.graph import StateGraph
-from stepgraph.graphs.schema import Values
 from stepgraph.graphs.topology import Topology
 from stepgraph.runtime import calls, forks
-from stepgraph.runtime.archive import Archive
 from stepgraph.runtime.drivers import AsyncDriver, Driver, Steps
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.journal import Journal
-from stepgraph.runtime.memory import check_name
 from stepgraph.runtime.observer import Observer
 from stepgraph.runtime.plan import Plan
-from stepgraph.runtime.reader import async_form
-from stepgraph.runtime.results import Run, S
 from stepgraph.runtime.session import IfBusy, Session, Setup
 from stepgraph.runtime.version import Migration, Version
+from stepgraph.state.schema import Values
 from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Durability, Store
 

@@ -14,20 +14,20 @@ from typing import Any, Literal, TypeVar
 
 import orjson
 
+from stepgraph.archive.memory import Memory
 from stepgraph.errors import StepgraphError, StoreError, ThreadBusyError
-from stepgraph.graphs.schema import Changes
+from stepgraph.journal.codec import LiveCodec, Record
 from stepgraph.runtime.batcher import Batcher, Request
-from stepgraph.runtime.codec import LiveCodec, Record
 from stepgraph.runtime.deploys import Deploy
 from stepgraph.runtime.drivers import Driver, Read, Steps, Wait
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.fleeting import Fleeting
 from stepgraph.runtime.frame import Frame, Task
 from stepgraph.runtime.journal import Journal, cost_of
-from stepgraph.runtime.memory import Memory
 from stepgraph.runtime.observer import Observer
 from stepgraph.runtime.restore import Restorer
 from stepgraph.runtime.version import GRAPHS, Version
+from stepgraph.state.schema import Changes
 from stepgraph.stores.base import Blob, Claim, Commit, Head, Lease, Status, Store, lost, unknown
 
 T = TypeVar("T")

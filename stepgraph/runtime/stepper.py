@@ -9,22 +9,22 @@ from collections.abc import Sequence
 from time import time
 from typing import Any
 
+from stepgraph.archive.history import node_names, shown_changes
+from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, NodeError, StateError, StepgraphError, StepLimitError, did_you_mean
 from stepgraph.graphs.control import Ask, Enter
-from stepgraph.graphs.schema import Changes, Values
+from stepgraph.journal.codec import Record
 from stepgraph.runtime import pauses, planner
 from stepgraph.runtime.cache import cached
 from stepgraph.runtime.children import child_opening, handed_back, note_written, updates_to_keep
-from stepgraph.runtime.codec import Record
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import NodeFinished, NodeStarted
 from stepgraph.runtime.frame import NOTHING, Frame, Task
-from stepgraph.runtime.history import node_names, shown_changes
 from stepgraph.runtime.observer import Watch, observed
 from stepgraph.runtime.plan import Move
 from stepgraph.runtime.restore import adopt
-from stepgraph.runtime.results import Failure
 from stepgraph.runtime.session import Session
+from stepgraph.state.schema import Changes, Values
 
 
 class Stepper:

@@ -10,11 +10,11 @@ import orjson
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import BUILT_IN
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.checks import checked
-from stepgraph.graphs.table import Table
 from stepgraph.graphs.topology import Topology
 from stepgraph.hints import declared_classes, field_types, type_text
-from stepgraph.runtime.codec import Codec
+from stepgraph.journal.codec import Codec
 from stepgraph.runtime.plan import Plan
 
 GRAPHS = "graphs"
@@ -72,8 +72,8 @@ def _check_inside(migration: Migration, plan: Plan) -> None:
 
 
 class Version:
-    def __init__(self, graph: Table, migrations: Sequence[Migration]) -> None:
-        if not isinstance(graph, Table):
+    def __init__(self, graph: GraphBuilder, migrations: Sequence[Migration]) -> None:
+        if not isinstance(graph, GraphBuilder):
             raise GraphError(f"A Runtime runs a StateGraph, not a {type(graph).__name__}.")
         self.migrations = [migrations] if isinstance(migrations, Migration) else list(migrations)
         if not all(isinstance(migration, Migration) for migration in self.migrations):

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import orjson
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
+from stepgraph.archive.history import PAGE, Checkpoint, Tail
+from stepgraph.archive.results import Run
+from stepgraph.background import in_thread
 from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
-from stepgraph.runtime.history import PAGE, Checkpoint, Tail
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.runs import LiveRun, Runs
-from stepgraph.threads import in_thread
 from stepgraph.views.plain import plain
 
 POLL_SECONDS = 0.2

@@ -10,13 +10,13 @@ from fastapi.sse import EventSourceResponse
 from starlette.routing import Match
 from starlette.types import Scope
 
-from stepgraph.runtime.results import Run
+from stepgraph.archive.results import Run
+from stepgraph.background import in_thread
 from stepgraph.server import schemas
 from stepgraph.server.access import Caller
 from stepgraph.server.following import Forms
 from stepgraph.server.service import Service
 from stepgraph.stores.base import Status
-from stepgraph.threads import in_thread
 from stepgraph.views.picture import Picture, draw
 from stepgraph.views.plain import plain
 from stepgraph.views.reports import report

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, Protocol
 
+from stepgraph.archive.results import Run
 from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.problems import log
 

@@ -7,18 +7,18 @@ from typing import Any
 
 import orjson
 
+from stepgraph.archive.memory import check_name
+from stepgraph.archive.results import Run
+from stepgraph.background import in_thread
 from stepgraph.errors import GraphError, PauseError, StateError, ThreadError, did_you_mean
 from stepgraph.runtime.calls import thread_name
 from stepgraph.runtime.events import Event
-from stepgraph.runtime.memory import check_name
-from stepgraph.runtime.results import Run
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server import schemas
 from stepgraph.server.access import Caller
 from stepgraph.server.following import Follower, Forms
 from stepgraph.server.runs import Runs, Workers
 from stepgraph.stores.base import unknown
-from stepgraph.threads import in_thread
 
 _OTHERS = ("system", "developer", "assistant", "tool")
 

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from stepgraph.background import in_background
 from stepgraph.errors import StoreError
 from stepgraph.stores.base import Lease
-from stepgraph.threads import in_background
 
 LOOK_SECONDS = 0.25
 """How soon a run hears that another process has cancelled it."""

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stepgraph.background import wait_for
 from stepgraph.errors import ModelError
 from stepgraph.models.chat import ChatModel, Delta
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
-from stepgraph.threads import wait_for
 
 
 @dataclass(frozen=True)

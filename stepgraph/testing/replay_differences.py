@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stepgraph.frozen import attributes, same, thaw
-from stepgraph.graphs.fields import MISSING
-from stepgraph.graphs.schema import Values
-from stepgraph.graphs.table import Table
+from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.state.fields import MISSING
+from stepgraph.state.schema import Values
 from stepgraph.testing.replay_nodes import PARKED
 from stepgraph.testing.replay_recording import Step, Visit
 
@@ -75,7 +75,7 @@ def _why_stuck(step: Step) -> Iterator[str]:
 class Comparison:
     """Of one visit to `table`. `refusal` says why the replay ended early, if its records do not."""
 
-    def __init__(self, turn: int, table: Table, old: Visit, new: Visit, refusal: str | None) -> None:
+    def __init__(self, turn: int, table: GraphBuilder, old: Visit, new: Visit, refusal: str | None) -> None:
         self._turn, self._table, self._old, self._new, self._refusal = turn, table, old, new, refusal
         self._shared = {node for step in old.steps for node in step.nodes} & table.nodes.keys()
         held = {name for step in old.steps for name in step.after}

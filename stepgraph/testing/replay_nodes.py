@@ -9,21 +9,22 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import same
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.checks import Checked, checked
-from stepgraph.graphs.control import Ask, Command, Overwrite, Send, Writes
-from stepgraph.graphs.fields import Append, Merge
+from stepgraph.graphs.control import Ask, Command, Send
 from stepgraph.graphs.node import Action, Node
-from stepgraph.graphs.schema import Changes, Schema, Values
-from stepgraph.graphs.table import Table
+from stepgraph.journal.codec import Record
 from stepgraph.models.messages import ToolMessage
 from stepgraph.nodes.gates import Guard
 from stepgraph.nodes.tools import RunTools
-from stepgraph.runtime.codec import Record
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frame import Frame, Task
-from stepgraph.runtime.results import Failure
+from stepgraph.state.fields import Append, Merge
+from stepgraph.state.schema import Changes, Schema, Values
+from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.testing.replay_recording import Step, Visit
 
 PARKED = "stepgraph.testing.replay parked here"
@@ -66,7 +67,7 @@ class StandIn:
 
     cache = None
 
-    def __init__(self, node: Node, path: str, cast: "Cast", graphs: Mapping[str, Table]) -> None:
+    def __init__(self, node: Node, path: str, cast: "Cast", graphs: Mapping[str, GraphBuilder]) -> None:
         self.real, self.path, self.graphs, self._cast = node, path, graphs, cast
 
     def __getattr__(self, name: str) -> Any:
@@ -78,7 +79,7 @@ class StandIn:
     def overrides(self, hook: str) -> bool:
         return hook in ("choose", "on_answer") or self.real.overrides(hook)
 
-    def bind(self, name: str, graph: Table) -> "StandIn":
+    def bind(self, name: str, graph: GraphBuilder) -> "StandIn":
         return self
 
     def choose(self, item: Any, usual: Action, ctx: Context) -> Action:
@@ -90,7 +91,7 @@ class Cast:
 
     root: Visit
 
-    def __init__(self, graph: Table, live: Collection[str], recorded: Collection[str]) -> None:
+    def __init__(self, graph: GraphBuilder, live: Collection[str], recorded: Collection[str]) -> None:
         self.played: dict[str, None] = {}
         self._is_live: dict[str, bool] = {}
         self.graph = self._copy(checked(graph), "")
@@ -99,7 +100,7 @@ class Cast:
                 raise GraphError(f"The replay names the unknown node {name!r}.{did_you_mean(name, self._is_live)}")
         self._is_live |= dict.fromkeys(live, True) | dict.fromkeys(recorded, False)
 
-    def _copy(self, graph: Checked, prefix: str) -> Table:
+    def _copy(self, graph: Checked, prefix: str) -> GraphBuilder:
         table: Any = graph.table.copy()
         for name, node in graph.table.nodes.items():
             children = graph.children.get(name, {})
@@ -108,7 +109,7 @@ class Cast:
             self._is_live[prefix + name] = node.pure or isinstance(node, Guard)
         return table  # type: ignore[no-any-return]
 
-    def plays_whole(self, table: Table, nodes: Collection[str]) -> bool:
+    def plays_whole(self, table: GraphBuilder, nodes: Collection[str]) -> bool:
         """A step is stored as one change, so it cannot be taken from the recording for only some of its nodes."""
         held: list[Any] = [table.nodes[name] for name in nodes if name in table.nodes]
         held = [node for node in held if not self._is_live[node.path]]

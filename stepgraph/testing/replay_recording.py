@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from stepgraph.graphs.edits import after_effects
-from stepgraph.graphs.fields import MISSING
-from stepgraph.graphs.schema import Changes, Values
-from stepgraph.runtime.codec import Record
-from stepgraph.runtime.results import Pause
+from stepgraph.archive.results import Pause
+from stepgraph.journal.codec import Record
+from stepgraph.state.edits import after_effects
+from stepgraph.state.fields import MISSING
+from stepgraph.state.schema import Changes, Values
 
 
 class Question:

@@ -10,16 +10,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from stepgraph.archive.archive import Archive
+from stepgraph.archive.history import stored_records
+from stepgraph.archive.results import Run
 from stepgraph.errors import StepgraphError, ThreadError
 from stepgraph.frozen import same, thaw
-from stepgraph.graphs.control import Overwrite
-from stepgraph.graphs.fields import MISSING
 from stepgraph.graphs.graph import StateGraph
-from stepgraph.runtime.archive import Archive
-from stepgraph.runtime.codec import Record
-from stepgraph.runtime.history import stored_records
-from stepgraph.runtime.results import Run
+from stepgraph.journal.codec import Record
 from stepgraph.runtime.runtime import Runtime
+from stepgraph.state.fields import MISSING
+from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import Store
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.testing.replay_differences import Comparison, Difference

@@ -7,9 +7,9 @@ from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+from stepgraph.background import in_thread
 from stepgraph.hints import resolved
 from stepgraph.runtime.context import Context
-from stepgraph.threads import in_thread
 
 EMPTY = inspect.Parameter.empty
 

@@ -13,9 +13,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
+from stepgraph.background import background_loop
 from stepgraph.errors import OutcomeUnknownError, ToolError, did_you_mean
 from stepgraph.redaction import describe_error
-from stepgraph.threads import background_loop
 from stepgraph.tools.tool import Tool
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from stepgraph.graphs.table import Table
+from stepgraph.archive.results import Run
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.topology import GraphDiff, Topology
-from stepgraph.runtime.results import Run
 from stepgraph.views.changes import overlaid
 from stepgraph.views.files import File, save_as
 from stepgraph.views.mermaid import to_mermaid
@@ -53,7 +53,7 @@ class Picture:
         return self.svg
 
 
-def draw(thing: Table | Topology | GraphDiff | Run, *, fold: Fold = None) -> Picture:
+def draw(thing: GraphBuilder | Topology | GraphDiff | Run, *, fold: Fold = None) -> Picture:
     """A picture of a graph, of the latest turn of a run, or of what differs between two graphs.
 
     `fold` says which child graphs to show as one box: all, none, or those named ("outer/inner"). Left out, they are
@@ -63,7 +63,7 @@ def draw(thing: Table | Topology | GraphDiff | Run, *, fold: Fold = None) -> Pic
         topology, marks = thing.topology, run_marks(thing)
     elif isinstance(thing, GraphDiff):
         topology, marks = overlaid(thing)
-    elif isinstance(thing, Table | Topology):
+    elif isinstance(thing, GraphBuilder | Topology):
         topology, marks = thing if isinstance(thing, Topology) else Topology.of(thing), Marks()
     else:
         raise TypeError(f"draw takes a graph, a Topology, a GraphDiff or a Run, not a {type(thing).__name__}.")

@@ -12,10 +12,10 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
+from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.frozen import attributes
 from stepgraph.hints import is_model
-from stepgraph.runtime.history import Checkpoint
-from stepgraph.runtime.results import Run, ThreadInfo
 
 _CLASS_KEYS = ("type", "role", "decision")
 """What an event, a message and an answer say of themselves through their class."""

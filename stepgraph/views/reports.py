@@ -3,7 +3,7 @@
 import html
 from pathlib import Path
 
-from stepgraph.runtime.results import Run
+from stepgraph.archive.results import Run
 from stepgraph.views import story
 from stepgraph.views.files import File, save_as
 from stepgraph.views.trail import Trail

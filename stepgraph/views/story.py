@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.results import Run
 from stepgraph.graphs.topology import Topology
 from stepgraph.models.messages import AssistantMessage
-from stepgraph.runtime.history import Checkpoint
-from stepgraph.runtime.results import Run
 from stepgraph.views.clipping import clipped
 from stepgraph.views.picture import Picture
 from stepgraph.views.plain import plain

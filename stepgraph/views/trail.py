@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.results import Run
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.topology import EdgeShape, Topology
-from stepgraph.runtime.history import Checkpoint
-from stepgraph.runtime.results import Run
 from stepgraph.views.scene import Mark, Marks, Where, children_of, key_of
 
 _WAITING = {"approval": "awaits approval", "question": "awaits an answer", "in_doubt": "in doubt"}

@@ -9,16 +9,16 @@ from typing import Any, Generic
 
 from temporalio.service import RPCError
 
+from stepgraph.archive.history import PAGE, Tail
+from stepgraph.archive.reader import Age, async_form
+from stepgraph.archive.results import Run, S
+from stepgraph.background import wait_for
 from stepgraph.errors import PauseClosedError, ThreadBusyError, WorkerError
 from stepgraph.runtime.calls import FINISHED, thread_name
 from stepgraph.runtime.drivers import AsyncDriver, Driver, Read, Steps, Wait
 from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
-from stepgraph.runtime.history import PAGE, Tail
-from stepgraph.runtime.reader import Age, async_form
-from stepgraph.runtime.results import Run, S
 from stepgraph.runtime.runtime import Answers, Runtime
 from stepgraph.stores.base import unknown
-from stepgraph.threads import wait_for
 from stepgraph.workers.connection import Temporal, check_setting, connect
 from stepgraph.workers.inbox import Inbox, deadline_of
 from stepgraph.workers.workflow import wake

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from stepgraph.archive.memory import Memory, check_name
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import StateError, StepgraphError, ThreadError, UnknownThreadError
-from stepgraph.graphs.schema import CALLER
 from stepgraph.runtime.calls import FINISHED, checked_metadata
 from stepgraph.runtime.children import input_update, opening
-from stepgraph.runtime.memory import Memory, check_name
-from stepgraph.runtime.results import Run, ThreadInfo
 from stepgraph.runtime.runtime import Runtime
+from stepgraph.state.schema import CALLER
 
 NOTICE_SECONDS = 30 * 86_400
 

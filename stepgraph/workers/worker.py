@@ -11,9 +11,9 @@ from typing import Any
 
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from stepgraph.background import call_on
 from stepgraph.errors import WorkerError
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.threads import call_on
 from stepgraph.workers.activities import BEAT_SECONDS, Activities, logger
 from stepgraph.workers.connection import Temporal, check_setting, connect
 from stepgraph.workers.workflow import ThreadWorkflow

@@ -14,7 +14,7 @@ from hypothesis import given
 
 from stepgraph import Archive, Runtime, StateError, ToolCall, tool_loop
 from stepgraph.frozen import thaw
-from stepgraph.runtime.codec import Codec
+from stepgraph.journal.codec import Codec
 from tests.durability.support import line, results, rounds
 from tests.durability.values import CLASSES, Access, Box, Colour, Order, Point, Rush, Span, exactly, seeded, values
 
@@ -161,7 +161,7 @@ def test_a_tool_result_of_ten_megabytes_is_stored_forked_and_exported(db):
 
 
 def test_a_step_over_the_size_limit_is_refused(db, monkeypatch):
-    monkeypatch.setattr("stepgraph.runtime.codec.MAX_BYTES", 2**20)
+    monkeypatch.setattr("stepgraph.journal.codec.MAX_BYTES", 2**20)
     with pytest.raises(StateError, match="2 MB in one step, over the limit of 1 MB"):
         Runtime(writing({"value": "x" * 2**21}), db).run(thread="t")
     assert Runtime(writing({"value": "x" * 2**19}), db).resume("t").status == "completed"

@@ -259,6 +259,6 @@ def test_prune_spares_unfinished_threads_unless_told(shop, options, gone):
 
 
 def test_prune_spares_a_thread_that_takes_a_turn_meanwhile(shop, monkeypatch):
-    monkeypatch.setattr("stepgraph.runtime.archive.PRUNED_AT_ONCE", 1)
+    monkeypatch.setattr("stepgraph.archive.archive.PRUNED_AT_ONCE", 1)
     gone = shop.prune(older_than=DAY, progress=lambda done, _: done == 1 and shop.run({"value": 1}, thread="cancelled"))
     assert (gone, shop.run({"value": 1}, thread="cancelled").status) == (["old"], "completed")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 import uvicorn
 
+from stepgraph.background import wait_for
 from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
-from stepgraph.threads import wait_for
 from stepgraph.tools.mcp import MCPTools
 from stepgraph.tools.tool import collect_tools
 from tests.tools import shop_server

@@ -7,7 +7,7 @@ from temporalio.client import WorkflowExecutionStatus
 
 from benchmarks.crashes import Ledger
 from stepgraph import Runtime
-from stepgraph.threads import wait_for
+from stepgraph.background import wait_for
 from stepgraph.workers import Client
 from stepgraph.workers.connection import connect
 from stepgraph.workers.workflow import workflow_id

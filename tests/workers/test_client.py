@@ -9,9 +9,9 @@ from datetime import timedelta
 import pytest
 
 from stepgraph import Approve, Finished, NodeFinished, Paused, PauseError, StateError, UnknownThreadError
+from stepgraph.background import wait_for
 from stepgraph.errors import PauseClosedError
 from stepgraph.stores.base import Claim, Commit
-from stepgraph.threads import wait_for
 from stepgraph.workers import Client, WorkerError
 from tests.support.servers import until
 from tests.workers.fleet import PATIENCE

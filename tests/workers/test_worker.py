@@ -11,7 +11,7 @@ from temporalio.testing import ActivityEnvironment
 
 from benchmarks import takeover
 from stepgraph import Runtime
-from stepgraph.threads import wait_for
+from stepgraph.background import wait_for
 from stepgraph.workers import Client, WorkerError, run_worker
 from stepgraph.workers.activities import Activities
 from stepgraph.workers.workflow import wake

@@ -9,14 +9,14 @@ from typing_extensions import TypeVar
 
 from stepgraph.frozen import Immutable, Storable, thaw
 from stepgraph.graphs.control import PauseKind
-from stepgraph.graphs.schema import Values
 from stepgraph.graphs.topology import Drawable, Topology
+from stepgraph.journal.codec import LiveCodec
 from stepgraph.redaction import describe_error
-from stepgraph.runtime.codec import LiveCodec
+from stepgraph.state.schema import Values
 from stepgraph.stores.base import Blob, Head, Status
 
 if TYPE_CHECKING:
-    from stepgraph.runtime.history import Checkpoint
+    from stepgraph.archive.history import Checkpoint
 
 S = TypeVar("S", default=Any, covariant=True)
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from stepgraph.archive import transfer
+from stepgraph.archive.memory import check_name
+from stepgraph.archive.reader import Age, Reader, async_form, check_count, time_ago
+from stepgraph.archive.results import S
 from stepgraph.errors import StoreError, ThreadError
-from stepgraph.runtime import transfer
+from stepgraph.journal.codec import Codec
 from stepgraph.runtime.calls import FINISHED
-from stepgraph.runtime.codec import Codec
-from stepgraph.runtime.memory import check_name
-from stepgraph.runtime.reader import Age, Reader, async_form, check_count, time_ago
-from stepgraph.runtime.results import S
 from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Claim, Commit, Head, Lease, Query, Store
 

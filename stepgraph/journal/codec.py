@@ -17,7 +17,7 @@ import orjson
 from stepgraph.errors import StateError, StoreError
 from stepgraph.frozen import ATOMS, BUILT_IN, FrozenDict, FrozenList, FrozenSet, attributes, freeze
 from stepgraph.hints import assembler, field_defaults, field_types, is_model, is_typed_dict
-from stepgraph.runtime.tags import BIG_INT, ODD_DICT, ODD_FLOAT, ODD_TEXT, READERS, TAGS, Tag, UnstorableError
+from stepgraph.journal.tags import BIG_INT, ODD_DICT, ODD_FLOAT, ODD_TEXT, READERS, TAGS, Tag, UnstorableError
 from stepgraph.stores.base import Blob
 
 Record = dict[str, Any]

@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
+from stepgraph.background import in_thread
 from stepgraph.errors import StateError
 from stepgraph.frozen import thaw
-from stepgraph.runtime.codec import LiveCodec
+from stepgraph.journal.codec import LiveCodec
 from stepgraph.stores.base import Store
-from stepgraph.threads import in_thread
 
 Namespace = str | Sequence[str]
 MAX_NAME = 256

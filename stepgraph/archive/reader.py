@@ -9,18 +9,18 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
 
 import orjson
 
+from stepgraph.archive.history import PAGE, Checkpoint, Tail, node_names, stored_records
+from stepgraph.archive.memory import Memory, check_name
+from stepgraph.archive.results import Pause, Run, S, Standing, ThreadInfo
+from stepgraph.background import in_thread
 from stepgraph.errors import ThreadError, did_you_mean
 from stepgraph.frozen import thaw
-from stepgraph.graphs.schema import Values
 from stepgraph.graphs.topology import Topology
-from stepgraph.runtime.codec import Codec, LiveCodec
-from stepgraph.runtime.history import PAGE, Checkpoint, Tail, node_names, stored_records
+from stepgraph.journal.codec import Codec, LiveCodec
 from stepgraph.runtime.journal import Journal, values_of
-from stepgraph.runtime.memory import Memory, check_name
-from stepgraph.runtime.results import Pause, Run, S, Standing, ThreadInfo
 from stepgraph.runtime.session import description
+from stepgraph.state.schema import Values
 from stepgraph.stores.base import Blob, Head, Query, Status, Store, unknown
-from stepgraph.threads import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 from stepgraph.errors import GraphError, StateError, did_you_mean
 from stepgraph.frozen import attributes, freeze, is_loose, lend, same, thaw
-from stepgraph.graphs.control import Entries, Overwrite
-from stepgraph.graphs.effects import Effect
-from stepgraph.graphs.fields import MISSING, Field
-from stepgraph.graphs.validators import Rules
 from stepgraph.hints import assembler, field_defaults, field_types, is_model, is_typed_dict
+from stepgraph.state.effects import Effect
+from stepgraph.state.fields import MISSING, Field
+from stepgraph.state.updates import Entries, Overwrite
+from stepgraph.state.validators import Rules
 
 Values = dict[str, Any]
 Changes = dict[str, Effect]

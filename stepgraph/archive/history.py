@@ -7,12 +7,12 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Literal
 
+from stepgraph.archive.results import Pause
 from stepgraph.frozen import thaw
 from stepgraph.graphs.control import Send
-from stepgraph.graphs.schema import Values
-from stepgraph.runtime.codec import LiveCodec, Record
+from stepgraph.journal.codec import LiveCodec, Record
 from stepgraph.runtime.journal import OPEN_STEP, Chains, Decoder, Journal
-from stepgraph.runtime.results import Pause
+from stepgraph.state.schema import Values
 from stepgraph.stores.base import Blob, Store
 
 PAGE = 256

@@ -12,12 +12,12 @@ from typing import IO, Any, get_args
 
 import orjson
 
+from stepgraph.archive.history import PAGE, pages, stored_records
+from stepgraph.archive.memory import check_name
 from stepgraph.errors import StepgraphError, StoreError, ThreadError
+from stepgraph.journal.codec import Codec, LiveCodec, Record
 from stepgraph.runtime.calls import FINISHED
-from stepgraph.runtime.codec import Codec, LiveCodec, Record
-from stepgraph.runtime.history import PAGE, pages, stored_records
 from stepgraph.runtime.journal import Journal, values_of
-from stepgraph.runtime.memory import check_name
 from stepgraph.runtime.session import description
 from stepgraph.runtime.version import GRAPHS, digest_of
 from stepgraph.stores.base import FORMAT_VERSION, Claim, Commit, Head, Lease, Status, Store, unknown

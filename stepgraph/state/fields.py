@@ -15,9 +15,9 @@ from typing_extensions import ReadOnly
 
 from stepgraph.errors import StateError
 from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
-from stepgraph.graphs.control import Entries, Overwrite, Writes
-from stepgraph.graphs.edits import narrowed
-from stepgraph.graphs.effects import (
+from stepgraph.hints import adapter, describe_invalid, type_text
+from stepgraph.state.edits import narrowed
+from stepgraph.state.effects import (
     Effect,
     appended,
     applied,
@@ -27,8 +27,8 @@ from stepgraph.graphs.effects import (
     slide,
     worth_a_difference,
 )
-from stepgraph.graphs.validators import check_settled
-from stepgraph.hints import adapter, describe_invalid, type_text
+from stepgraph.state.updates import Entries, Overwrite, Writes
+from stepgraph.state.validators import check_settled
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

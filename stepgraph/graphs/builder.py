@@ -20,8 +20,8 @@ from stepgraph.graphs.node import (
     literal_values,
     signature_of,
 )
-from stepgraph.graphs.schema import schema_of
 from stepgraph.hints import resolved
+from stepgraph.state.schema import schema_of
 
 if TYPE_CHECKING:
     import networkx
@@ -49,7 +49,7 @@ class Edge(NamedTuple):
     declared: str | None = None
 
 
-class Table:
+class GraphBuilder:
     """Nodes and edges over one kind of state. The methods return the graph, so calls can be chained."""
 
     def __init__(self, state: type, input: str | None = None, output: str | None = None) -> None:
@@ -73,7 +73,9 @@ class Table:
     def edges_from(self, source: str) -> tuple[Edge, ...]:
         return self._out.get(source, ())
 
-    def add_node(self, name: str, fn: "Callable[..., Any] | Node | Table", **options: Unpack[NodeOptions]) -> Self:
+    def add_node(
+        self, name: str, fn: "Callable[..., Any] | Node | GraphBuilder", **options: Unpack[NodeOptions]
+    ) -> Self:
         """Add a function, a node object or another graph under `name`."""
         if not isinstance(name, str) or not name or name in (START, END):
             raise GraphError(f"A node's name is text other than START and END, not {name!r}: add_node('name', fn).")
@@ -93,7 +95,7 @@ class Table:
 
     @staticmethod
     def _as_node(name: str, fn: object, options: NodeOptions) -> Node:
-        if isinstance(fn, Table):
+        if isinstance(fn, GraphBuilder):
             fn = GraphNode(fn)
         if isinstance(fn, Node):
             return fn.configured(name, options)

@@ -10,7 +10,7 @@ from itertools import chain, groupby
 from typing import Any
 
 from stepgraph.frozen import ATOMS, attributes, freeze, plain_type, same, thaw
-from stepgraph.graphs.effects import SHORT_TEXT, SMALL, Effect, applied, shared_ends, slide
+from stepgraph.state.effects import SHORT_TEXT, SMALL, Effect, applied, shared_ends, slide
 
 Edit = list[Any]
 

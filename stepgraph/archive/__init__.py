@@ -1,0 +1,1 @@
+"""What needs no graph: listing, history, export, deletion and memory."""
