@@ -46,9 +46,10 @@ from stepgraph.models.messages import (
 from stepgraph.models.named import model_named
 from stepgraph.models.openai import OpenAIChat
 from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
+from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
-from stepgraph.nodes.gates import Approval, Guard, allow_only, limit_calls
+from stepgraph.nodes.gates import Guard, allow_only, limit_calls
 from stepgraph.nodes.loop import tool_loop
 from stepgraph.nodes.model import CallModel
 from stepgraph.nodes.outcomes import HandleError, ReturnDirect

@@ -9,8 +9,8 @@ from stepgraph.graphs.control import END, START
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.models.chat import ChatModel
 from stepgraph.nodes.agents import TeamState, handoff_targets
+from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
-from stepgraph.nodes.gates import Approval
 from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel, Offer, Options, System, check_model
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState
