@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from stepgraph.cli import chat, check, demo, listing, pictures, running, services, show, upkeep
+from stepgraph.cli.commands import chat, check, demo, listing, maintenance, pictures, running, services, show
 from stepgraph.cli.exits import Code, complain, log_to_screen
-from stepgraph.cli.screen import Screen
+from stepgraph.cli.terminal.screen import Screen
 from stepgraph.errors import StepgraphError, ThreadBusyError
 
 COMMANDS: dict[str, Callable[..., Code | None]] = {
@@ -25,10 +25,10 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "check": check.check,
     "fork": running.fork,
     "cancel": running.cancel,
-    "delete": upkeep.delete,
-    "prune": upkeep.prune,
-    "export": upkeep.export_threads,
-    "import": upkeep.import_threads,
+    "delete": maintenance.delete,
+    "prune": maintenance.prune,
+    "export": maintenance.export_threads,
+    "import": maintenance.import_threads,
     "serve": services.serve,
     "worker": services.worker,
 }

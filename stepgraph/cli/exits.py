@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
-from stepgraph.cli.screen import Screen
+from stepgraph.cli.terminal.screen import Screen
 from stepgraph.errors import StepgraphError
 from stepgraph.redaction import describe_error, redact
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from stepgraph.archive.results import Run
 from stepgraph.cli.answers import Readings, signer
-from stepgraph.cli.escapes import as_text
 from stepgraph.cli.exits import complain, origin
-from stepgraph.cli.live import Live
 from stepgraph.cli.prompts import Later, Prompter
-from stepgraph.cli.screen import Screen, print_json
-from stepgraph.cli.wording import output_of
+from stepgraph.cli.terminal.escapes import as_text
+from stepgraph.cli.terminal.formatting import output_of
+from stepgraph.cli.terminal.live import Live
+from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
 from stepgraph.runtime.events import Event, Finished
 from stepgraph.runtime.runtime import Runtime

@@ -7,11 +7,11 @@ from typer import Option
 
 from stepgraph.archive.results import ThreadInfo
 from stepgraph.cli import options as opt
-from stepgraph.cli.escapes import json_text
 from stepgraph.cli.parsing import age, metadata_pairs
-from stepgraph.cli.screen import Screen, print_json
 from stepgraph.cli.targets import open_archive
-from stepgraph.cli.wording import moment, pause_summary, show_pause, status_part
+from stepgraph.cli.terminal.escapes import json_text
+from stepgraph.cli.terminal.formatting import moment, pause_summary, show_pause, status_part
+from stepgraph.cli.terminal.screen import Screen, print_json
 
 ROWS = 50
 

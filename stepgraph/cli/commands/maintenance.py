@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stepgraph.cli import options as opt
-from stepgraph.cli.escapes import one_line
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import age
-from stepgraph.cli.screen import Screen, print_json, progress
 from stepgraph.cli.targets import open_archive
-from stepgraph.cli.wording import counted
+from stepgraph.cli.terminal.escapes import one_line
+from stepgraph.cli.terminal.formatting import counted
+from stepgraph.cli.terminal.screen import Screen, print_json, progress
 
 
 def _say(verb: str, names: list[str], json: bool) -> None:

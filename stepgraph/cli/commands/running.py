@@ -9,13 +9,13 @@ from typer import Argument, Context, Option
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options
-from stepgraph.cli.escapes import one_line
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.parsing import json_object, json_option, metadata_pairs
-from stepgraph.cli.screen import Screen, print_json
 from stepgraph.cli.targets import Target
-from stepgraph.cli.wording import command_line, show_pause, show_value, status_part
+from stepgraph.cli.terminal.escapes import one_line
+from stepgraph.cli.terminal.formatting import command_line, show_pause, show_value, status_part
+from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import ThreadError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology

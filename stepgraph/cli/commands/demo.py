@@ -12,8 +12,8 @@ from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.prompts import Later, Prompter
-from stepgraph.cli.screen import Screen
-from stepgraph.cli.wording import command_line, show_pause
+from stepgraph.cli.terminal.formatting import command_line, show_pause
+from stepgraph.cli.terminal.screen import Screen
 from stepgraph.graphs.answers import Approve
 from stepgraph.models.named import model_named
 from stepgraph.runtime.calls import thread_name
@@ -32,12 +32,12 @@ def demo(
     debug: opt.Debug = False,
 ) -> Code:
     """Watch an assistant pause for approval and resume."""
-    from stepgraph.cli import alarm_clock
+    from stepgraph.cli.commands import demo_app
 
     if model is None and (question or base_url):
         raise CommandError("The scripted model knows one question. Name a real one: --model dashscope:qwen-plus.")
-    graph = alarm_clock.graph(None if model is None else model_named(model, base_url))
-    screen, thread, question = Screen(sys.stdout), f"demo-{thread_name(None)[:8]}", question or alarm_clock.QUESTION
+    graph = demo_app.graph(None if model is None else model_named(model, base_url))
+    screen, thread, question = Screen(sys.stdout), f"demo-{thread_name(None)[:8]}", question or demo_app.QUESTION
     if model is None:
         screen.line(("No --model was named, so a scripted model stands in.", "dim"))
     screen.line(("The clock is real. The weather is made up, and the alarm will not ring.", "dim"))

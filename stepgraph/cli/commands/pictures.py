@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
-from stepgraph.cli.screen import Screen, progress
 from stepgraph.cli.targets import Target, open_archive
+from stepgraph.cli.terminal.screen import Screen, progress
 from stepgraph.views import picture, reports
 
 

@@ -7,14 +7,14 @@ from typer import Option
 
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
-from stepgraph.cli.escapes import one_line
+from stepgraph.cli.commands.running import say_way_on
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError, complain
 from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.parsing import metadata_pairs
 from stepgraph.cli.prompts import Later, Prompter
-from stepgraph.cli.running import say_way_on
 from stepgraph.cli.targets import Target
-from stepgraph.cli.wording import command_line, messages_of, show_messages, show_pause
+from stepgraph.cli.terminal.escapes import one_line
+from stepgraph.cli.terminal.formatting import command_line, messages_of, show_messages, show_pause
 from stepgraph.errors import StateError, UnknownThreadError
 from stepgraph.runtime.calls import FINISHED, thread_name
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from stepgraph.cli.escapes import inert, json_text, one_line
+from stepgraph.cli.terminal.escapes import inert, json_text, one_line
 
 Part = str | tuple[str, str]
 """Text, or text and a style."""

@@ -7,11 +7,11 @@ from typing import Annotated
 from typer import Option
 
 from stepgraph.cli import options as opt
+from stepgraph.cli.commands.listing import ROWS
 from stepgraph.cli.exits import Code
-from stepgraph.cli.listing import ROWS
-from stepgraph.cli.screen import Screen, print_json, progress
 from stepgraph.cli.targets import Target
-from stepgraph.cli.wording import counted
+from stepgraph.cli.terminal.formatting import counted
+from stepgraph.cli.terminal.screen import Screen, print_json, progress
 from stepgraph.errors import GraphError
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.tools.tool import Tool

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepgraph.archive.results import Pause, Run
-from stepgraph.cli.escapes import as_text, json_text, one_line
 from stepgraph.cli.options import STORE_VARIABLE
-from stepgraph.cli.screen import Screen
+from stepgraph.cli.terminal.escapes import as_text, json_text, one_line
+from stepgraph.cli.terminal.screen import Screen
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage
 
 STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow", "stalled": "magenta", "running": "cyan"}

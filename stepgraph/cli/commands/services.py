@@ -9,8 +9,8 @@ from typer import Option
 
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
-from stepgraph.cli.screen import Screen
 from stepgraph.cli.targets import Target
+from stepgraph.cli.terminal.screen import Screen
 
 
 @contextmanager

@@ -10,12 +10,11 @@ from typer import Option
 from stepgraph.archive.history import Answered, Checkpoint
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
-from stepgraph.cli.escapes import json_text, one_line
+from stepgraph.cli.commands.listing import row_limit, say_there_is_more
 from stepgraph.cli.exits import CommandError
-from stepgraph.cli.listing import row_limit, say_there_is_more
-from stepgraph.cli.screen import Part, Screen, print_json
 from stepgraph.cli.targets import open_archive
-from stepgraph.cli.wording import (
+from stepgraph.cli.terminal.escapes import json_text, one_line
+from stepgraph.cli.terminal.formatting import (
     duration,
     message_text,
     messages_of,
@@ -27,6 +26,7 @@ from stepgraph.cli.wording import (
     speaker,
     status_part,
 )
+from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.graphs.answers import Decision
 from stepgraph.views.plain import plain
 

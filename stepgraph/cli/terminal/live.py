@@ -3,9 +3,9 @@
 import re
 
 from stepgraph.archive.results import Run
-from stepgraph.cli.escapes import as_text
-from stepgraph.cli.screen import Screen, cells, shortened
-from stepgraph.cli.wording import call_text, place, status_part
+from stepgraph.cli.terminal.escapes import as_text
+from stepgraph.cli.terminal.formatting import call_text, place, status_part
+from stepgraph.cli.terminal.screen import Screen, cells, shortened
 from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
 from stepgraph.views.plain import plain

@@ -1,0 +1,1 @@
+"""Showing text, tables and running threads at a terminal."""
