@@ -6,8 +6,8 @@ try:
 except ImportError as error:
     raise ImportError(f"The server needs {error.name}. Install the extra: pip install 'stepgraph[server]'.") from error
 
-from stepgraph.server.access import Caller
 from stepgraph.server.app import create_app
+from stepgraph.server.callers import Caller
 from stepgraph.server.runs import Workers
 from stepgraph.server.serving import serve
 

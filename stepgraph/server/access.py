@@ -1,9 +1,7 @@
-"""Who may call. `Door` turns a request away before any of it is read; a `Caller` then limits the threads in reach."""
+"""`AuthMiddleware`: the checks that turn a request away before its body is read."""
 
 import secrets
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection
 
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -23,24 +21,12 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Caller:
-    """Who made a request. `name` is recorded as the `by` of their answers.
-
-    They reach only the threads whose metadata has every pair of `scope`, and the threads that they start get those
-    pairs. An empty scope reaches all threads.
-    """
-
-    name: str | None
-    scope: Mapping[str, Any] = field(kw_only=True)
-
-
 def _host_name(host: str) -> str:
     name, colon, port = host.rpartition(":")
     return name if colon and port.isdigit() else host
 
 
-class Door:
+class AuthMiddleware:
     """Checks Host, Origin, token and size. None for `hosts` or `token` leaves that to the outer application."""
 
     def __init__(

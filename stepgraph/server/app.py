@@ -11,7 +11,8 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.server.access import LOOPBACK, Caller, Door
+from stepgraph.server.access import LOOPBACK, AuthMiddleware
+from stepgraph.server.callers import Caller
 from stepgraph.server.inspector import inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api, identify
@@ -25,7 +26,7 @@ PATIENCE = 5.0
 
 
 async def _holder(_: Annotated[Any, Depends(HTTPBearer(auto_error=False))]) -> Caller:
-    """The door has checked the token. It is named here for the OpenAPI description."""
+    """The middleware has checked the token. It is named here for the OpenAPI description."""
     return Caller(None, scope={})
 
 
@@ -80,7 +81,7 @@ def create_app(
     )
     app.state.token, app.state.service = token, service
     known_hosts = None if hosts is None else [host.lower() for host in _names(hosts)]
-    app.add_middleware(Door, token=token, hosts=known_hosts, origins=_names(origins), max_body=max_body)
+    app.add_middleware(AuthMiddleware, token=token, hosts=known_hosts, origins=_names(origins), max_body=max_body)
     if origins:
         allowed: dict[str, Any] = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"], "allow_credentials": True}
         app.add_middleware(CORSMiddleware, allow_origins=_names(origins), **allowed)

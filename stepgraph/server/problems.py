@@ -20,11 +20,13 @@ from stepgraph.errors import (
     UnknownThreadError,
     WorkerError,
 )
+from stepgraph.server.callers import MissingRoleError
 from stepgraph.views.plain import plain
 
 log = logging.getLogger("stepgraph.server")
 
 _STATUSES: dict[type, int] = {
+    MissingRoleError: 403,
     UnknownThreadError: 404,
     ThreadError: 409,
     PauseClosedError: 409,

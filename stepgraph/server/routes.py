@@ -13,7 +13,7 @@ from starlette.types import Scope
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.server import schemas
-from stepgraph.server.access import Caller
+from stepgraph.server.callers import Caller
 from stepgraph.server.following import Forms
 from stepgraph.server.service import Service
 from stepgraph.stores.base import Status

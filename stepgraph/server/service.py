@@ -15,7 +15,7 @@ from stepgraph.runtime.calls import thread_name
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server import schemas
-from stepgraph.server.access import Caller
+from stepgraph.server.callers import Caller
 from stepgraph.server.following import Follower, Forms
 from stepgraph.server.runs import Runs, Workers
 from stepgraph.stores.base import unknown
@@ -39,7 +39,7 @@ class Service:
     async def reach(self, caller: Caller, thread: str) -> None:
         """Raises UnknownThreadError, in the same words whether the thread is missing or someone else's."""
         head = await in_thread(self.runtime.store.head, check_name(thread, "thread"))
-        if not (head and caller.scope.items() <= head.metadata.items()):
+        if not (head and caller.reaches(head.metadata)):
             raise unknown(thread)
 
     async def start(self, caller: Caller, body: schemas.NewRun) -> Run | str:
@@ -59,6 +59,9 @@ class Service:
         by = caller.name or body.by
         if any(map(_speaks_for_others, body.answers.values())):
             raise PauseError("An answer may hold only user messages.")
+        for pause in (await self.runtime.aget(thread)).pauses:
+            if pause.id in body.answers:
+                caller.check_may_answer(pause)
         if self._workers and not body.wait:
             await self._workers.aanswer(thread, body.answers, by=by)
             return thread

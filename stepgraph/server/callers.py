@@ -1,0 +1,80 @@
+"""`Caller`: who made a request, which threads they reach, and which pauses they may answer."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from stepgraph.archive.results import Pause
+from stepgraph.errors import PauseError
+
+APPROVER = "approver"
+"""The role that a scoped caller needs to answer an approval that names no role of its own, or a call in doubt."""
+
+
+class MissingRoleError(PauseError):
+    """The caller lacks the role that it takes to answer a pause. Over HTTP it is a 403."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who made a request. The application's `auth` dependency returns one.
+
+    Attributes:
+        name: Who they are. It is recorded as the `by` of their turns and answers.
+        scope: They reach only the threads whose metadata has all of these pairs, and the threads that they start get
+            these pairs. An empty scope reaches every thread and sees all of it, so give that only to staff.
+        roles: What they may approve. A caller with a scope needs the role that an `Approval` names, or else
+            "approver", to answer an approval or a call in doubt.
+    """
+
+    name: str | None
+    scope: Mapping[str, object]
+    roles: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scope, Mapping):
+            raise TypeError(f"scope must be a dict, such as {{'user': name}}, or {{}} for staff; got {self.scope!r}.")
+        if isinstance(self.roles, str):
+            raise TypeError(f"roles must be a list of names, such as [{self.roles!r}]; got {self.roles!r}.")
+        object.__setattr__(self, "roles", tuple(self.roles))
+
+    def reaches(self, metadata: Mapping[str, object]) -> bool:
+        """Say whether a thread with this metadata is within the caller's scope.
+
+        Args:
+            metadata: The thread's metadata.
+
+        Returns:
+            True if it has every pair of the scope.
+        """
+        return self.scope.items() <= metadata.items()
+
+    def may_answer(self, pause: Pause) -> bool:
+        """Say whether the server lets the caller answer a pause of a thread that they reach.
+
+        Args:
+            pause: An open pause.
+
+        Returns:
+            True if the pause takes no role, if the caller has that role, or if the caller has no scope.
+        """
+        role = role_needed(pause)
+        return role is None or not self.scope or role in self.roles
+
+    def check_may_answer(self, pause: Pause) -> None:
+        """Refuse an answer that the caller may not give.
+
+        Args:
+            pause: An open pause.
+
+        Raises:
+            MissingRoleError: If `may_answer` is false. The message names the role.
+        """
+        if not self.may_answer(pause):
+            what = "a call in doubt" if pause.kind == "in_doubt" else "this approval"
+            message = f"It takes the role {role_needed(pause)!r} to answer {what}, and the caller does not have it."
+            raise MissingRoleError(message, pause=pause.id)
+
+
+def role_needed(pause: Pause) -> str | None:
+    """The role that a scoped caller needs to answer `pause`, or None if they need none."""
+    return APPROVER if pause.kind in ("approval", "in_doubt") else None
