@@ -3,11 +3,13 @@
 import io
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stepgraph.cli.commands import chat, check, demo, listing, maintenance, pictures, running, services, show
+from stepgraph.cli.env_file import load_env_file
 from stepgraph.cli.exits import Code, complain, log_to_screen
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.errors import StepgraphError, ThreadBusyError
@@ -57,6 +59,8 @@ def stepgraph(
     """Run, inspect and look after an agent's threads. To see it work, try: stepgraph demo"""
     if ctx.invoked_subcommand is None:
         Screen(sys.stdout).line(ctx.get_help())
+    else:
+        load_env_file(Path())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

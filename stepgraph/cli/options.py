@@ -1,16 +1,28 @@
 """The arguments and options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from stepgraph.cli.env_file import load_env_file
 from stepgraph.cli.exits import debug
 
 DEFAULT_STORE = "stepgraph.db"
 STORE_VARIABLE = "STEPGRAPH_STORE"
 APP_HELP = "file.py:name or module:name of a StateGraph, a Runtime, or a function that returns one."
 
-App = Annotated[str, Argument(metavar="APP", help=APP_HELP)]
+
+def load_env_beside(app: str | None) -> str | None:
+    """Load the `.env` beside APP's file. As an eager callback, it runs before any option reads its variable."""
+    file, ending, _ = (app or "").rpartition(".py")
+    if ending:
+        load_env_file(Path(file + ending).expanduser().parent)
+    return app
+
+
+App = Annotated[str, Argument(metavar="APP", help=APP_HELP, callback=load_env_beside, is_eager=True)]
+OptionalApp = Annotated[str | None, Argument(metavar="[APP]", help=APP_HELP, callback=load_env_beside, is_eager=True)]
 Thread = Annotated[str, Argument(metavar="THREAD", help="The thread's name.")]
 Store = Annotated[
     str | None,

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
@@ -16,7 +16,7 @@ from stepgraph.views import picture, reports
 
 
 def draw(
-    app: Annotated[str | None, Argument(metavar="[APP]", help=opt.APP_HELP)] = None,
+    app: opt.OptionalApp = None,
     thread: Annotated[str | None, Option("--thread", metavar="THREAD", help="Draw this stored run.")] = None,
     against: Annotated[
         str | None, Option("--against", metavar="APP", help="Draw what has changed since this older graph.")
