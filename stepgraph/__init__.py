@@ -34,6 +34,7 @@ from stepgraph.graphs.topology import Drawable
 from stepgraph.models.chat import ChatModel, Delta, Request
 from stepgraph.models.dashscope import DashScopeChat
 from stepgraph.models.fallback import Fallback
+from stepgraph.models.files import File, Image
 from stepgraph.models.messages import (
     AssistantMessage,
     Message,
@@ -45,6 +46,7 @@ from stepgraph.models.messages import (
 )
 from stepgraph.models.named import model_named
 from stepgraph.models.openai import OpenAIChat
+from stepgraph.models.prices import Prices
 from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
@@ -115,12 +117,14 @@ __all__ = [
     "Event",
     "Failure",
     "Fallback",
+    "File",
     "Finished",
     "GiveUp",
     "GraphChangedError",
     "GraphError",
     "Guard",
     "HandleError",
+    "Image",
     "MCPTools",
     "MemoryStore",
     "Message",
@@ -141,6 +145,7 @@ __all__ = [
     "Paused",
     "PerTurn",
     "Picture",
+    "Prices",
     "Private",
     "Reject",
     "Report",

@@ -39,8 +39,8 @@ class Attempts:
         self.pieces.append(delta)
         return delta if self.streamed else None
 
-    def finish(self) -> Delta:
-        """The last delta. A provider that gave no message has its pieces joined."""
+    def finish(self) -> AssistantMessage:
+        """The whole reply. A provider that gave no message has its pieces joined."""
         message = self.message or AssistantMessage(
             "".join(piece.text for piece in self.pieces),
             reasoning="".join(piece.reasoning for piece in self.pieces),
@@ -48,7 +48,7 @@ class Attempts:
         )
         seconds = time.perf_counter() - self.started
         log.debug("%s replied in %.2f s: %s, %s", self.model, seconds, message.finish_reason, message.usage)
-        return Delta(message=message)
+        return message
 
     def wait_after(self, error: ModelError) -> float:
         """The seconds to wait before the next attempt. Raises `error` if there is to be none."""

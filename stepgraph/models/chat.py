@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from stepgraph.errors import ModelError, did_you_mean
@@ -13,6 +14,7 @@ from stepgraph.models.attempts import Attempts
 from stepgraph.models.convert import Prompt, as_messages
 from stepgraph.models.messages import AssistantMessage, Message
 from stepgraph.models.options import TOOL_MODES, bad_option, check, merged
+from stepgraph.models.prices import Prices, find_listing, listed_cost
 from stepgraph.models.streams import AsyncDeltas, AsyncStream, Delta, Deltas, Stream, blocking, threaded
 
 __all__ = ["AsyncStream", "ChatModel", "Delta", "Request", "Stream", "ToolSpec"]
@@ -55,7 +57,24 @@ class ChatModel:
     cancellable = False
     """Whether its async form never blocks, and ends the request at once when it is cancelled."""
 
-    def __init__(self, model: str | None = None, *, max_retries: int = 2, **defaults: Any) -> None:
+    has_structured_output = False
+    """Whether it honours the option `output_schema`. Any other model accepts that option and never sees it."""
+    base_url: str | None = None
+    prices: Prices | None = None
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        max_retries: int = 2,
+        prices: Prices | None = None,
+        context_window: int | None = None,
+        **defaults: Any,
+    ) -> None:
+        if prices is not None:
+            self.prices = prices
+        if context_window is not None:
+            self.context_window = context_window
         if not isinstance(max_retries, int) or max_retries < 0:
             raise bad_option(f"max_retries is an integer of 0 or more, not {max_retries!r}.")
         self.check_options({"model": model, **defaults})
@@ -81,6 +100,26 @@ class ChatModel:
         if self._reply_is_async():
             return self.reply(request)  # type: ignore[return-value]
         return threaded(self._blocking_reply(request))
+
+    @cached_property
+    def context_window(self) -> int | None:
+        """The most tokens that the model can read, or `None` if that is unknown."""
+        listing = find_listing(self.name, self.provider, self.base_url)
+        return listing.context_window if listing else None
+
+    def answered_by(self, reply: AssistantMessage) -> "ChatModel":
+        """Return the model that gave `reply`: this one, or for a `Fallback` the member that answered."""
+        return self
+
+    def cost(self, reply: AssistantMessage) -> float | None:
+        """Return what a reply of this model cost, or `None` if its usage or its price is unknown."""
+        if reply.usage is None:
+            return None
+        if self.prices:
+            return self.prices.cost(reply.usage)
+        name = reply.model or self.name
+        listing = None if name == "scripted" else find_listing(name, self.provider, self.base_url)
+        return listed_cost(listing, reply.usage) if listing else None
 
     def forces_a_call(self) -> bool:
         """Whether a default `tool_choice` leaves it no way to answer."""
@@ -116,10 +155,15 @@ class ChatModel:
         if options:
             self.check_options(options)
         options = merged(self.defaults, options, has_tools=bool(tools))
+        if not self.has_structured_output:
+            options.pop("output_schema", None)
         choice = options.get("tool_choice", "auto")
         if choice not in TOOL_MODES and choice not in (names := [tool.name for tool in tools]):
             raise bad_option(f"tool_choice names {choice!r}, which is not offered.{did_you_mean(choice, names)}")
         return Request(options.pop("model", self.name), as_messages(prompt), tools, options, stream)
+
+    def _labelled(self, message: AssistantMessage, request: Request) -> AssistantMessage:
+        return message if message.model else message.labelled(model=request.model)
 
     def _reply_is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.reply) or inspect.isasyncgenfunction(self.reply)
@@ -149,7 +193,7 @@ class ChatModel:
                 break
             except ModelError as error:
                 time.sleep(attempts.wait_after(error))
-        yield attempts.finish()
+        yield Delta(message=self._labelled(attempts.finish(), request))
 
     async def _adeltas(self, request: Request) -> AsyncDeltas:
         attempts = Attempts(request.model, retries=self.max_retries, streamed=request.stream)
@@ -164,7 +208,7 @@ class ChatModel:
                 import asyncio
 
                 await asyncio.sleep(attempts.wait_after(error))
-        yield attempts.finish()
+        yield Delta(message=self._labelled(attempts.finish(), request))
 
 
 def _whole(reply: object) -> Delta:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -66,6 +67,11 @@ def as_message(value: Any) -> Message:
         raise ValueError(f"A message has the unknown role {role!r}.{did_you_mean(role, _ROLES)}")
     if value.get("content") is None and not (role == "assistant" and ("content" in value or "tool_calls" in value)):
         raise ValueError(f"A {role} message needs a 'content'.")
+    message = _from_dict(value, role)
+    return replace(message, id=value["id"]) if isinstance(value.get("id"), str) else message
+
+
+def _from_dict(value: Mapping[str, Any], role: str) -> Message:
     text, images = _content("" if value.get("content") is None else value["content"], role)
     if role == "user":
         return UserMessage(text, images=images)

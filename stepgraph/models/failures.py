@@ -18,6 +18,42 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 _FREE_QUOTA = re.compile(r"\bfree\b|免费", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"context[ _-]?(length|window|size|limit)"
+    r"|(prompt|input|request|conversation|message)s? (is |are |was )?too (long|large)"
+    r"|too many (input |total )?tokens|range of input length|(input|prompt) (length|token count|tokens).{0,40}exceed"
+    r"|exceed\w* .{0,40}(token limit|number of tokens|message tokens|model.s (max|limit))|max(imum)?.(prompt|model).len"
+    r"|reduce the length of the (messages|prompt|input)|request_too_large|string_above_max_length|tokens \+ .?max_new"
+    r"|exceeded limit on max bytes|超[出过].{0,12}(上下文|最大长度|长度限制)",
+    re.IGNORECASE,
+)
+_REFUSED_INPUT = re.compile(
+    r"data.?inspection.?failed|content.?(filter|policy|management|moderation|exists risk)|moderation|inappropriate"
+    r"|invalid.prompt|usage polic|prohibited.content|responsibleai|safety (system|reasons|filter)|sensitive|敏感"
+    r"|(was|were|been) flagged|unsupported.(file|image|media)|(invalid|corrupt\w*).(image|file|pdf|base64)"
+    r"|image.parse|(download|process|decod|fetch)\w* .{0,24}(image|file|pdf|media|multimodal)"
+    r"|(image|pdf|document)\b.{0,60}(not valid|invalid|illegal|exceed|too large|not support|only support)"
+    r"|not support\w* .{0,16}(image|vision|file|multimodal)|not a multimodal",
+    re.IGNORECASE,
+)
+_INPUT_STATUSES = (None, 200, 400, 403, 413, 415, 422, 451, 500)
+
+
+def is_overflow(error: ModelError) -> bool:
+    """Whether a request was too long for the model, so that a shorter one may succeed."""
+    if error.status == 413:
+        return True
+    return error.status in _INPUT_STATUSES and bool(_OVERFLOW.search(f"{error.code} {error}"))
+
+
+def is_refused_input(error: ModelError) -> bool:
+    """Whether the provider refused what the messages hold, so that it would refuse them again.
+
+    That is moderation, or an image or a file that it cannot take.
+    """
+    if error.status not in _INPUT_STATUSES or is_overflow(error):
+        return False
+    return bool(_REFUSED_INPUT.search(f"{error.code} {error}"))
 
 
 def is_retryable(code: str, status: int, message: str, *, dashscope: bool) -> bool:

@@ -1,12 +1,14 @@
 """`Fallback`: several models as one, each standing in for those before it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from stepgraph.errors import ModelError
 from stepgraph.models.attempts import log
 from stepgraph.models.chat import ChatModel, Request, ToolSpec
 from stepgraph.models.convert import Prompt, as_messages
+from stepgraph.models.messages import AssistantMessage
 from stepgraph.models.streams import AsyncDeltas, Delta, Deltas
 
 
@@ -26,7 +28,20 @@ class Fallback(ChatModel):
                 raise TypeError(f"Fallback takes ChatModels, one per argument, not {type(each).__name__}.")
         self.name, self.provider, self.defaults, self.max_retries = model.name, model.provider, model.defaults, 0
         self.cancellable = all(each.cancellable for each in self.models)
+        self.has_structured_output = all(each.has_structured_output for each in self.models)
         self._when = when
+
+    @cached_property
+    def context_window(self) -> int | None:
+        """The smallest of the windows that are known."""
+        return min(filter(None, (model.context_window for model in self.models)), default=None)
+
+    def answered_by(self, reply: AssistantMessage) -> ChatModel:
+        named = [model for model in self.models if (reply.model or "").startswith(model.name)]
+        return max(named, key=lambda model: len(model.name), default=self.models[0]).answered_by(reply)
+
+    def cost(self, reply: AssistantMessage) -> float | None:
+        return self.answered_by(reply).cost(reply)
 
     def __repr__(self) -> str:
         return f"Fallback({', '.join(map(repr, self.models))})"

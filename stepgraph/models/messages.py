@@ -7,10 +7,28 @@ class's defaults, because a run builds, stores and loads them by the thousand.
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, TypeAlias
 
 from stepgraph.frozen import Immutable, freeze
+from stepgraph.models.files import File, Image
+from stepgraph.usage import Usage
+
+__all__ = [
+    "AssistantMessage",
+    "File",
+    "Image",
+    "Json",
+    "Message",
+    "SystemMessage",
+    "ToolCall",
+    "ToolMessage",
+    "Usage",
+    "UserMessage",
+]
+
+Json: TypeAlias = Any
+"""A value that came from JSON or goes into it, whose shape only the provider or the tool knows."""
 
 _ids: Iterator[int]
 
@@ -26,54 +44,55 @@ if hasattr(os, "register_at_fork"):
 
 
 def _not_text(owner: object, content: object) -> TypeError:
-    return TypeError(f"The content of a {type(owner).__name__} is text, not {type(content).__name__}.")
+    advice = " Pass images and files in files=." if hasattr(owner, "files") else ""
+    return TypeError(f"The content of a {type(owner).__name__} is text, not {type(content).__name__}.{advice}")
 
 
-@dataclass(frozen=True)
-class Usage(Immutable):
-    """Tokens used. Usages add up with `+`. `other_tokens` are in a provider's total alone, as xAI's reasoning is."""
+def _as_files(files: Iterable[File] | File) -> tuple[File, ...]:
+    given = (files,) if isinstance(files, File | str | bytes | os.PathLike) else tuple(files)
+    for file in given:
+        if not isinstance(file, File):
+            raise TypeError(f"files takes Image and File objects; got {type(file).__name__}. Wrap it: Image(source).")
+    return given  # type: ignore[return-value]
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    other_tokens: int = 0
 
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens + self.other_tokens
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.other_tokens + other.other_tokens,
-        )
+def _repr(message: object, *optional: str) -> str:
+    """Show every field, but the `optional` ones only when they are set."""
+    names = message.__dataclass_fields__  # type: ignore[attr-defined]
+    shown = [name for name in names if name != "role" and names[name].repr]
+    parts = [f"{name}={getattr(message, name)!r}" for name in shown if name not in optional or getattr(message, name)]
+    return f"{type(message).__name__}({', '.join(parts)})"
 
 
 @dataclass(frozen=True, init=False)
 class ToolCall(Immutable):
     """A model's request to run one tool.
 
-    `id` is ours and keys results and approvals; `provider_id` is what the provider sent, which may repeat or be empty.
-    If the arguments were cut off or are no JSON object, `arguments` is empty, `error` says why, and it never runs.
-    `extra` holds opaque provider fields that must be sent back.
+    Attributes:
+        name: The tool's name.
+        arguments: The arguments by name. They are empty if `error` is set.
+        id: Our own id, which keys results and approvals. One is made if none is given.
+        provider_id: The id that the provider sent, which may repeat or be empty.
+        error: Why the call must not run: its arguments were cut off, or are no JSON object.
+        extra: Opaque fields that go back to the provider that made them.
     """
 
     name: str
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Json]
     id: str
     provider_id: str = ""
     error: str | None = None
-    extra: Mapping[str, Any] | None = None
+    extra: Mapping[str, Json] | None = None
 
     def __init__(
         self,
         name: str,
-        arguments: Mapping[str, Any] | None = None,
+        arguments: Mapping[str, Json] | None = None,
         *,
         id: str | None = None,
         provider_id: str = "",
         error: str | None = None,
-        extra: Mapping[str, Any] | None = None,
+        extra: Mapping[str, Json] | None = None,
     ) -> None:
         if arguments is not None and not isinstance(arguments, dict):
             raise TypeError(f"The arguments of a ToolCall are a dict, not {type(arguments).__name__}.")
@@ -89,38 +108,94 @@ class ToolCall(Immutable):
             fields["extra"] = freeze(extra)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class SystemMessage(Immutable):
-    """Instructions for the model."""
+    """Instructions for the model.
+
+    Attributes:
+        content: The instructions.
+        id: An id of your choice. An input message whose id the thread holds is not added again.
+    """
 
     role: ClassVar[str] = "system"
     content: str
+    id: str | None = None
 
-    def __init__(self, content: str) -> None:
+    def __init__(self, content: str, *, id: str | None = None) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
         self.__dict__["content"] = content
+        if id:
+            self.__dict__["id"] = id
+
+    def __repr__(self) -> str:
+        return _repr(self, "id")
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class UserMessage(Immutable):
-    """What the user said. `images` are URLs, `data:` URLs included."""
+    """What the user said.
+
+    Attributes:
+        content: The text.
+        images: The URLs of images, `data:` URLs included. `files` is the more general way to send them.
+        files: The `Image` and `File` objects that go with the text.
+        name: Who is speaking, in a conversation among several people.
+        id: An id of your choice. An input message whose id the thread holds is not added again.
+    """
 
     role: ClassVar[str] = "user"
     content: str
     images: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
+    name: str = ""
+    id: str | None = None
 
-    def __init__(self, content: str, *, images: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        content: str = "",
+        *,
+        images: Iterable[str] = (),
+        files: Iterable[File] | File = (),
+        name: str = "",
+        id: str | None = None,
+    ) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
-        self.__dict__["content"] = content
+        fields = self.__dict__
+        fields["content"] = content
         if images:
-            self.__dict__["images"] = (images,) if isinstance(images, str) else tuple(images)
+            fields["images"] = (images,) if isinstance(images, str | File) else tuple(images)
+            if not all(isinstance(url, str) for url in self.images):
+                raise TypeError("images takes URLs. Pass Image and File objects in files=.")
+        if files:
+            fields["files"] = _as_files(files)
+        if name:
+            fields["name"] = name
+        if id:
+            fields["id"] = id
+
+    def __repr__(self) -> str:
+        return _repr(self, "files", "name", "id")
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class AssistantMessage(Immutable):
-    """A model's reply. `extra` holds opaque provider fields that must be sent back."""
+    """A model's reply. `model` and `prompt` say where it came from, and take no part in `==`.
+
+    Attributes:
+        content: The text.
+        tool_calls: The tools that the model asks to run.
+        reasoning: What the model thought first, if the provider shows it.
+        finish_reason: Why it ended: "stop", "tool_calls", "length", "content_filter", "refusal", or the provider's
+            own word for anything else.
+        usage: The tokens of the call, if the provider counted them.
+        extra: Opaque fields, such as signatures, that go back to the provider that made them and to no other.
+        name: Who is speaking, in an imported conversation among several assistants.
+        id: An id of your choice. An input message whose id the thread holds is not added again.
+        model: The model that answered, as its provider names it.
+        prompt: The key under which the tool loop stored the system prompt, tools and options of the request.
+    """
 
     role: ClassVar[str] = "assistant"
     content: str = ""
@@ -128,7 +203,11 @@ class AssistantMessage(Immutable):
     reasoning: str = ""
     finish_reason: str | None = None
     usage: Usage | None = None
-    extra: Mapping[str, Any] | None = None
+    extra: Mapping[str, Json] | None = None
+    name: str = ""
+    id: str | None = None
+    model: str | None = field(default=None, compare=False, repr=False)
+    prompt: str | None = field(default=None, compare=False, repr=False)
 
     def __init__(
         self,
@@ -138,7 +217,11 @@ class AssistantMessage(Immutable):
         reasoning: str = "",
         finish_reason: str | None = None,
         usage: Usage | None = None,
-        extra: Mapping[str, Any] | None = None,
+        extra: Mapping[str, Json] | None = None,
+        name: str = "",
+        id: str | None = None,
+        model: str | None = None,
+        prompt: str | None = None,
     ) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
@@ -155,19 +238,56 @@ class AssistantMessage(Immutable):
             fields["usage"] = usage
         if extra:
             fields["extra"] = freeze(extra)
+        if name or id or model or prompt:
+            self._label(name=name, id=id, model=model, prompt=prompt)
+
+    def labelled(self, *, id: str | None = None, model: str | None = None, prompt: str | None = None) -> Self:
+        """Return a copy with the given labels set. It is several times quicker than `dataclasses.replace`."""
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__)
+        copy._label(id=id, model=model, prompt=prompt)
+        return copy
+
+    def _label(self, **labels: str | None) -> None:
+        for name, label in labels.items():
+            if label:
+                self.__dict__[name] = label
+
+    def __repr__(self) -> str:
+        return _repr(self, "name", "id")
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class ToolMessage(Immutable):
-    """The result of the call whose `ToolCall.id` is `call_id`."""
+    """The result of a tool call.
+
+    Attributes:
+        content: The result as text.
+        call_id: The `ToolCall.id` of the call that it answers.
+        name: The tool's name.
+        is_error: Whether the text describes a failure.
+        files: The `Image` and `File` objects that the tool returned.
+        id: An id of your choice. An input message whose id the thread holds is not added again.
+    """
 
     role: ClassVar[str] = "tool"
     content: str
     call_id: str
     name: str = ""
     is_error: bool = False
+    files: tuple[File, ...] = ()
+    id: str | None = None
 
-    def __init__(self, content: str, *, call_id: str, name: str = "", is_error: bool = False) -> None:
+    def __init__(
+        self,
+        content: str,
+        *,
+        call_id: str,
+        name: str = "",
+        is_error: bool = False,
+        files: Iterable[File] | File = (),
+        id: str | None = None,
+    ) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
         fields = self.__dict__
@@ -176,6 +296,13 @@ class ToolMessage(Immutable):
         fields["name"] = name
         if is_error:
             fields["is_error"] = True
+        if files:
+            fields["files"] = _as_files(files)
+        if id:
+            fields["id"] = id
+
+    def __repr__(self) -> str:
+        return _repr(self, "files", "id")
 
 
 Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage

@@ -27,6 +27,7 @@ OPTIONS: dict[str, tuple[tuple[type, ...], str]] = {
     "parallel_tool_calls": _SWITCH,
     "thinking": ((bool, int, str), "True, False, a budget of tokens or an effort such as 'low'"),
     "response_format": _DICT,
+    "output_schema": _DICT,
     "extra": _DICT,
 }
 TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
@@ -42,7 +43,7 @@ def check(options: Mapping[str, Any], supported: Collection[str], owner: str) ->
     for name, value in options.items():
         if value is None and name in OPTIONS:
             continue
-        if name not in supported and name != "model" and name not in TOOL_OPTIONS:
+        if name not in supported and name not in ("model", "output_schema", *TOOL_OPTIONS):
             hint = "" if name in OPTIONS else did_you_mean(name, sorted(supported))
             if "extra" in supported:
                 hint += f" To send a field that your server knows, pass extra={{{name!r}: ...}}."

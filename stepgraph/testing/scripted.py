@@ -77,6 +77,9 @@ class ScriptedModel(ChatModel):
         for delta in self.reply(request):
             yield delta
 
+    def _labelled(self, message: AssistantMessage, request: Request) -> AssistantMessage:
+        return message  # A message in the script is given exactly as it was written.
+
     def _next(self, request: Request) -> AssistantMessage:
         if type(request.messages) is list:
             request.messages = request.messages.copy()
@@ -98,7 +101,7 @@ class ScriptedModel(ChatModel):
 
     def _prepared(self, reply: Reply) -> AssistantMessage | BaseException:
         if isinstance(reply, ToolCall):
-            return AssistantMessage(tool_calls=(self._unused(reply),), finish_reason="tool_calls")
+            return AssistantMessage(tool_calls=(self._unused(reply),), finish_reason="tool_calls", model=self.name)
         if isinstance(reply, BaseException):
             return reply
         if isinstance(reply, AssistantMessage):
@@ -115,7 +118,9 @@ class ScriptedModel(ChatModel):
                     "A scripted reply is a string, a ToolCall, a list of those, an AssistantMessage or an exception, "
                     f"not {type(part).__name__}."
                 )
-        return AssistantMessage(text, tool_calls=found, finish_reason="tool_calls" if found else "stop")
+        return AssistantMessage(
+            text, tool_calls=found, finish_reason="tool_calls" if found else "stop", model=self.name
+        )
 
     def _unused(self, call: ToolCall) -> ToolCall:
         """`call` the first time, and then a copy with a new id. The mark is on the call, so it goes when that does."""
