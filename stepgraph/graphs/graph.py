@@ -11,6 +11,7 @@ from stepgraph.errors import GraphError, did_you_mean, no_attribute
 from stepgraph.graphs.builder import Edge, GraphBuilder, shown
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.control import END, START
+from stepgraph.graphs.diff import changed_nodes
 from stepgraph.graphs.node import Node, NodeOptions
 from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
 
@@ -47,8 +48,7 @@ class StateGraph(GraphBuilder, Drawable, Generic[S]):
 
     def diff(self, other: GraphBuilder) -> GraphDiff:
         """What changes from this graph to `other`."""
-        replaced = [name for name, node in other.nodes.items() if self.nodes.get(name, node).code() != node.code()]
-        return GraphDiff(self.topology(), Topology.of(other), tuple(replaced))
+        return GraphDiff(self.topology(), Topology.of(other), changed_nodes(self, other))
 
     def __repr__(self) -> str:
         return f"StateGraph({self.schema.kind.__name__}, nodes={list(self.nodes)})"

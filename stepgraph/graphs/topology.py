@@ -1,18 +1,25 @@
 """A graph's shape as plain data, without its code. It is stored with each run, drawn, and compared."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from stepgraph.errors import GraphError
 from stepgraph.graphs.builder import EdgeKind, GraphBuilder, label_text, shown
+from stepgraph.graphs.control import START
 from stepgraph.graphs.node import NodeKind
 from stepgraph.hints import type_text
 
 
 class NodeShape(NamedTuple):
-    """`graphs` holds its child graphs: one under "" for a graph as a node, or one for each agent among its tools."""
+    """A node without its code.
+
+    Attributes:
+        kind: What it is, which decides its shape in a picture.
+        each: Whether it runs one task for each of a list of items.
+        graphs: Its child graphs: one under "" for a graph as a node, or one for each agent among its tools.
+    """
 
     kind: NodeKind
     each: bool
@@ -20,6 +27,15 @@ class NodeShape(NamedTuple):
 
 
 class EdgeShape(NamedTuple):
+    """An edge without its router.
+
+    Attributes:
+        source: The node that it leaves, or START.
+        target: The node that it leads to, or END.
+        kind: "plain", "route" for a router's, "goto" for a `Command`'s, or "error" for `on_error`.
+        label: What the router or the `goto` says to take it, as text.
+    """
+
     source: str
     target: str
     kind: EdgeKind
@@ -41,7 +57,15 @@ class Drawable:
 
 @dataclass(frozen=True)
 class Topology(Drawable):
-    """`nodes` leaves out START and END. `fields` gives each field's type as text."""
+    """A graph's shape as plain data.
+
+    Attributes:
+        nodes: The nodes by name, without START and END.
+        edges: Every edge.
+        fields: The type of each field of the state, as text.
+        requirements: The pairs (gate, target) that were given to `require`.
+        output: The field behind `Run.output`.
+    """
 
     nodes: Mapping[str, NodeShape]
     edges: tuple[EdgeShape, ...]
@@ -51,6 +75,17 @@ class Topology(Drawable):
 
     @classmethod
     def of(cls, table: GraphBuilder, _seen: "dict[int, Topology | None] | None" = None) -> "Topology":
+        """Take the shape of a graph and of its child graphs.
+
+        Args:
+            table: The graph.
+
+        Returns:
+            Its shape.
+
+        Raises:
+            GraphError: If the graph contains itself.
+        """
         seen = {} if _seen is None else _seen
         if id(table) not in seen:
             seen[id(table)] = None
@@ -60,7 +95,7 @@ class Topology(Drawable):
                     for name, node in table.nodes.items()
                 },
                 tuple(EdgeShape(*e[:3], None if e.declared is None else label_text(e.label)) for e in table.edges),
-                {name: type_text(field.hint) for name, field in table.schema.fields.items()},
+                {name: type_text(each.hint) for name, each in table.schema.fields.items()},
                 tuple(table.requirements),
                 table.output,
             )
@@ -70,6 +105,7 @@ class Topology(Drawable):
 
     @cached_property
     def json(self) -> dict[str, Any]:
+        """The form in which it is stored."""
         return {
             "nodes": {
                 name: [node.kind, node.each, {key: child.json for key, child in node.graphs.items()}]
@@ -83,6 +119,14 @@ class Topology(Drawable):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Topology":
+        """Read a stored shape.
+
+        Args:
+            data: What `json` gave.
+
+        Returns:
+            The shape.
+        """
         return cls(
             {
                 name: NodeShape(kind, each, {key: cls.from_json(child) for key, child in graphs.items()})
@@ -97,60 +141,97 @@ class Topology(Drawable):
 
 @dataclass(frozen=True, repr=False)
 class GraphDiff(Drawable):
-    """What differs between the shapes of two graphs. It is false if nothing does, and prints a line per change."""
+    """What differs between two graphs. It is false if nothing does, and prints a line for each change.
+
+    Attributes:
+        old: The shape of the earlier graph.
+        new: The shape of the later graph.
+        edited: The nodes that run other code or have other options, each with the names of those options. A key is the
+            child graphs around the node, outermost first, and then its name. Shapes alone cannot tell this, so it is
+            empty unless the diff came from `StateGraph.diff`.
+    """
 
     old: Topology
     new: Topology
-    replaced: tuple[str, ...] = ()
+    edited: Mapping[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def added_nodes(self) -> list[str]:
+        """The nodes that only the new graph has."""
         return [name for name in self.new.nodes if name not in self.old.nodes]
 
     @property
     def removed_nodes(self) -> list[str]:
+        """The nodes that only the old graph has."""
         return GraphDiff(self.new, self.old).added_nodes
 
     @property
     def changed_nodes(self) -> list[str]:
-        """Those that run other code now, or whose child graphs differ."""
-        return [
-            name
-            for name, node in self.new.nodes.items()
-            if self.old.nodes.get(name, node) != node or name in self.replaced
-        ]
+        """The nodes that run other code now, have other options, or hold a child graph that differs."""
+        kept = (name for name in self.new.nodes if name in self.old.nodes)
+        return [name for name in kept if self._is_edited(name) or any(self.children(name).values())]
 
     @property
     def added_edges(self) -> list[EdgeShape]:
+        """The edges that only the new graph has."""
         known = set(self.old.edges)
         return [edge for edge in self.new.edges if edge not in known]
 
     @property
     def removed_edges(self) -> list[EdgeShape]:
+        """The edges that only the old graph has."""
         return GraphDiff(self.new, self.old).added_edges
 
+    def children(self, node: str) -> dict[str, "GraphDiff"]:
+        """Compare the child graphs that a node has in both graphs.
+
+        Args:
+            node: The name of a node that both graphs have.
+
+        Returns:
+            A diff for each child graph, under its key in `NodeShape.graphs`.
+        """
+        before, after = self.old.nodes[node].graphs, self.new.nodes[node].graphs
+        return {key: GraphDiff(before[key], after[key], self._edited_in(key or node)) for key in after if key in before}
+
     def lines(self) -> Iterator[str]:
-        for sign, this, other in (("-", self.old, self.new), ("+", self.new, self.old)):
-            only = GraphDiff(other, this)
-            yield from (f"{sign} node {name!r}" for name in only.added_nodes)
-            yield from (f"{sign} edge {edge}" for edge in only.added_edges)
-            yield from (
-                f"{sign} field {name}: {hint}" for name, hint in this.fields.items() if other.fields.get(name) != hint
-            )
-            for gate, target in this.requirements:
-                if (gate, target) not in other.requirements:
-                    yield f"{sign} require {gate!r} before {shown(target)}"
+        """Describe the changes.
+
+        Returns:
+            A line for each, which starts with "+" for added, "-" for removed or "~" for changed.
+        """
+        yield from (f"- {part}" for part in _only_in(self.old, self.new))
+        yield from (f"+ {part}" for part in _only_in(self.new, self.old))
+        if (START,) in self.edited:
+            yield "~ router of START"
         for name in self.changed_nodes:
-            old, new = self.old.nodes[name], self.new.nodes[name]
-            if name in self.replaced or old[:2] != new[:2] or old.graphs.keys() != new.graphs.keys():
-                yield f"~ node {name!r}"
-            for key in (key for key in new.graphs if key in old.graphs):
-                yield from (
-                    f"{line} in {key or name!r}" for line in GraphDiff(old.graphs[key], new.graphs[key]).lines()
-                )
+            if self._is_edited(name):
+                options = ", ".join(self.edited.get((name,), ()))
+                yield f"~ node {name!r} ({options})" if options else f"~ node {name!r}"
+            for key, child in self.children(name).items():
+                yield from (f"{line} in {key or name!r}" for line in child.lines())
+
+    def _is_edited(self, name: str) -> bool:
+        old, new = self.old.nodes[name], self.new.nodes[name]
+        same_shape = (old.kind, old.each, old.graphs.keys()) == (new.kind, new.each, new.graphs.keys())
+        return (name,) in self.edited or not same_shape
+
+    def _edited_in(self, child: str) -> dict[tuple[str, ...], tuple[str, ...]]:
+        return {path[1:]: options for path, options in self.edited.items() if len(path) > 1 and path[0] == child}
 
     def __bool__(self) -> bool:
         return any(self.lines())
 
     def __repr__(self) -> str:
         return "\n".join(self.lines()) or "No changes."
+
+
+def _only_in(this: Topology, other: Topology) -> Iterator[str]:
+    """The parts of a graph that another lacks."""
+    only = GraphDiff(other, this)
+    yield from (f"node {name!r}" for name in only.added_nodes)
+    yield from (f"edge {edge}" for edge in only.added_edges)
+    yield from (f"field {name}: {hint}" for name, hint in this.fields.items() if other.fields.get(name) != hint)
+    for gate, target in this.requirements:
+        if (gate, target) not in other.requirements:
+            yield f"require {gate!r} before {shown(target)}"

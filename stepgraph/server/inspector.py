@@ -12,11 +12,11 @@ from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.events import Event
 from stepgraph.server.following import Forms
 from stepgraph.server.routes import Position, Served, Thread, stream
-from stepgraph.views import story
+from stepgraph.views import report_data
 from stepgraph.views.page import page
 from stepgraph.views.plain import plain
+from stepgraph.views.run_overlay import Trail, around
 from stepgraph.views.scene import key_of
-from stepgraph.views.trail import Trail, around
 
 _OWN = [
     files(__package__) / "static" / name
@@ -27,7 +27,7 @@ inspector = APIRouter(include_in_schema=False)
 
 @lru_cache(maxsize=16)
 def _pictures(shape: bytes) -> dict[str, Any]:
-    return story.pictures(Topology.from_json(orjson.loads(shape)))
+    return report_data.pictures(Topology.from_json(orjson.loads(shape)))
 
 
 def _live(event: Event) -> dict[str, Any]:
@@ -50,11 +50,13 @@ def show(service: Served) -> Response:
 @inspector.get("/inspector/view/{thread:path}")
 def view(thread: Thread, service: Served) -> Response:
     run = service.runtime.get(thread)
-    return JSONResponse({"pictures": _pictures(orjson.dumps(run.topology.json)), "run": story.standing(run)})
+    return JSONResponse({"pictures": _pictures(orjson.dumps(run.topology.json)), "run": report_data.standing(run)})
 
 
 @inspector.get("/inspector/events/{thread:path}")
 async def events(thread: Thread, after: Position, service: Served) -> Response:
     run = await service.runtime.aget(thread)
     trail = Trail(run.topology)
-    return await stream(service, thread, after, Forms(lambda each: story.step(each, trail), _live, story.standing))
+    return await stream(
+        service, thread, after, Forms(lambda each: report_data.step(each, trail), _live, report_data.standing)
+    )

@@ -1,17 +1,17 @@
 """A scene in Graphviz's language, and laid out by it. Names go only into labels, and only escaped."""
 
-import ctypes
 import html
+import os
 import re
+import tempfile
 import threading
 from collections import defaultdict
-from contextlib import suppress
 from functools import cache
 
 import graphviz  # type: ignore[import-untyped]
 
-from stepgraph.views.looks import MUTED, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 from stepgraph.views.scene import Arrow, Box, Group, Scene
+from stepgraph.views.theme import MUTED, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 
 # These have the same widths, so text that was measured in one sits right when a viewer shows another.
 _FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
@@ -28,6 +28,8 @@ _SHAPES = {
 }
 _PORTS = {"start": {"shape": "circle"}, "end": {"shape": "doublecircle"}}
 _STROKES = {"error": {"style": "dashed"}, "call": {"style": "dotted", "dir": "both"}, "goto": {"arrowhead": "empty"}}
+
+STDERR = 2
 
 # Graphviz keeps its state in globals.
 _layout_lock = threading.Lock()
@@ -119,31 +121,38 @@ def to_dot(scene: Scene) -> str:
     return str(graph.source)
 
 
-@cache
-def _load_fonts(library: str) -> None:
-    """Give the fontconfig in pygraphviz's Linux wheels the system's settings, and only those.
+def _laid_out(dot: str, kind: str, **settings: str) -> bytes:
+    import pygraphviz  # type: ignore[import-untyped]
 
-    Left to start by itself, it also reads the samples that are not switched on, and warns of those newer than it.
+    graph = pygraphviz.AGraph(string=dot)
+    try:
+        graph.graph_attr.update(settings)
+        return bytes(graph.draw(format=kind, prog="dot"))
+    finally:
+        graph.close()
+
+
+@cache
+def _load_fonts() -> None:
+    """Lay out one word, so that the fonts load, and drop fontconfig's warnings from what is printed meanwhile.
+
+    The fontconfig in pygraphviz's Linux wheels also reads the system's sample settings, which are not in use, and warns
+    about those that are newer than it is. It writes straight to the standard error's file descriptor.
     """
-    with suppress(OSError, AttributeError):
-        fonts = ctypes.CDLL(library)
-        fonts.FcConfigCreate.restype = ctypes.c_void_p
-        config = ctypes.c_void_p(fonts.FcConfigCreate())
-        if fonts.FcConfigParseAndLoad(config, None, True):
-            fonts.FcConfigSetCurrent(config)
+    with tempfile.TemporaryFile() as printed, open(os.dup(STDERR), "wb") as stderr:
+        os.dup2(printed.fileno(), STDERR)
+        try:
+            _laid_out("digraph { word }", "svg")
+        finally:
+            os.dup2(stderr.fileno(), STDERR)
+            printed.seek(0)
+            stderr.writelines(line for line in printed if not line.startswith(b"Fontconfig warning"))
 
 
 def _rendered(dot: str, kind: str, **settings: str) -> bytes:
-    import pygraphviz  # type: ignore[import-untyped]
-
     with _layout_lock:
-        _load_fonts(pygraphviz._graphviz.__file__)
-        graph = pygraphviz.AGraph(string=dot)
-        try:
-            graph.graph_attr.update(settings)
-            return bytes(graph.draw(format=kind, prog="dot"))
-        finally:
-            graph.close()
+        _load_fonts()
+        return _laid_out(dot, kind, **settings)
 
 
 def to_svg(dot: str) -> str:

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stepgraph.views.looks import Paint, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 from stepgraph.views.scene import Box, Group, Scene
+from stepgraph.views.theme import Paint, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 
 _SHAPES = {
     "node": '("{}")',

@@ -7,11 +7,11 @@ from pathlib import Path
 from stepgraph.archive.results import Run
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.topology import GraphDiff, Topology
-from stepgraph.views.changes import overlaid
-from stepgraph.views.files import File, save_as
+from stepgraph.views.diff_overlay import overlaid
 from stepgraph.views.mermaid import to_mermaid
+from stepgraph.views.run_overlay import run_marks
+from stepgraph.views.saving import File, save_as
 from stepgraph.views.scene import Fold, Marks, Scene, open_children
-from stepgraph.views.trail import run_marks
 
 
 class Picture:

@@ -4,9 +4,9 @@ import html
 from pathlib import Path
 
 from stepgraph.archive.results import Run
-from stepgraph.views import story
-from stepgraph.views.files import File, save_as
-from stepgraph.views.trail import Trail
+from stepgraph.views import report_data
+from stepgraph.views.run_overlay import Trail
+from stepgraph.views.saving import File, save_as
 
 
 class Report:
@@ -24,7 +24,7 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def report(run: Run, *, max_chars: int | None = story.MAX_CHARS) -> Report:
+def report(run: Run, *, max_chars: int | None = report_data.MAX_CHARS) -> Report:
     """The thread's graph beside a timeline of all its steps, earlier turns and child graphs included.
 
     A value longer than `max_chars` is cut, and the page says by how much. None keeps everything.
@@ -35,8 +35,8 @@ def report(run: Run, *, max_chars: int | None = story.MAX_CHARS) -> Report:
         raise TypeError(f"report takes a Run, such as runtime.get(thread), not a {type(run).__name__}.")
     trail = Trail(run.topology)
     data = {
-        "pictures": story.pictures(run.topology),
-        "steps": [story.step(checkpoint, trail, max_chars) for checkpoint in run.history(children=True)],
-        "run": story.standing(run, max_chars),
+        "pictures": report_data.pictures(run.topology),
+        "steps": [report_data.step(checkpoint, trail, max_chars) for checkpoint in run.history(children=True)],
+        "run": report_data.standing(run, max_chars),
     }
     return Report(page(f"{run.thread} · stepgraph", [STATIC / "report.js"], data))

@@ -9,8 +9,8 @@ from stepgraph.models.messages import AssistantMessage
 from stepgraph.views.clipping import clipped
 from stepgraph.views.picture import Picture
 from stepgraph.views.plain import plain
+from stepgraph.views.run_overlay import Trail, around, stops
 from stepgraph.views.scene import COMFORTABLE, Marks, Scene, Where, key_of, open_within
-from stepgraph.views.trail import Trail, around, stops
 
 MAX_CHARS = 20_000
 BEARABLE = 400

@@ -1,0 +1,187 @@
+"""Which nodes of two graphs run other code or have other options.
+
+This compares the graphs' live objects, so none of it is stored. A `Topology` holds only the shape, and an edit to a
+function's body therefore never makes a stored thread look as if another graph had run it.
+"""
+
+import inspect
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.graphs.control import START
+from stepgraph.graphs.node import Node, NodeOptions
+
+NodePath = tuple[str, ...]
+"""The child graphs around a node, outermost first, and then its name."""
+
+MAX_DEPTH = 12
+"""How far into the objects that a node holds the comparison goes."""
+
+_DRAWN_AS_EDGES = ("goto", "on_error", "routes", "forwards")
+_CODE_PARTS = ("co_code", "co_consts", "co_names", "co_argcount", "co_kwonlyargcount", "co_exceptiontable")
+
+
+def changed_nodes(old: GraphBuilder, new: GraphBuilder) -> dict[NodePath, tuple[str, ...]]:
+    """Find the nodes that both graphs have and that differ, in child graphs too.
+
+    Args:
+        old: The earlier graph.
+        new: The later graph.
+
+    Returns:
+        For each such node, the names of the options that differ. There are none if only its code does.
+    """
+    changes: dict[NodePath, tuple[str, ...]] = {}
+    if _router_differs(old, new, START):
+        changes[(START,)] = ("router",)
+    for name, after in new.nodes.items():
+        before = old.nodes.get(name)
+        if before is None:
+            continue
+        settings = _changed_settings(before, after)
+        options = [setting for setting in settings if setting in _option_names(after)]
+        if _router_differs(old, new, name):
+            options.append("router")
+        if settings or options:
+            changes[(name,)] = tuple(dict.fromkeys(options))
+        for key in after.graphs.keys() & before.graphs.keys():
+            inside = changed_nodes(before.graphs[key], after.graphs[key])
+            changes |= {(key or name, *path): names for path, names in inside.items()}
+    return changes
+
+
+def _router_differs(old: GraphBuilder, new: GraphBuilder, source: str) -> bool:
+    """A router that came or went shows in the edges."""
+    if source not in old.routers or source not in new.routers:
+        return False
+    return not _Comparison().same(old.routers[source], new.routers[source])
+
+
+def _option_names(node: Node) -> set[str]:
+    """The options of `add_node` and of the node's class. A plain function's node has only the former."""
+    parameters = _parameters(type(node)) - {"name", "function"}
+    return parameters | NodeOptions.__annotations__.keys()
+
+
+def _changed_settings(old: Node, new: Node) -> list[str]:
+    if not _Comparison().same(type(old), type(new)):
+        return ["class"]
+    names = dict.fromkeys([*_attributes(old), *_attributes(new)])
+    return [
+        name.lstrip("_")
+        for name in names
+        if name not in (*_DRAWN_AS_EDGES, "graphs")
+        and not _Comparison().same(getattr(old, name, None), getattr(new, name, None))
+    ]
+
+
+def _attributes(thing: object) -> dict[str, object]:
+    """An object's own attributes, without those that it has only computed and kept."""
+    kind = type(thing)
+    return {
+        name: value for name, value in vars(thing).items() if not isinstance(getattr(kind, name, None), cached_property)
+    }
+
+
+def _settings(thing: object) -> dict[str, object]:
+    """The attributes that decide what an object does.
+
+    Stepgraph's own models, tools and messages also hold working state, such as connections and generated ids. Of their
+    private attributes, only the functions and the arguments of their constructors count.
+    """
+    own_classes = [kind for kind in type(thing).__mro__ if kind.__module__.startswith("stepgraph.")]
+    if not own_classes:
+        return _attributes(thing)
+    parameters = {name for kind in type(thing).__mro__ for name in _parameters(kind)}
+    return {
+        name: value
+        for name, value in _attributes(thing).items()
+        if name != "id" and (not name.startswith("_") or name[1:] in parameters or callable(value))
+    }
+
+
+def _parameters(kind: type[object]) -> set[str]:
+    return set(inspect.signature(kind.__init__).parameters) - {"self"}
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _function_parts(function: FunctionType) -> list[object]:
+    """Its code and what that can see. Where in which file it was written makes no difference."""
+    parts: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            parts.append(cell.cell_contents)
+    parts += (function.__globals__.get(name) for name in _global_names(function.__code__))
+    return parts
+
+
+def _callable_parts(thing: object) -> list[object] | None:
+    if isinstance(thing, FunctionType):
+        return _function_parts(thing)
+    if isinstance(thing, CodeType):
+        return [getattr(thing, name) for name in _CODE_PARTS]
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, partial):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, type):
+        methods = {name: value for name, value in vars(thing).items() if isinstance(value, FunctionType)}
+        return [thing.__qualname__, methods]
+    return None
+
+
+def _parts(thing: object) -> list[object] | None:
+    """What an object is made of, or None if it can only be compared whole."""
+    if isinstance(thing, GraphBuilder | Node):
+        # These are compared in their own right, under their own names.
+        return []
+    if isinstance(thing, ModuleType):
+        return [thing.__name__]
+    if isinstance(thing, Mapping):
+        return sorted(thing.items(), key=lambda pair: repr(pair[0]))
+    if isinstance(thing, list | tuple | deque):
+        return list(thing)
+    parts = _callable_parts(thing)
+    if parts is None and hasattr(thing, "__dict__") and not isinstance(thing, set | frozenset | str | int | float):
+        return [type(thing), _settings(thing)]
+    return parts
+
+
+class _Comparison:
+    """Compares two objects part by part, since two builds of one graph share none of their functions."""
+
+    def __init__(self) -> None:
+        # The objects are kept, so that their ids are not used again.
+        self._met: dict[tuple[int, int], tuple[object, object]] = {}
+
+    def same(self, old: object, new: object, depth: int = 0) -> bool:
+        if old is new or (id(old), id(new)) in self._met or depth > MAX_DEPTH:
+            return True
+        self._met[id(old), id(new)] = (old, new)
+        if type(old).__qualname__ != type(new).__qualname__:
+            return False
+        old_parts, new_parts = _parts(old), _parts(new)
+        if old_parts is None or new_parts is None:
+            return _equal(old, new)
+        if len(old_parts) != len(new_parts):
+            return False
+        deeper = depth if isinstance(old, Mapping | tuple) else depth + 1
+        return all(self.same(before, after, deeper) for before, after in zip(old_parts, new_parts, strict=True))
+
+
+def _equal(old: object, new: object) -> bool:
+    """Objects with no equality of their own, such as locks, tell nothing apart."""
+    if type(old).__eq__ is object.__eq__:
+        return True
+    # An array compares element by element, and NaN is not equal to itself.
+    return (old == new) is True or repr(old) == repr(new)
