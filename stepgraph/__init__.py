@@ -67,7 +67,7 @@ from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import Store
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.stores.sqlite import SQLiteStore
-from stepgraph.tools.mcp import MCPTools
+from stepgraph.tools.mcp import Elicitation, MCPTools
 from stepgraph.tools.tool import Tool, ToolResult, tool
 from stepgraph.views.picture import Picture, draw
 from stepgraph.views.reports import Report, report
@@ -112,6 +112,7 @@ __all__ = [
     "DashScopeChat",
     "Delta",
     "Edit",
+    "Elicitation",
     "Eligibility",
     "Enter",
     "Event",

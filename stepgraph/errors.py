@@ -99,7 +99,13 @@ class WorkerError(StepgraphError):
 
 
 class ToolError(StepgraphError):
-    """A tool is declared wrongly, or failed under `on_tool_error="raise"`."""
+    """A tool is declared wrongly, or failed under `on_tool_error="raise"`.
+
+    Attributes:
+        max_length: How many characters of the message a model is told, or None for the usual 1,000.
+    """
+
+    max_length: int | None = None
 
 
 class ArgumentError(ToolError):

@@ -2,6 +2,8 @@
 
 import re
 
+from stepgraph.errors import ToolError
+
 MAX_LENGTH = 1000
 
 # Each pattern starts at a literal and never backtracks, so that hostile text costs linear time.
@@ -47,4 +49,5 @@ def describe_error(error: BaseException) -> str:
     """The exception as "Type: message", redacted and cut to MAX_LENGTH."""
     message = redact(_TRACEBACK.sub("", _message(error))).strip()
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 6]} [cut]"
+    limit = (isinstance(error, ToolError) and error.max_length) or MAX_LENGTH
+    return text if len(text) <= limit else f"{text[: limit - 6]} [cut]"

@@ -5,7 +5,7 @@ schema when a model first needs them.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypedDict, Unpack, overload
@@ -16,6 +16,7 @@ from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.functions import Function, innermost, is_async, local_hints
 from stepgraph.tools.results import ToolResult, as_text
 from stepgraph.tools.schema_arguments import SchemaArguments
+from stepgraph.tools.toolset import ToolList, ToolSet
 from stepgraph.tools.typed_arguments import TypedArguments
 
 __all__ = ["Tool", "ToolOptions", "ToolResult", "collect_tools", "tool"]
@@ -52,6 +53,8 @@ class Tool(Generic[P, R]):
     """A function that a model may call. Calling the tool calls the function, with no validation."""
 
     _schema: Mapping[str, Any] | None = None
+    _origin: "Callable[[], Tool | None] | None" = None
+    _changes: Mapping[str, object] | None = None
 
     def __init__(
         self,
@@ -119,8 +122,28 @@ class Tool(Generic[P, R]):
     def _with(self, fn: Callable[..., Any], **changes: Any) -> "Tool":
         options = {option: getattr(self, option) for option in ("name", *ToolOptions.__annotations__)}
         made = Tool(fn, **{**options, "description": self._description, **changes})
-        made._schema, made._hints = self._schema, self._hints
+        made._schema, made._hints, made._origin = self._schema, self._hints, self._origin
+        made._changes = {**(self._changes or {}), **changes}
         return made
+
+    def follow(self, origin: "Callable[[], Tool | None]") -> None:
+        """Say that this tool is defined elsewhere, as on an MCP server, and that its definition may change.
+
+        Args:
+            origin: Gives the tool as it is defined now, or None if it has been withdrawn.
+        """
+        self._origin = origin
+
+    def latest(self) -> "Tool | None":
+        """This tool as it is defined now, with the options that were changed in this copy. None if it is withdrawn."""
+        if self._origin is None:
+            return self
+        current = self._origin()
+        if current is None or self._changes is None:
+            return current
+        if current._schema is self._schema:
+            return self
+        return current._with(self.fn, **self._changes)
 
     @cached_property
     def _function(self) -> Function:
@@ -220,9 +243,11 @@ def _tool_methods(owner: object) -> list[Tool]:
     return found
 
 
-def _tools_of(item: object) -> list[Tool]:
-    if isinstance(item, Tool):
+def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
+    if isinstance(item, Tool | ToolList):
         return [item]
+    if isinstance(item, ToolSet):
+        return item.sources
     if inspect.isroutine(item):
         return [_as_tool(item) or Tool(item)]
     if methods := _tool_methods(item):
@@ -238,15 +263,19 @@ def _tools_of(item: object) -> list[Tool]:
     )
 
 
-def collect_tools(items: object) -> dict[str, Tool]:
+def collect_tools(items: object) -> ToolSet[Tool]:
     """Tools by name, from Tools, functions, objects with `@tool` methods, and lists of these.
 
     Raises ToolError for a name that is used twice, or a tool that is declared wrongly.
     """
-    tools: dict[str, Tool] = {}
-    for found in _tools_of(items):
-        if found.name in tools:
-            raise ToolError(f"Two tools are named {found.name!r}. Rename one with tool(fn, name='...').")
-        found._arguments  # noqa: B018 - A faulty declaration fails now, not in the middle of a run.
-        tools[found.name] = found
-    return tools
+    if isinstance(items, ToolSet):
+        return items
+    sources = _tools_of(items)
+    names = set()
+    for source in sources:
+        for found in source if isinstance(source, ToolList) else [source]:
+            if found.name in names:
+                raise ToolError(f"Two tools are named {found.name!r}. Rename one with tool(fn, name='...').")
+            found._arguments  # noqa: B018 - A faulty declaration fails now, not in the middle of a run.
+            names.add(found.name)
+    return ToolSet(sources)

@@ -1,5 +1,6 @@
 """An MCP server for the tests. Run as a script, it serves over stdio."""
 
+import base64
 import json
 import os
 
@@ -8,6 +9,7 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
 PLAIN = {"type": "object", "properties": {}}
 ORDER = {
     "type": "object",
@@ -47,7 +49,7 @@ async def call_tool(ctx, params):
         case "count":
             return types.CallToolResult(content=[text("3")], structured_content={"result": 3})
         case "photo":
-            image = types.ImageContent(type="image", data="AAAA", mime_type="image/png")
+            image = types.ImageContent(type="image", data=base64.b64encode(PNG).decode(), mime_type="image/png")
             return types.CallToolResult(content=[text("A cat."), image])
         case "fail":
             return types.CallToolResult(content=[text("Out of stock.")], is_error=True)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 import uvicorn
 
+from stepgraph import Image
 from stepgraph.background import wait_for
 from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
 from stepgraph.tools.mcp import MCPTools
@@ -63,7 +64,7 @@ def test_results(shop):
     assert call(shop["order"], item='{"count": 2}') == {"item": {"count": 2}}
     assert call(shop["count"]) == 3
     assert call(shop["whoami"]) == "ada"
-    assert call(shop["photo"]) == "A cat.\n[image/png image, not shown]"
+    assert call(shop["photo"]) == ["A cat.", Image(shop_server.PNG)]
     assert call(shop["nothing"]) is None
 
 
@@ -121,13 +122,12 @@ def test_stdio_server_gets_its_environment_and_ends_with_the_block():
         os.kill(int(pid), 0)
 
 
-def test_a_server_that_dies_in_a_call_leaves_the_outcome_unknown():
+def test_a_server_that_dies_in_a_call_leaves_the_outcome_unknown_and_is_started_again():
     async def main():
-        async with MCPTools(COMMAND, names=["die"]) as (die,):
+        async with MCPTools(COMMAND, names=["count", "die"]) as (count, die):
             with pytest.raises(OutcomeUnknownError, match="may have had its effect"):
                 await die()
-            with pytest.raises(ToolError, match="die was not called"):
-                await die()
+            assert await count() == 3
 
     asyncio.run(main())
 
