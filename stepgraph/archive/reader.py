@@ -17,7 +17,7 @@ from stepgraph.errors import ThreadError, did_you_mean
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.codec import Codec, LiveCodec
-from stepgraph.runtime.journal import Journal, values_of
+from stepgraph.runtime.journal import Journal, blobs_of, values_of
 from stepgraph.runtime.session import description
 from stepgraph.state.schema import Values
 from stepgraph.stores.base import Blob, Head, Query, Status, Store, unknown
@@ -142,12 +142,12 @@ class Reader(Generic[S]):
         """A caller that holds the thread gives the head that it found."""
         if not (stored := self.store.load(check_name(thread, "thread"))):
             raise unknown(thread, self.store)
-        return Run(head or stored[0], self, lambda: self._standing(Journal.of(stored[1], self._codec), thread))
+        return Run(head or stored.head, self, lambda: self._standing(Journal.of(blobs_of(stored), self._codec), thread))
 
     def _request(self, thread: str, request_id: str) -> Run[S] | None:
         """The turn that a request started, if it started one."""
         stored = self.store.load(thread)
-        turn = Journal.of(stored[1], self._codec).requests.get(request_id) if stored else None
+        turn = Journal.of(blobs_of(stored), self._codec).requests.get(request_id) if stored else None
         return None if turn is None else self._turn(thread, turn)
 
     def _turn(self, thread: str, turn: int, head: Head | None = None) -> Run[S]:

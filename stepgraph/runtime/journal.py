@@ -15,6 +15,7 @@ from stepgraph.errors import StoreError
 from stepgraph.journal.codec import LiveCodec, Record
 from stepgraph.state.edits import after_effects
 from stepgraph.state.schema import Values
+from stepgraph.stores.base import Blob, Loaded
 
 Chain = tuple[Any, "Chain | None"]
 Chains = dict[str, Chain]
@@ -198,3 +199,7 @@ class Journal:
 def cost_of(entry: Any, records: int) -> int:
     """Parsing a kilobyte costs about as much as applying a record."""
     return records + (len(entry) >> 10 if type(entry) is bytes else 0)
+
+
+def blobs_of(loaded: Loaded) -> list[Blob]:
+    return loaded.entries if loaded.snapshot is None else [loaded.snapshot, *loaded.entries]

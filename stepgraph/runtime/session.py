@@ -23,7 +23,7 @@ from stepgraph.runtime.drivers import Driver, Read, Steps, Wait
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.fleeting import Fleeting
 from stepgraph.runtime.frame import Frame, Task
-from stepgraph.runtime.journal import Journal, cost_of
+from stepgraph.runtime.journal import Journal, blobs_of, cost_of
 from stepgraph.runtime.observer import Observer
 from stepgraph.runtime.restore import Restorer
 from stepgraph.runtime.version import GRAPHS, Version
@@ -42,7 +42,7 @@ def description(store: Store, digest: str) -> Any:
 
 
 def _commit_all(store: Store, commits: Sequence[Commit]) -> Sequence[Exception | None]:
-    lease, entries, head, _, release = commits[0]
+    lease, entries, head, _, release, *_ = commits[0]
     if len(commits) > 1 or len(entries) != 1 or head or release:
         return store.commit(commits)
     try:
@@ -183,7 +183,7 @@ class Session:
         """Read the thread's journal."""
         if not (stored := self.store.load(self.thread)):
             raise unknown(self.thread)
-        self.journal = Journal.of(stored[1], self.setup.codec)
+        self.journal = Journal.of(blobs_of(stored), self.setup.codec)
         self.uid, self.checkpoint = self.journal.uid, self.journal.checkpoint
 
     def restore(self) -> None:

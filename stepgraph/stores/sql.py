@@ -1,52 +1,101 @@
 """What the SQL stores have in common: how a head is a row, and how a query is a statement."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import orjson
 
-from stepgraph.stores.base import Head, Query
+from stepgraph.stores.base import Head, Metadata, Query, canonical_json
 
-HEAD_COLUMNS = "created, updated, metadata, graph, error, pauses"
+Row = Sequence[Any]
+
+HEAD_COLUMNS = "created, updated, metadata, graph, error, pauses, queue, due, paused_since, title, waiting"
+"""The fields of a head after its thread and its status."""
 NO_LIMIT = 2**62
 LAST_CHARACTER = "\U0010ffff"
 
+THREAD_INDEXES = """
+CREATE INDEX threads_by_time ON {threads} (updated);
+CREATE INDEX threads_by_status ON {threads} (status, updated);
+CREATE INDEX threads_with_pauses ON {threads} (updated) WHERE pauses IS NOT NULL;
+CREATE INDEX threads_by_pause ON {threads} (paused_since) WHERE pauses IS NOT NULL;
+CREATE INDEX threads_by_due ON {threads} (due) WHERE due IS NOT NULL;
+CREATE INDEX threads_by_queue ON {threads} (queue, due) WHERE queue IS NOT NULL;
+"""
 
-def _pair(key: str, value: Any) -> str:
-    return f"\n{orjson.dumps(key).decode()}:{orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()}\n"
+
+def _pair(key: str, value: object) -> str:
+    return f"\n{canonical_json(key)}:{canonical_json(value)}\n"
 
 
-def metadata_text(metadata: Mapping[str, Any]) -> str:
+def metadata_text(metadata: Metadata) -> str:
     """A JSON object with each pair on a line of its own, so that any database can find a pair as a substring."""
     return "{" + ",".join(_pair(key, value) for key, value in metadata.items()) + "}"
 
 
-def head_values(head: Head) -> tuple[Any, ...]:
-    """The status, then HEAD_COLUMNS."""
-    return head.status, head.created, head.updated, metadata_text(head.metadata), head.graph, head.error, head.pauses
+def head_of(row: Row) -> Head:
+    """Make a head from the thread, the status and then HEAD_COLUMNS."""
+    return Head._make((*row[:4], orjson.loads(row[4]), *row[5:]))
 
 
-def head_of(row: Sequence[Any]) -> Head:
-    """From the thread, the status, then HEAD_COLUMNS."""
-    return Head(row[0], row[1], row[2], row[3], orjson.loads(row[4]), row[5], row[6], row[7])
+class Dialect(NamedTuple):
+    """How one database says what a query needs.
+
+    Attributes:
+        table: The table of threads.
+        is_held: A condition, never NULL, that the thread has a live writer.
+        find: The function that finds a substring.
+        mark: What stands before a parameter's number.
+    """
+
+    table: str
+    is_held: str
+    find: str
+    mark: str
+
+    @property
+    def status(self) -> str:
+        """The status as it is reported."""
+        return f"CASE WHEN status <> 'running' OR {self.is_held} THEN status ELSE 'stalled' END"
+
+    def heads(self, query: Query) -> tuple[str, list[object]]:
+        """A statement that lists heads, and its parameters."""
+        return self._select(f"thread, {self.status}, {HEAD_COLUMNS}", query, f"ORDER BY {_order(query)}")
+
+    def count(self, query: Query) -> tuple[str, list[object]]:
+        """A statement that counts them, and its parameters."""
+        statement, values = self._select("1", query, "")
+        return f"SELECT count(*) FROM ({statement}) AS matching", values
+
+    def _select(self, columns: str, query: Query, order: str) -> tuple[str, list[object]]:
+        values: list[object] = []
+
+        def parameter(value: object) -> str:
+            values.append(value)
+            return f"{self.mark}{len(values)}"
+
+        conditions = ["status IS NOT NULL"]
+        if query.statuses:
+            # The first condition can use the index, and the second tells running from stalled.
+            stored = ["running" if status == "stalled" else status for status in query.statuses]
+            conditions.append(f"status IN ({', '.join(map(parameter, stored))})")
+            conditions.append(f"{self.status} IN ({', '.join(map(parameter, query.statuses))})")
+        if query.with_pauses:
+            conditions.append("pauses IS NOT NULL")
+        if query.due_before is not None:
+            conditions.append(f"due <= {parameter(query.due_before)} AND NOT {self.is_held}")
+        for comparison, value in (("updated <", query.before), ("updated >", query.after), ("queue =", query.queue)):
+            if value is not None:
+                conditions.append(f"{comparison} {parameter(value)}")
+        for key, wanted in query.metadata.items():
+            conditions.append(f"{self.find}(metadata, {parameter(_pair(key, wanted))}) > 0")
+        page = f"LIMIT {parameter(NO_LIMIT if query.limit is None else query.limit)} OFFSET {parameter(query.offset)}"
+        return f"SELECT {columns} FROM {self.table} WHERE {' AND '.join(conditions)} {order} {page}", values
 
 
-def heads_statement(query: Query, *, table: str, status: str, find: str, mark: str) -> tuple[str, list[Any]]:
-    """`status` is the dialect's expression for the reported status, `find` its substring function, `mark` its `?`."""
-    tests, values = ["status IS NOT NULL"], []
-    if query.statuses:
-        marks = ", ".join([mark] * len(query.statuses))
-        # The first test can use the index; the second tells running from stalled.
-        tests += [f"status IN ({marks})", f"{status} IN ({marks})"]
-        values += ["running" if each == "stalled" else each for each in query.statuses] + list(query.statuses)
-    if query.with_pauses:
-        tests.append("pauses IS NOT NULL")
-    bounds = [(f"updated < {mark}", query.before), (f"updated > {mark}", query.after)]
-    pairs = [(f"{find}(metadata, {mark}) > 0", _pair(*pair)) for pair in query.metadata.items()]
-    given: list[tuple[str, Any]] = [each for each in (*bounds, *pairs) if each[1] is not None]
-    where = " AND ".join([*tests, *(test for test, _ in given)])
-    return (
-        f"SELECT thread, {status}, {HEAD_COLUMNS} FROM {table} WHERE {where} "
-        f"ORDER BY updated DESC, key DESC LIMIT {mark} OFFSET {mark}",
-        [*values, *(value for _, value in given), NO_LIMIT if query.limit is None else query.limit, query.offset],
-    )
+def _order(query: Query) -> str:
+    if query.due_before is not None:
+        return "due, key"
+    if query.oldest_pause_first:
+        return "paused_since, key"
+    return "updated DESC, key DESC"

@@ -74,13 +74,13 @@ def test_neither_a_key_nor_deps_reach_the_file(db):
 def newer(path):
     with Runtime(line("a"), path) as runtime:
         runtime.run(thread="t")
-    sql(path, "PRAGMA user_version = 2")
+    sql(path, "PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (newer, "format version 2.*Upgrade stepgraph"),
+        (newer, "format version 3.*Upgrade stepgraph"),
         (lambda path: sql(path, "CREATE TABLE threads (name)"), "of another program"),
         (lambda path: path.write_text("name,amount\n" * 100), "not a stepgraph store"),
         (lambda path: path.write_text("x"), "not a stepgraph store"),

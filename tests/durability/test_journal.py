@@ -111,7 +111,7 @@ def test_a_snapshot_stands_for_the_journal_before_it(stored):
     graph.add_conditional_edges("count", lambda state: "count" if state["value"] % 300 else END, ["count", END])
     runtime = stored.runtime(graph)
     first = runtime.run({"value": 0, "log": [(1,)]}, thread="t", request_id="r")
-    assert len(runtime.store.load("t")[1]) == 1
+    assert runtime.store.load("t").entries == []
     found = stored.runtime(graph).get("t")
     assert (found.state, found.path, found.checkpoint) == (first.state, first.path, 300)
     second = stored.runtime(graph).run({"value": 598, "log": [2]}, thread="t")

@@ -145,8 +145,8 @@ def test_a_file_that_has_lost_or_repeats_any_line_adds_nothing(lines, file, targ
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "line 1: it has format version 2"),
-        ('"version":1', '"version":"1"', "format version is '1', which is no whole number"),
+        ('"version":2', '"version":3', "line 1: it has format version 3"),
+        ('"version":2', '"version":"1"', "format version is '1', which is no whole number"),
         ('"classes":{', '"classes":{"More":{},', "does not match its digest"),
         ('"format":"stepgraph"', '"format":"other"', "not a stepgraph export"),
         ('"status":"paused"', '"status":"completed"', "cannot have the status 'completed'"),

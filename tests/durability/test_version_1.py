@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -30,7 +32,8 @@ def test_the_sample_holds_every_type_of_record_and_effect(db):
     shutil.copyfile(SAMPLE / "threads.sqlite", db)
     lines = map(json.loads, (SAMPLE / "threads.jsonl").read_bytes().splitlines())
     records = [line["record"] for line in lines if "record" in line]
-    records += json.loads(Archive(db).store.load("snapshot")[1][0])
+    with closing(sqlite3.connect(db)) as connection:
+        records += json.loads(connection.execute("SELECT data FROM snapshots").fetchone()[0])
     checkpoints = {"turn", "enter", "step", "update", "cancel", "fork", "migrate", "snapshot"}
     assert {record["type"] for record in records} == checkpoints | OPEN_STEP
     effects = {op for record in records for op, _ in record.get("changes", {}).values()}

@@ -8,7 +8,7 @@ import pytest
 from stepgraph import ThreadBusyError, ThreadLostError, UnknownThreadError
 from stepgraph.stores.base import Claim, Commit, Lease, Query
 from tests.support.servers import until
-from tests.support.stored import claim, head, started, written
+from tests.support.stored import claim, head, loaded, started, written
 
 
 def kinds(outcomes):
@@ -21,13 +21,13 @@ def listed(store, **query):
 
 def test_an_unknown_thread_has_nothing_and_is_not_made_by_asking(store):
     assert kinds(store.claim([Claim("t"), Claim("t", steal=True)])) == [UnknownThreadError] * 2
-    assert (store.head("t"), store.load("t"), store.read("t", 0, 9), listed(store)) == (None, None, [], [])
+    assert (store.head("t"), loaded(store, "t"), store.read("t", 0, 9), listed(store)) == (None, None, [], [])
 
 
 def test_a_thread_shows_from_its_first_commit_and_is_busy_before(store, other):
     lease = claim(store)
     assert (lease.length, lease.head) == (0, None)
-    assert (other.head("t"), other.load("t"), listed(other)) == (None, None, [])
+    assert (other.head("t"), loaded(other, "t"), listed(other)) == (None, None, [])
     assert kinds(other.claim([Claim("t"), Claim("t", create=True)])) == [ThreadBusyError] * 2
     assert kinds(other.claim([Claim("t", steal=True)])) == [UnknownThreadError]
 
@@ -44,7 +44,7 @@ def test_entries_and_heads_come_back_exactly(store, other):
     metadata = {"user": "a\0b", "n": 2**60, "deep": {"x": [1.5, None]}}
     fields = {"status": "failed", "updated": 1798914000.1234567, "metadata": metadata, "error": "bad\0 字"}
     written(store, name, entries, pauses=b"\0", **fields)
-    assert other.load(name) == (head(name, pauses=b"\0", **fields), entries)
+    assert loaded(other, name) == (head(name, pauses=b"\0", **fields), entries)
     lease = claim(other, name, create=False)
     assert (lease.length, lease.head) == (3, other.head(name))
 
@@ -63,16 +63,16 @@ def test_entries_are_appended_in_order_and_read_by_the_page(store, other):
 def test_a_later_head_replaces_every_part_of_the_earlier(store):
     written(store, status="failed", error="no", pauses=b"p", metadata={"a": 1})
     written(store, entries=[], updated=3)
-    assert store.load("t") == (head(updated=3), [b"first"])
+    assert loaded(store, "t") == (head(updated=3), [b"first"])
 
 
 def test_a_snapshot_stands_for_the_entries_before_it(store, other):
     lease = started(store)
     store.commit([Commit(lease, [b"a"], snapshot=b"one")])
     store.append(lease, b"b")
-    assert other.load("t")[1] == [b"one", b"b"]
+    assert loaded(other, "t")[1] == [b"one", b"b"]
     store.commit([Commit(lease, [b"c"], snapshot=b"two")])
-    assert other.load("t")[1] == [b"two"]
+    assert loaded(other, "t")[1] == [b"two"]
     assert other.read("t", 0, 9) == [b"first", b"a", b"b", b"c"]
 
 
@@ -94,7 +94,7 @@ def test_a_running_thread_without_a_writer_is_stalled(store, other):
         [],
     )
     store.commit([Commit(lease, release=True)])
-    assert (other.head("t").status, other.load("t")[0].status) == ("stalled", "stalled")
+    assert (other.head("t").status, loaded(other, "t")[0].status) == ("stalled", "stalled")
     assert (listed(other, statuses=["running"]), listed(other, statuses=["stalled"])) == ([], ["t"])
     assert claim(other).head.status == "stalled"
 
@@ -110,7 +110,7 @@ def test_a_writer_that_lost_its_thread_changes_nothing(store, other, parts):
         store.append(stale, b"x")
     store.delete([stale])
     assert (stale.length, store.holds(stale), other.holds(fresh)) == (1, False, True)
-    assert other.load("t") == (head(status="running"), [b"first"])
+    assert loaded(other, "t") == (head(status="running"), [b"first"])
     other.append(fresh, b"second")
 
 
@@ -132,7 +132,7 @@ def test_each_of_a_batch_has_its_own_outcome_in_the_order_given(store, other):
     claim(other, "n", steal=True)
     commits = [Commit(z, [b"z1", b"z2"], head("z", pauses=b"p")), Commit(stale, [b"n"]), Commit(a, [b"a"], head("a"))]
     assert kinds(store.commit(commits)) == [type(None), ThreadLostError, type(None)]
-    assert [other.load(name) for name in "za"] == [(head("z", pauses=b"p"), [b"z1", b"z2"]), (head("a"), [b"a"])]
+    assert [loaded(other, name) for name in "za"] == [(head("z", pauses=b"p"), [b"z1", b"z2"]), (head("a"), [b"a"])]
 
 
 def test_empty_batches_do_nothing(store):
@@ -155,10 +155,10 @@ def test_a_deleted_thread_is_gone_and_its_lease_cannot_touch_a_namesake(store, o
     lease = started(store)
     store.commit([Commit(lease, [b"a"], snapshot=b"old")])
     store.delete([lease])
-    assert (other.load("t"), other.read("t", 0, 9), store.holds(lease)) == (None, [], False)
+    assert (loaded(other, "t"), other.read("t", 0, 9), store.holds(lease)) == (None, [], False)
     started(other)
     assert kinds(store.commit([Commit(lease, [b"late"])])) == [ThreadLostError]
-    assert other.load("t")[1] == [b"first"]
+    assert loaded(other, "t")[1] == [b"first"]
 
 
 def test_threads_are_listed_newest_first_and_filtered(store):
@@ -204,7 +204,7 @@ def test_values_expire_and_compacting_keeps_the_rest(store):
     until(lambda: store.get("s", "brief") is None)
     assert [key for key, _ in store.scan("s", "", None)] == ["endless", "long", "renewed"]
     store.compact()
-    assert (len(store.scan("s", "", None)), store.load("t")[1]) == (3, [b"first"])
+    assert (len(store.scan("s", "", None)), loaded(store, "t")[1]) == (3, [b"first"])
 
 
 def test_a_closed_store_can_be_used_again_and_keeps_its_leases(store, other):

@@ -14,7 +14,7 @@ from stepgraph.stores.base import Claim, Commit
 from stepgraph.testing import ScriptedModel
 from tests.support.relay import Relay
 from tests.support.servers import PgBouncer, Postgres, until
-from tests.support.stored import claim, head, started, written
+from tests.support.stored import claim, head, loaded, started, written
 
 either = pytest.mark.parametrize("lose", ["request", "reply"])
 
@@ -70,7 +70,7 @@ def test_a_commit_of_unknown_outcome_is_made_once(remote, relay, other, lose, re
     relay.intercept(b".commit(", lose)
     assert store.commit([Commit(lease, entries, head(), release=release)]) == [None]
     assert (lease.length, store.holds(lease)) == (1 + len(entries), not release)
-    assert other.load("t") == (head(), [b"first", *entries])
+    assert loaded(other, "t") == (head(), [b"first", *entries])
 
 
 @either
@@ -95,7 +95,7 @@ def test_a_release_is_known_to_be_made_though_others_have_written_since(remote, 
     lease = started(store)
     relay.intercept(b".commit(", "reply", lambda: written(other, entries=[b"next"], updated=9))
     assert store.commit([Commit(lease, entries, head(), release=True)]) == [None]
-    assert other.load("t") == (head(updated=9), [b"first", *entries, b"next"])
+    assert loaded(other, "t") == (head(updated=9), [b"first", *entries, b"next"])
 
 
 @pytest.mark.parametrize("release", [False, True])
@@ -125,7 +125,7 @@ def test_a_database_that_has_lost_commits_stops_the_writer(postgres, store):
     with pytest.raises(ThreadLostError, match="lost commits in a failover"):
         store.append(lease, b"third")
     assert store.commit([Commit(lease, release=True)]) == [None]
-    assert store.load("t") == (head(status="stalled"), [b"first"])
+    assert loaded(store, "t") == (head(status="stalled"), [b"first"])
 
 
 def test_a_lease_is_renewed_in_the_background(postgres, store):

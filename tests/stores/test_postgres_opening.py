@@ -50,10 +50,10 @@ def test_without_create_nothing_is_made(postgres):
 
 def test_a_newer_format_is_refused_untouched(postgres, opened):
     opened(postgres.url(schema="newer"))
-    postgres.sql("UPDATE newer.stepgraph_format SET version = 2; DROP TABLE newer.items")
-    with pytest.raises(StoreError, match=r"format version 2.*Upgrade stepgraph"):
+    postgres.sql("UPDATE newer.stepgraph_format SET version = 3; DROP TABLE newer.items")
+    with pytest.raises(StoreError, match=r"format version 3.*Upgrade stepgraph"):
         opened(postgres.url(schema="newer"))
-    assert postgres.sql("SELECT version FROM newer.stepgraph_format") == [(2,)]
+    assert postgres.sql("SELECT version FROM newer.stepgraph_format") == [(3,)]
     assert "items" not in tables(postgres, "newer")
 
 

@@ -22,3 +22,10 @@ def started(store, thread="t"):
 
 def written(store, thread="t", entries=(b"first",), **fields):
     assert store.commit([Commit(claim(store, thread), entries, head(thread, **fields), release=True)]) == [None]
+
+
+def loaded(store, thread="t"):
+    """The head, and the snapshot followed by the entries after it."""
+    if found := store.load(thread):
+        return found.head, found.entries if found.snapshot is None else [found.snapshot, *found.entries]
+    return None

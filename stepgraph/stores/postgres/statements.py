@@ -1,0 +1,79 @@
+"""Running one statement on a connection, with a limit on how long the server may stay silent.
+
+A cursor waits for ever on a backend that is frozen but still connected, and after Ctrl-C it waits again. So this
+drives libpq itself, and leaves the conversion of values to psycopg. Parameters are written `$1`, `$2` and so on.
+"""
+
+import selectors
+from collections.abc import Sequence
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.errors import Diagnostic, error_from_result
+from psycopg.pq import ExecStatus, Format
+from psycopg.pq.abc import PGconn, PGresult
+
+from stepgraph.stores.sql import Row
+
+Connection = psycopg.Connection[object]
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class SilentServerError(psycopg.OperationalError):
+    """The server did not answer in time. It may still carry out the statement."""
+
+
+class UnreplicatedError(psycopg.OperationalError):
+    """The server committed, but was told to stop waiting for its synchronous standby."""
+
+
+def execute(
+    connection: Connection, statement: str, values: Sequence[object] | None, seconds: float | None
+) -> list[Row]:
+    """Run a statement and return its rows. With `values=None` it may be a script, whose last statement counts."""
+    pgconn, adapter = connection.pgconn, Transformer(connection)
+    sources: list[str | None] = []
+
+    def note(notice: Diagnostic) -> None:
+        sources.append(notice.source_function)
+
+    connection.add_notice_handler(note)
+    try:
+        if values is None:
+            pgconn.send_query(statement.encode())
+        else:
+            formats = [PyFormat.TEXT if isinstance(value, str) else PyFormat.BINARY for value in values]
+            dumped = adapter.dump_sequence(values, formats)
+            pgconn.send_query_params(statement.encode(), dumped, adapter.types, adapter.formats, Format.BINARY)
+        results = _results(pgconn, seconds)
+    finally:
+        connection.remove_notice_handler(note)
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise error_from_result(result)
+    # The server reports this as a success with a warning, whose text depends on its language.
+    if "SyncRepWaitForLSN" in sources:
+        raise UnreplicatedError("the commit has not reached the synchronous standby")
+    adapter.set_pgresult(results[-1])
+    return list(adapter.load_rows(0, results[-1].ntuples, tuple))
+
+
+def _results(pgconn: PGconn, seconds: float | None) -> list[PGresult]:
+    while pgconn.flush():
+        _wait(pgconn, selectors.EVENT_READ | selectors.EVENT_WRITE, seconds)
+    results: list[PGresult] = []
+    while True:
+        while pgconn.is_busy():
+            _wait(pgconn, selectors.EVENT_READ, seconds)
+        result = pgconn.get_result()
+        if result is None:
+            return results
+        results.append(result)
+
+
+def _wait(pgconn: PGconn, events: int, seconds: float | None) -> None:
+    selector = Selector()
+    selector.register(pgconn.socket, events)
+    if not selector.select(seconds):
+        raise SilentServerError(f"the server did not answer for {seconds:g} seconds")
+    pgconn.consume_input()

@@ -1,0 +1,174 @@
+"""The SQLite file: creating it, recognising it, and running transactions on it."""
+
+import sqlite3
+import weakref
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from stepgraph.errors import StoreError
+from stepgraph.stores.base import FORMAT_VERSION, Durability
+from stepgraph.stores.sqlite.connection import Connection, Work
+from stepgraph.stores.sqlite.locks import wait_for
+from stepgraph.stores.sqlite.schema import APPLICATION_ID, SCHEMA, run_script
+from stepgraph.stores.watching import Watchers
+
+T = TypeVar("T")
+
+OLDEST_SQLITE = (3, 35)
+READERS = 4
+LONGEST_POLL_SECONDS = 0.006
+WITH_FSYNC, WITHOUT_FSYNC = "FULL", "NORMAL"
+
+
+def _not_a_store(path: Path) -> StoreError:
+    return StoreError(f"{path} is not a stepgraph store. It was left as it is.")
+
+
+def _format_of(path: Path, db: sqlite3.Connection) -> int:
+    """The file's format version, which is 0 if it is blank. Raises if it is not a store that we can read."""
+    ((application, version, tables),) = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchall()
+    if application != APPLICATION_ID and (application or version or tables):
+        raise StoreError(f"{path} is a SQLite file of another program. It was left as it is.")
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{path} has format version {version}, and this stepgraph reads up to {FORMAT_VERSION}. "
+            "Upgrade stepgraph. The file was left as it is."
+        )
+    return int(version)
+
+
+def _try_wal_mode(db: sqlite3.Connection) -> bool:
+    try:
+        db.executescript("PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        # Changing the journal mode does not wait for other processes that are doing the same.
+        if error.sqlite_errorname == "SQLITE_BUSY":
+            return False
+        raise
+    return True
+
+
+def _prepare(path: Path, create: bool, db: sqlite3.Connection) -> None:
+    """Refuse a file that is not ours before anything is written to it, and put ours in WAL mode."""
+    is_blank = _format_of(path, db) == 0
+    if is_blank and not create:
+        raise StoreError(f"{path} is empty: no run has been stored in it.")
+    if is_blank and db.execute("PRAGMA page_count").fetchall() == [(0,)]:
+        # Space goes back with each delete. One vacuum at the end of a long prune would take quadratic time.
+        db.execute("PRAGMA auto_vacuum = FULL")
+    wait_for(lambda: _try_wal_mode(db))
+
+
+def _check_place(path: Path, create: bool) -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"A SQLite store needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
+            "Use a newer build of Python, or a PostgreSQL store."
+        )
+    if not create and not path.exists():
+        raise StoreError(f"There is no store at {path}.")
+    if path.is_dir() or not path.parent.is_dir():
+        raise StoreError(f"The store {path} cannot be opened. Name a file in a folder that exists.")
+
+
+def _abandon(connections: list[Connection]) -> None:
+    for connection in connections:
+        connection.abandon()
+
+
+class SQLiteFile:
+    """Runs transactions, and reports their failures as `StoreError`. Writers take turns, and readers go alongside."""
+
+    def __init__(self, path: Path, durability: Durability, create: bool) -> None:
+        _check_place(path, create)
+        self.path = path
+        self.watchers = Watchers(LONGEST_POLL_SECONDS)
+        self._synchronous = WITH_FSYNC if durability == "disk" else WITHOUT_FSYNC
+        self._connections = [Connection(path, partial(_prepare, path, create)) for _ in range(READERS + 2)]
+        self._writer, self._poller, *self._readers = self._connections
+        self.write_lock = self._writer.lock
+        weakref.finalize(self, _abandon, self._connections)
+        try:
+            self._adopt()
+        except BaseException:
+            self.close()
+            raise
+
+    def _adopt(self) -> None:
+        try:
+            with suppress(FileExistsError):
+                self.path.touch(0o600, exist_ok=False)
+            size = self.path.stat().st_size
+        except OSError as error:
+            raise self._failure(error) from error
+        # SQLite takes a file of one byte for an empty one, and would write over it.
+        if size == 1:
+            raise _not_a_store(self.path)
+        if self.read(partial(_format_of, self.path)) < FORMAT_VERSION:
+            self.write(self._set_up)
+
+    def _set_up(self, db: sqlite3.Connection) -> None:
+        # Another process may have done it since we looked.
+        version = _format_of(self.path, db)
+        if version == 0:
+            run_script(db, SCHEMA)
+        elif version == 1:
+            from stepgraph.stores.version_1 import upgrade_sqlite
+
+            upgrade_sqlite(db)
+
+    def _failure(self, error: Exception) -> StoreError:
+        if getattr(error, "sqlite_errorname", None) == "SQLITE_NOTADB":
+            return _not_a_store(self.path)
+        return StoreError(f"The store {self.path} failed: {getattr(error, 'strerror', None) or error}.")
+
+    def read(self, work: Work[T], *, is_poll: bool = False) -> T:
+        """Call `work` in a read transaction. A poll has a connection of its own, so no long read holds it up."""
+        connection = self._poller
+        if not is_poll:
+            connection = next((each for each in self._readers if not each.is_busy), self._readers[0])
+        try:
+            return connection.read(work)
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+
+    def write(self, work: Work[T], *, durable: bool = True) -> T:
+        """Call `work` in a write transaction. One that is not `durable` skips the fsync."""
+
+        def transaction(db: sqlite3.Connection) -> T:
+            db.execute("BEGIN IMMEDIATE")
+            result = work(db)
+            db.execute("COMMIT")
+            return result
+
+        return self.write_alone(transaction, durable=durable)
+
+    def write_alone(self, work: Work[T], *, durable: bool = True) -> T:
+        """Call `work` as the only writer, with each of its statements as a transaction of its own."""
+        try:
+            result = self._writer.write(work, self._synchronous if durable else WITHOUT_FSYNC)
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+        self.watchers.wake()
+        return result
+
+    def version(self) -> object:
+        """A token that changes with each commit of any process."""
+        try:
+            return self._poller.version()
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
+
+    def empty_log(self) -> None:
+        """Fold the log into the database and empty it, since it keeps old copies of pages."""
+        self.write_alone(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+
+    def close(self) -> None:
+        """Close the connections until they are next needed."""
+        for connection in self._connections:
+            connection.close()

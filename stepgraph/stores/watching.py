@@ -1,0 +1,40 @@
+"""Waiting for a store to change. A write of this process wakes the waiters at once, and other writes are polled for."""
+
+import math
+import queue
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+SHORTEST_PAUSE = 0.001
+
+
+class Watchers:
+    """The OS threads that wait for one store. The pause between polls grows to `longest_pause` as nothing happens."""
+
+    def __init__(self, longest_pause: float = math.inf) -> None:
+        self._longest_pause = longest_pause
+        # These queues are written in C, so Ctrl-C or a fork cannot leave one locked, as it can a Condition.
+        self._waiting: list[queue.SimpleQueue[None]] = []
+
+    def wake(self) -> None:
+        """Tell the waiters that this process has written."""
+        for waiter in self._waiting.copy():
+            waiter.put(None)
+
+    def wait(self, version: Callable[[], object], token: object, seconds: float) -> object:
+        """Do what `Store.wait_for_change` says."""
+        deadline, pause = time.monotonic() + seconds, SHORTEST_PAUSE
+        waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            self._waiting.append(waiter)
+            while True:
+                current = version()
+                time_left = deadline - time.monotonic()
+                if current != token or time_left <= 0:
+                    return current
+                with suppress(queue.Empty):
+                    waiter.get(timeout=min(pause, time_left))
+                pause = min(pause * 1.2, self._longest_pause, 60)
+        finally:
+            self._waiting.remove(waiter)
