@@ -153,6 +153,44 @@ def did_you_mean(name: object, known: Iterable[object]) -> str:
     return f" Known: {', '.join(map(repr, names[:12]))}{', ...' if len(names) > 12 else ''}."
 
 
+_WAYS_OVER = {
+    "langgraph.pregel.main.Pregel": (
+        "A LangGraph graph does not run here. Build it again with tool_loop or stepgraph.StateGraph, and bring its "
+        "threads with stepgraph.interop.import_langgraph. See docs/from-langgraph.md."
+    ),
+    "langgraph.graph.state.StateGraph": (
+        "This is LangGraph's StateGraph. Import StateGraph from stepgraph, which is built in the same way. "
+        "See docs/from-langgraph.md."
+    ),
+    "langgraph.checkpoint.base.BaseCheckpointSaver": (
+        "This is a LangGraph checkpointer. Give a SQLite path or a postgresql:// URL, and bring its threads with "
+        "stepgraph.interop.import_langgraph."
+    ),
+    "langgraph.types.Command": (
+        "This is LangGraph's Command. Import Command from stepgraph. In place of Command(resume=answer), call "
+        "runtime.resume(thread, {pause.id: answer})."
+    ),
+    "langgraph.prebuilt.tool_node.ToolNode": "This is LangGraph's ToolNode. Give its tools to tool_loop or RunTools.",
+    "langchain_core.messages.base.BaseMessage": (
+        "Convert LangChain messages with stepgraph.interop.from_langchain(messages)."
+    ),
+    "langchain_core.language_models.chat_models.BaseChatModel": (
+        "Wrap a LangChain model: stepgraph.interop.LangChainChat(model)."
+    ),
+    "langchain_core.runnables.base.RunnableBinding": "Wrap a LangChain model: stepgraph.interop.LangChainChat(model).",
+}
+
+
+def class_names(value: object) -> list[str]:
+    """The full names of a value's class and its bases. They tell another library's objects without importing it."""
+    return [f"{kind.__module__}.{kind.__qualname__}" for kind in type(value).__mro__]
+
+
+def way_over(value: object) -> str:
+    """For an object of LangChain or LangGraph, a sentence with a leading space that says what to use here."""
+    return next((f" {_WAYS_OVER[name]}" for name in class_names(value) if name in _WAYS_OVER), "")
+
+
 def no_attribute(owner: object, name: str, instead: Mapping[str, str]) -> AttributeError:
     """For a method that other libraries have, the error says what to use here."""
     advice = f" Use {instead[name]}." if name in instead else ""

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from stepgraph.cli.commands import chat, check, demo, listing, maintenance, pictures, running, services, show
+from stepgraph.cli.commands import chat, check, demo, langgraph, listing, maintenance, pictures, running, services, show
 from stepgraph.cli.env_file import load_env_file
 from stepgraph.cli.exits import Code, complain, log_to_screen
 from stepgraph.cli.terminal.screen import Screen
@@ -31,6 +31,7 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "prune": maintenance.prune,
     "export": maintenance.export_threads,
     "import": maintenance.import_threads,
+    "import-langgraph": langgraph.import_langgraph,
     "serve": services.serve,
     "worker": services.worker,
 }

@@ -41,6 +41,15 @@ class CommandError(StepgraphError):
     """A command was given something that it cannot use."""
 
 
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Turn a failed import into the command that installs the extra."""
+    try:
+        yield
+    except ImportError as error:
+        raise CommandError(f"This needs the {name} extra: pip install 'stepgraph[{name}]'.") from error
+
+
 def origin(error: BaseException) -> str:
     """The last line of the user's own code that an error passed, as " (app.py:12)", or nothing."""
     libraries = (os.path.dirname(os.__file__), *site.getsitepackages(), f"{Path(__file__).parents[1]}{os.sep}", "<")

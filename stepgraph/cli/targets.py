@@ -6,21 +6,24 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepgraph.archive.archive import Archive
 from stepgraph.cli.exits import CommandError, origin
 from stepgraph.cli.options import DEFAULT_STORE, STORE_VARIABLE
-from stepgraph.errors import GraphError, StoreError, did_you_mean
+from stepgraph.errors import GraphError, StoreError, did_you_mean, way_over
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores import open_store
 from stepgraph.stores.base import Store
+
+if TYPE_CHECKING:
+    from stepgraph.interop.checkpoints import Compiled
 
 
 @contextmanager
@@ -105,7 +108,9 @@ class Target:
         value = _member(self._module, self._source, name, found)
         value = _call(value, name) if callable(value) else value
         if not isinstance(value, StateGraph | Runtime):
-            raise CommandError(f"{spec} gives a {type(value).__name__}, not a StateGraph or a Runtime.")
+            raise CommandError(
+                f"{spec} gives a {type(value).__name__}, not a StateGraph or a Runtime.{way_over(value)}"
+            )
         self._value = value
 
     @property
@@ -139,6 +144,24 @@ class Target:
         if not callable(function):
             raise CommandError(f"--deps names a function that makes them, and {name} is a {type(function).__name__}.")
         return partial(_call, function, name)
+
+
+@contextmanager
+def load_langgraph(spec: str) -> Iterator["Compiled"]:
+    """The compiled LangGraph graph that `spec` names, or that a function or a context manager of that name gives."""
+    source, name = _split(spec)
+    if not name:
+        raise CommandError(f"Say which graph to use from {source}, as in {source}:agent.")
+    module = _load(source)
+    value = _member(module, source, name, [key for key in vars(module) if not key.startswith("_")])
+    if callable(value):
+        value = _call(value, name)
+    with ExitStack() as stack:
+        # A checkpointer's from_conn_string is a context manager, so a graph that uses one lives inside a `with`.
+        if isinstance(value, AbstractContextManager):
+            with _users_code(f"{name}()"):
+                value = stack.enter_context(value)
+        yield value
 
 
 def _open(store: str | None, create: bool) -> Store:

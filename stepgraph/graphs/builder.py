@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
-from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.node import (
     FunctionNode,
@@ -100,7 +100,7 @@ class GraphBuilder:
         if isinstance(fn, Node):
             return fn.configured(name, options)
         if not callable(fn) or isinstance(fn, type):
-            raise GraphError(f"Node {name!r} must be a function, a node object or a graph, not {fn!r}.")
+            raise GraphError(f"Node {name!r} must be a function, a node object or a graph, not {fn!r}.{way_over(fn)}")
         node = FunctionNode(name, fn)
         return node.configured(name, options) if options else node
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from stepgraph.errors import StateError, did_you_mean
+from stepgraph.errors import StateError, did_you_mean, way_over
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
 
 Prompt = str | Message | Sequence[Message | Mapping[str, Any] | tuple[str, str] | str]
@@ -61,7 +61,9 @@ def as_message(value: Any) -> Message:
     if _is_pair(value):
         value = {"role": _ALIASES.get(value[0], value[0]), "content": value[1]}
     if not isinstance(value, Mapping):
-        raise ValueError(f"A message is a string, a stepgraph message or a dict, not {type(value).__name__}.")
+        raise ValueError(
+            f"A message is a string, a stepgraph message or a dict, not {type(value).__name__}.{way_over(value)}"
+        )
     role = value.get("role")
     if role not in _ROLES:
         raise ValueError(f"A message has the unknown role {role!r}.{did_you_mean(role, _ROLES)}")

@@ -267,6 +267,7 @@ class ToolMessage(Immutable):
         name: The tool's name.
         is_error: Whether the text describes a failure.
         files: The `Image` and `File` objects that the tool returned.
+        artifact: Data that the tool gave for the application alone. It is stored, and never sent to a model.
         id: An id of your choice. An input message whose id the thread holds is not added again.
     """
 
@@ -277,6 +278,7 @@ class ToolMessage(Immutable):
     is_error: bool = False
     files: tuple[File, ...] = ()
     id: str | None = None
+    artifact: Json = None
 
     def __init__(
         self,
@@ -287,6 +289,7 @@ class ToolMessage(Immutable):
         is_error: bool = False,
         files: Iterable[File] | File = (),
         id: str | None = None,
+        artifact: Json = None,
     ) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
@@ -300,6 +303,8 @@ class ToolMessage(Immutable):
             fields["files"] = _as_files(files)
         if id:
             fields["id"] = id
+        if artifact is not None:
+            fields["artifact"] = freeze(artifact)
 
     def __repr__(self) -> str:
         return _repr(self, "files", "id")

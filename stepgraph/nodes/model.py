@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepgraph.errors import GraphError, StateError, did_you_mean
+from stepgraph.errors import GraphError, StateError, did_you_mean, way_over
 from stepgraph.graphs.node import Action, NodeKind
 from stepgraph.models.chat import ChatModel, Delta
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
@@ -28,7 +28,11 @@ def tool_names(tools: Iterable[Any] | str) -> list[str]:
     tools = [tools] if isinstance(tools, str) or callable(tools) else tools
     if not isinstance(tools, Iterable):
         raise GraphError(f"List the tools, or their names, in place of {tools!r}. Approval() with none asks for all.")
-    return [each if isinstance(each, str) else getattr(each, "__name__", repr(each)) for each in tools]
+    return [each if isinstance(each, str) else _name_of(each) for each in tools]
+
+
+def _name_of(tool: object) -> str:
+    return str(getattr(tool, "__name__", None) or getattr(tool, "name", None) or repr(tool))
 
 
 def offered(tools: Mapping[str, Tool], offer: Offer, state: AgentState) -> dict[str, Tool]:
@@ -41,7 +45,10 @@ def offered(tools: Mapping[str, Tool], offer: Offer, state: AgentState) -> dict[
 def check_model(model: object) -> None:
     if not isinstance(model, ChatModel):
         given = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
-        raise GraphError(f"The model is a ChatModel, such as DashScopeChat('qwen-plus'), not {given}. It comes first.")
+        raise GraphError(
+            f"The model is a ChatModel, such as DashScopeChat('qwen-plus'), not {given}. "
+            f"It comes first.{way_over(model)}"
+        )
 
 
 class CallModel(LoopNode):

@@ -191,11 +191,15 @@ def _unanswered(state: AgentState) -> list[str]:
     return [key for key, each in state["calls"].items() if each.outcome is None]
 
 
-def _result(each: OpenCall, text: str, outcome: Outcome, ctx: Context) -> Changes:
+def _result(
+    each: OpenCall, text: str, outcome: Outcome, ctx: Context, given: ToolResult[object] | None = None
+) -> Changes:
     call = each.call
     if each.edited:
         text = f"[A reviewer changed the arguments to {arguments_text(call.arguments)}]\n{text}"
     message = ToolMessage(text, call_id=call.id, name=call.name, is_error=outcome != "ok" and outcome != "direct")
+    if given:
+        message = replace(message, artifact=given.artifact, is_error=given.is_error)
     if ctx.streaming:
         ctx.emit(ToolFinished(call, message))
     return {"messages": [message], "calls": {call.id: each.ended(outcome)}}
@@ -208,12 +212,12 @@ def _failed(each: OpenCall, error: Exception, ctx: Context, preface: str = "") -
 
 
 def _returned(each: OpenCall, tool: Tool, value: Any, ctx: Context) -> Any:
-    update = None
+    update = given = None
     if type(value) is not str:
         if isinstance(value, Ask | Enter):
             return replace(value, into=None, key=None) if isinstance(value, Ask) else value
         if isinstance(value, ToolResult):
-            value, update = value.value, value.update
+            given, value, update = value, value.value, value.update
     try:
         if type(value) is Command:
             raise TypeError(
@@ -223,8 +227,9 @@ def _returned(each: OpenCall, tool: Tool, value: Any, ctx: Context) -> Any:
     except Exception as error:
         # The tool has had its effect, so this is no cause for a retry.
         return _failed(each, error, ctx, "The tool ran, but its result could not be converted. ")
-    changes = _result(each, text, "direct" if tool.return_direct else "ok", ctx)
-    if tool.return_direct:
+    is_direct = tool.return_direct and not (given and given.is_error)
+    changes = _result(each, text, "direct" if is_direct else "ok", ctx, given)
+    if is_direct:
         changes["direct"] = {each.call.id: value}
     for name, change in update.items() if update else ():
         changes[name] = Writes([changes[name], change]) if name in changes else change

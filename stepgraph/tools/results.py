@@ -13,11 +13,21 @@ _NO_JSON_FORM = re.compile("Circular reference|serialization depth|UnicodeEncode
 
 @dataclass(frozen=True)
 class ToolResult(Generic[T]):
-    """A tool's value together with changes to the state, which merge like a node's."""
+    """A tool's value, together with what else the tool has to say.
+
+    Attributes:
+        value: What the model is given, as if the tool had returned it.
+        update: Changes to the state, which merge like a node's.
+        artifact: Data for the application alone, such as a search's sources. It becomes the `artifact` of the
+            `ToolMessage`, and is never sent to a model.
+        is_error: Whether the value describes a failure. The model is told so, and `on_tool_error` does not apply.
+    """
 
     value: T = None  # type: ignore[assignment]
     _: KW_ONLY
     update: Mapping[str, Any] | None = None
+    artifact: object = None
+    is_error: bool = False
 
 
 @cache

@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypedDict, Unpack, overload
 
-from stepgraph.errors import ToolError, did_you_mean
+from stepgraph.errors import ToolError, class_names, did_you_mean, way_over
+from stepgraph.frozen import freeze, same
 from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.functions import Function, innermost, is_async, local_hints
@@ -21,7 +22,11 @@ from stepgraph.tools.typed_arguments import TypedArguments
 
 __all__ = ["Tool", "ToolOptions", "ToolResult", "collect_tools", "tool"]
 
+LANGCHAIN_TOOL = "langchain_core.tools.base.BaseTool"
+LANGCHAIN_TOOLKIT = "langchain_core.tools.base.BaseToolkit"
+
 if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
     from typing_extensions import ParamSpec, TypeVar
 
     # With defaults, a bare `Tool` is a complete annotation.
@@ -55,6 +60,8 @@ class Tool(Generic[P, R]):
     _schema: Mapping[str, Any] | None = None
     _origin: "Callable[[], Tool | None] | None" = None
     _changes: Mapping[str, object] | None = None
+    _defaults: Mapping[str, object] = {}
+    """For a tool with a schema, the defaults that its function applies itself. Gates are shown them."""
 
     def __init__(
         self,
@@ -124,6 +131,7 @@ class Tool(Generic[P, R]):
         made = Tool(fn, **{**options, "description": self._description, **changes})
         made._schema, made._hints, made._origin = self._schema, self._hints, self._origin
         made._changes = {**(self._changes or {}), **changes}
+        made._defaults = self._defaults
         return made
 
     def follow(self, origin: "Callable[[], Tool | None]") -> None:
@@ -180,7 +188,18 @@ class Tool(Generic[P, R]):
 
         Raises ArgumentError, whose message is written for the model.
         """
-        return self._arguments.check(arguments)
+        if not self._defaults:
+            return self._arguments.check(arguments)
+        final = dict(self._arguments.check(self._without_defaults(arguments)))
+        for name, default in self._defaults.items():
+            final.setdefault(name, default)
+        return freeze(final)  # type: ignore[no-any-return]
+
+    def _without_defaults(self, arguments: Mapping[str, object]) -> Mapping[str, object]:
+        defaults = self._defaults
+        return {
+            name: value for name, value in arguments.items() if name not in defaults or not same(value, defaults[name])
+        }
 
     def invoke(self, final: Mapping[str, Any], ctx: object = None, given: Mapping[str, Any] | None = None) -> R:
         """Call the function with the objects that `final` stands for. An async function's coroutine is returned.
@@ -188,6 +207,8 @@ class Tool(Generic[P, R]):
         `given` is what `check` got, if that differed from `final`. Raises ArgumentError, without calling the
         function, if `final` has since been changed into something invalid.
         """
+        if self._defaults:
+            final = self._without_defaults(final)
         keywords = self._arguments.build(final, given)
         function = self._function
         for name in function.contexts:
@@ -221,11 +242,24 @@ def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 
 def _as_tool(item: Any) -> Tool | None:
-    """A Tool, or a function that another decorator made of one, with that tool's options."""
+    """A Tool, a LangChain tool, or a function that another decorator made of a Tool, with that tool's options."""
+    if LANGCHAIN_TOOL in class_names(item):
+        return _from_langchain(item)
     if not inspect.isroutine(item):
         return item if isinstance(item, Tool) else None
     inner = inspect.unwrap(item, stop=lambda each: isinstance(each, Tool))
     return inner._with(item) if isinstance(inner, Tool) else None
+
+
+def _from_langchain(item: "BaseTool") -> Tool:
+    from stepgraph.tools.langchain import LangChainFunction
+
+    adapted = LangChainFunction(item)
+    made = Tool.from_schema(
+        item.name, item.description, adapted.parameters, adapted.function, return_direct=item.return_direct
+    )
+    made._defaults = adapted.defaults
+    return made
 
 
 def _tool_methods(owner: object) -> list[Tool]:
@@ -248,8 +282,12 @@ def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
         return [item]
     if isinstance(item, ToolSet):
         return item.sources
+    if adapted := _as_tool(item):
+        return [adapted]
     if inspect.isroutine(item):
-        return [_as_tool(item) or Tool(item)]
+        return [Tool(item)]
+    if LANGCHAIN_TOOLKIT in class_names(item):
+        return _tools_of(item.get_tools())  # type: ignore[attr-defined]
     if methods := _tool_methods(item):
         return methods
     if callable(item) and not isinstance(item, type):
@@ -259,7 +297,7 @@ def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
     what = f"The class {item.__name__}" if isinstance(item, type) else f"This {type(item).__name__}"
     raise ToolError(
         f"{what} is not a tool and has no @tool methods. Pass a list of functions, Tools, or objects with @tool "
-        "methods. For a JSON Schema, use Tool.from_schema."
+        "methods. For a JSON Schema, use Tool.from_schema." + way_over(item)
     )
 
 

@@ -1,24 +1,14 @@
 """The commands that keep running: serve and worker."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Option
 
 from stepgraph.cli import options as opt
-from stepgraph.cli.exits import CommandError
+from stepgraph.cli.exits import needs_extra
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.screen import Screen
-
-
-@contextmanager
-def _extra(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise CommandError(f"This needs the {name} extra: pip install 'stepgraph[{name}]'.") from error
 
 
 def serve(
@@ -34,10 +24,10 @@ def serve(
     debug: opt.Debug = False,
 ) -> None:
     """Serve the inspector and the HTTP API on loopback."""
-    with _extra("server"):
+    with needs_extra("server"):
         from stepgraph.server import serve as run_server
     if temporal:
-        with _extra("temporal"):
+        with needs_extra("temporal"):
             from stepgraph.workers import Client
     target, screen = Target(app), Screen(sys.stdout)
     make_deps = target.deps(deps)
@@ -61,7 +51,7 @@ def worker(
     debug: opt.Debug = False,
 ) -> None:
     """Run the threads that are submitted through Temporal."""
-    with _extra("temporal"):
+    with needs_extra("temporal"):
         from stepgraph.workers import run_worker
     target, screen = Target(app), Screen(sys.stdout)
     make_deps = target.deps(deps)

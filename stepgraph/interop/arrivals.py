@@ -1,0 +1,172 @@
+"""Deciding how a LangGraph thread arrives: with which state, and where it goes on from. No I/O.
+
+Nothing that may have run is left due to run again, and a call that waited for a person still waits for one.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from langchain_core.messages import BaseMessage
+
+from stepgraph.errors import did_you_mean
+from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.graphs.control import END, START
+from stepgraph.hints import declared_classes, field_types
+from stepgraph.interop.checkpoints import CannotImport, SourceThread
+from stepgraph.models.langchain import from_langchain
+from stepgraph.models.messages import AssistantMessage, Message, ToolCall, UserMessage
+from stepgraph.nodes.eligibility import Eligibility
+from stepgraph.nodes.state import error_result, last_reply
+
+OUTCOME_UNKNOWN = "The outcome of this call is unknown: it was interrupted, and may or may not have had its effect."
+AGENT_BOOKKEEPING = ("jump_to", "hitl_edited_tool_calls")
+"""Fields in which `create_agent` steers its own nodes. They are no data of the application's."""
+
+
+@dataclass
+class Arrival:
+    """How one thread is to be written.
+
+    Attributes:
+        state: The values of its fields.
+        notes: What the report says about it.
+        form: "finished"; "paused", at a breakpoint before `nodes`; "approval", run from `nodes` to its gate; or
+            "cancelled".
+        nodes: The nodes that are due.
+        to_approve: How many calls to each tool must end up waiting for an approval.
+    """
+
+    state: dict[str, object]
+    notes: list[str] = field(default_factory=list)
+    form: Literal["finished", "paused", "approval", "cancelled"] = "finished"
+    nodes: tuple[str, ...] = (END,)
+    to_approve: Counter[str] = field(default_factory=Counter)
+
+
+class ArrivalPlanner:
+    """Plans the arrival of threads on one graph."""
+
+    def __init__(self, graph: GraphBuilder) -> None:
+        self._graph = graph
+        hints = field_types(graph.schema.kind)
+        self._fields = list(hints)
+        self._message_fields = {name for name, hint in hints.items() if UserMessage in declared_classes([hint])}
+        self._eligibility = [name for name, node in graph.nodes.items() if isinstance(node, Eligibility)]
+
+    def plan(self, source: SourceThread) -> Arrival:
+        """Raises CannotImport if the thread cannot go on here as it would have there."""
+        values = dict(source.values)
+        if len(self._eligibility) != 1:
+            arrival = self._with_state(source, values)
+            if source.tasks:
+                self._continue_at_same_nodes(source, arrival)
+            return arrival
+        structured_response = values.pop("structured_response", None)
+        arrival = self._with_state(source, values)
+        messages: list[Message] = arrival.state.get("messages", [])  # type: ignore[assignment]
+        if source.tasks:
+            self._continue_agent(source, arrival, messages)
+        else:
+            arrival.state |= _answer_of(messages, structured_response)
+        return arrival
+
+    def _with_state(self, source: SourceThread, values: Mapping[str, object]) -> Arrival:
+        arrival = Arrival({})
+        for name, value in values.items():
+            if name in self._message_fields:
+                arrival.state[name] = _converted(value)
+            elif name in self._fields:
+                arrival.state[name] = value
+            elif value not in (None, [], {}) and name not in AGENT_BOOKKEEPING:
+                arrival.notes.append(f"The field {name!r} did not come, because the new state has no such field.")
+        for name in source.unread_fields:
+            arrival.notes.append(f"The field {name!r} did not come, because the LangGraph graph does not declare it.")
+        return arrival
+
+    def _continue_agent(self, source: SourceThread, arrival: Arrival, messages: list[Message]) -> None:
+        calls = _open_calls(messages)
+        if calls and source.waits_for_a_person:
+            arrival.form, arrival.nodes = "approval", tuple(self._eligibility)
+            arrival.to_approve = _calls_to_approve(source, calls)
+        elif calls:
+            arrival.form, arrival.nodes = "cancelled", tuple(self._eligibility)
+            messages += [error_result(call, OUTCOME_UNKNOWN) for call in calls]
+            names = ", ".join(repr(call.name) for call in calls)
+            arrival.notes.append(
+                f"Its turn is cancelled, because it stopped at {names}, which may or may not have run."
+            )
+        elif any(task.interrupts or task.state for task in source.tasks):
+            self._continue_at_same_nodes(source, arrival)
+        else:
+            arrival.form, arrival.nodes = "paused", self._after(messages)
+            arrival.notes.append("Its turn is unfinished. Resume it to go on.")
+
+    def _after(self, messages: Sequence[Message]) -> tuple[str, ...]:
+        """Where a tool loop goes on from when no call is open."""
+        if messages and isinstance(messages[-1], AssistantMessage):
+            return tuple(self._eligibility)
+        first = self._graph.edges_from(START)
+        if any(edge.kind != "plain" for edge in first):
+            raise CannotImport(
+                "Its turn is unfinished, and the new graph starts with a router. Finish it in LangGraph."
+            )
+        return tuple(edge.target for edge in first)
+
+    def _continue_at_same_nodes(self, source: SourceThread, arrival: Arrival) -> None:
+        finish_first = "Finish its turn in LangGraph, and import again."
+        if source.step_has_results or source.has_sent_tasks:
+            raise CannotImport(f"It stopped in the middle of a parallel step. {finish_first}")
+        for task in source.tasks:
+            node = self._graph.nodes.get(task.name)
+            if task.state and not source.at_breakpoint:
+                raise CannotImport(f"It stopped inside the subgraph {task.name!r}. {finish_first}")
+            if node is None:
+                hint = did_you_mean(task.name, self._graph.nodes)
+                raise CannotImport(
+                    f"It waits at the node {task.name!r}, which the new graph lacks.{hint} {finish_first}"
+                )
+            if node.repeatable is not True and not (source.waits_for_a_person and not task.interrupts):
+                raise CannotImport(f"The node {task.name!r} may have begun, and is not repeatable. {finish_first}")
+            dropped = "Its question did not come. " if task.interrupts else ""
+            arrival.notes.append(f"{dropped}It is paused before {task.name!r}. Resuming runs that node from its start.")
+        arrival.form, arrival.nodes = "paused", tuple(task.name for task in source.tasks)
+
+
+def _converted(value: object) -> object:
+    if isinstance(value, BaseMessage):
+        return from_langchain([value])[0]
+    if isinstance(value, list):
+        return [_converted(item) for item in value]
+    return value
+
+
+def _answer_of(messages: Sequence[Message], structured_response: object) -> dict[str, object]:
+    """The fields that a tool loop sets when its turn ends."""
+    if not messages or isinstance(messages[-1], UserMessage):
+        return {}
+    if structured_response is None:
+        return {"output": messages[-1].content, "finish_reason": "stop"}
+    return {"output": structured_response, "finish_reason": "stop"}
+
+
+def _open_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
+    """The calls of the latest reply that have no result, unless the user has spoken since."""
+    for message in reversed(messages):
+        if isinstance(message, UserMessage):
+            return ()
+        if isinstance(message, AssistantMessage):
+            break
+    return last_reply(messages)[1]
+
+
+def _calls_to_approve(source: SourceThread, calls: Sequence[ToolCall]) -> Counter[str]:
+    open_calls = Counter(call.name for call in calls)
+    named = source.tools_to_approve()
+    if named is None:
+        # A breakpoint or the application's own interrupt does not say which call it is about, so it covers them all.
+        return open_calls
+    if not Counter(named) <= open_calls:
+        raise CannotImport("Its pending approval is inside a sub-agent. Answer it in LangGraph, and import again.")
+    return Counter(named)

@@ -1,0 +1,164 @@
+"""`LangChainChat`: a LangChain chat model as one of ours."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
+from typing import TypeAlias, cast
+
+from langchain_core import exceptions as lc_errors
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.runnables import Runnable, RunnableBinding
+
+from stepgraph.errors import ModelError
+from stepgraph.frozen import thaw
+from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
+from stepgraph.models.langchain import read_reply, reasoning_of, to_langchain
+from stepgraph.models.messages import AssistantMessage, Json
+from stepgraph.models.prices import Prices
+from stepgraph.redaction import describe_error
+
+LangChainModel: TypeAlias = Runnable[LanguageModelInput, AIMessage]
+
+
+class LangChainChat(ChatModel):
+    """Any LangChain chat model as a `ChatModel`: Gemini, Bedrock, Mistral and the rest.
+
+    It streams when someone listens. Usage, reasoning and the provider's own fields are kept with each reply, and those
+    fields are sent back on later calls. A failure is a `ModelError`, with the original error as its cause.
+
+    Args:
+        model: The LangChain model, configured as you would for LangChain. `bind` and `with_config` are honoured.
+        max_retries: How often to try again after a passing failure. LangChain models retry by themselves, hence 0.
+        prices: What it costs, if the price tables do not know it.
+        context_window: The most tokens that it reads. By default that comes from the model's profile.
+        **defaults: Options for every call: `temperature`, `top_p`, `max_tokens`, `stop`, `tool_choice` and
+            `parallel_tool_calls`. `extra` holds any other keywords for the LangChain model's `invoke`.
+
+    Raises:
+        ModelError: `model` is no LangChain chat model, or an option is unknown.
+    """
+
+    supported_options = ("temperature", "top_p", "max_tokens", "stop", "extra")
+
+    def __init__(
+        self,
+        model: LangChainModel,
+        *,
+        max_retries: int = 0,
+        prices: Prices | None = None,
+        context_window: int | None = None,
+        **defaults: Json,
+    ) -> None:
+        if not (isinstance(model, Runnable) and hasattr(model, "bind_tools")):
+            raise ModelError(
+                "LangChainChat takes a LangChain chat model, such as init_chat_model(...); "
+                f"got {type(model).__name__}.",
+                code="invalid_option",
+            )
+        # Binding tools would drop what was bound before, so that is kept here and given with each call.
+        self._keywords: dict[str, Json] = {}
+        self._config = None
+        if isinstance(model, RunnableBinding):
+            self._keywords, self._config, model = dict(model.kwargs), model.config, model.bound
+        self._model = cast(BaseChatModel, model)
+        if isinstance(model, BaseChatModel):
+            self._model = _counting_streamed_tokens(model)
+            context_window = context_window or (model.profile or {}).get("max_input_tokens")
+        name = _name_of(model)
+        super().__init__(name, max_retries=max_retries, prices=prices, context_window=context_window, **defaults)
+
+    def reply(self, request: Request) -> Iterator[Delta]:
+        """Answer one request through the model's `invoke`, or its `stream` if someone listens."""
+        with _as_model_error(self.name):
+            model, messages, keywords = self._prepare(request)
+            if not request.stream:
+                yield _last_delta([model.invoke(messages, self._config, **keywords)])
+                return
+            chunks = []
+            stream = cast(Generator[AIMessage, None, None], model.stream(messages, self._config, **keywords))
+            with closing(stream):
+                for chunk in stream:
+                    chunks.append(chunk)
+                    yield Delta(str(chunk.text), reasoning_of(chunk))
+            yield _last_delta(chunks)
+
+    async def areply(self, request: Request) -> AsyncIterator[Delta]:
+        """`reply` through the model's `ainvoke` or `astream`."""
+        with _as_model_error(self.name):
+            model, messages, keywords = self._prepare(request)
+            if not request.stream:
+                yield _last_delta([await model.ainvoke(messages, self._config, **keywords)])
+                return
+            chunks = []
+            stream = cast(AsyncGenerator[AIMessage, None], model.astream(messages, self._config, **keywords))
+            async with aclosing(stream):
+                async for chunk in stream:
+                    chunks.append(chunk)
+                    yield Delta(str(chunk.text), reasoning_of(chunk))
+            yield _last_delta(chunks)
+
+    def _prepare(self, request: Request) -> tuple[LangChainModel, list[BaseMessage], dict[str, Json]]:
+        """The model with its tools bound, the messages, and the keywords of the call."""
+        options = thaw(dict(request.options))
+        extra = options.pop("extra", {})
+        keywords = self._keywords | options | extra
+        if isinstance(keywords.get("stop"), str):
+            keywords["stop"] = [keywords["stop"]]
+        if request.model != self.name:
+            keywords["model"] = request.model
+        model: LangChainModel = self._model
+        tools = [*keywords.pop("tools", ()), *map(_tool_definition, request.tools)]
+        if tools:
+            choices = {name: keywords.pop(name) for name in ("tool_choice", "parallel_tool_calls") if name in keywords}
+            if choices.get("tool_choice") == "required":
+                choices["tool_choice"] = "any"  # LangChain's word for it, with every provider.
+            model = self._model.bind_tools(tools, **choices)
+        return model, to_langchain(request.messages), keywords
+
+
+def _counting_streamed_tokens(model: BaseChatModel) -> BaseChatModel:
+    """Unless told to, `ChatOpenAI` and its relatives ask for a stream's usage only at OpenAI's own host."""
+    if getattr(model, "stream_usage", True) is None:
+        return model.model_copy(update={"stream_usage": True})
+    return model
+
+
+def _name_of(model: object) -> str:
+    for attribute in ("model_name", "model", "model_id"):
+        name = getattr(model, attribute, None)
+        if isinstance(name, str):
+            return name
+    return type(model).__name__
+
+
+def _tool_definition(tool: ToolSpec) -> dict[str, Json]:
+    function = {"name": tool.name, "description": tool.description, "parameters": thaw(dict(tool.parameters))}
+    return {"type": "function", "function": function}
+
+
+def _last_delta(pieces: Sequence[AIMessage]) -> Delta:
+    """The whole reply. A model that cannot stream gives one whole message in place of chunks."""
+    if not pieces:
+        return Delta(message=AssistantMessage(finish_reason="stop"))
+    first, *rest = pieces
+    whole = cast(AIMessageChunk, first) + cast(list[AIMessageChunk], rest) if rest else first
+    reply = read_reply(whole)
+    # LangChain makes up an id for each call of the model, which says nothing about the reply.
+    return Delta(message=replace(reply, id=None) if (reply.id or "").startswith("lc_") else reply)
+
+
+@contextmanager
+def _as_model_error(name: str) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise ModelError(f"The LangChain model {name} does not support this. Can it call tools?") from error
+    except Exception as error:
+        status = getattr(error, "status_code", None)
+        raise ModelError(
+            f"{name} failed. {describe_error(error)}",
+            code="context_length_exceeded" if isinstance(error, lc_errors.ContextOverflowError) else None,
+            status=status if isinstance(status, int) else None,
+            retryable=isinstance(error, lc_errors.ModelError) and error.is_retryable,
+        ) from error

@@ -1,0 +1,55 @@
+"""The memory as a LangGraph store, for LangChain tools that take `InjectedStore` or use `runtime.store`."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchItem, SearchOp
+
+from stepgraph.archive.memory import Memory
+from stepgraph.background import in_thread
+from stepgraph.errors import ToolError
+
+NO_TIME = datetime.fromtimestamp(0, UTC)
+"""An item must have times, and the memory keeps none."""
+
+
+class MemoryAsStore(BaseStore):
+    """Supports `get`, `put`, `delete` and `search`, and their async forms."""
+
+    supports_ttl = True
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return [self._apply(operation) for operation in ops]
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await in_thread(self.batch, ops)
+
+    def _apply(self, operation: Op) -> Result:
+        match operation:
+            case GetOp(namespace=namespace, key=key):
+                value = self._memory.get(namespace, key)
+                if value is not None:
+                    return Item(value=value, key=key, namespace=namespace, created_at=NO_TIME, updated_at=NO_TIME)
+            case PutOp(namespace=namespace, key=key, value=None):
+                self._memory.delete(namespace, key)
+            case PutOp(namespace=namespace, key=key, value=value, ttl=minutes):
+                self._memory.put(namespace, key, value, ttl=minutes and minutes * 60)
+            case SearchOp():
+                return self._search(operation)
+            case _:
+                raise ToolError("The memory cannot list its namespaces. Use get, put, delete or search.")
+        return None
+
+    def _search(self, search: SearchOp) -> list[SearchItem]:
+        wanted = search.filter or {}
+        if any(isinstance(value, dict) for value in wanted.values()):
+            raise ToolError(f"The memory filters by equal values only; got {wanted!r}. Filter the results in the tool.")
+        namespace = search.namespace_prefix
+        items = [
+            SearchItem(namespace, key, value, NO_TIME, NO_TIME) for key, value in self._memory.list(namespace).items()
+        ]
+        matching = [item for item in items if all(item.value.get(key) == value for key, value in wanted.items())]
+        return matching[search.offset : search.offset + search.limit]
