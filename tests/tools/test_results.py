@@ -51,7 +51,8 @@ def test_a_converter():
 
 
 def test_a_result_with_an_update():
-    assert vars(ToolResult[int](update={"a": 1})) == {"value": None, "update": {"a": 1}}
+    result = ToolResult[int](update={"a": 1})
+    assert (result.value, result.update) == (None, {"a": 1})
 
 
 @pytest.mark.parametrize(
