@@ -1,8 +1,4 @@
-"""Turning what people type into answers.
-
-Typed text has no type: 42 may be meant for a number or for a postcode. So an answer has one or more *readings*, which
-are offered to the runtime in order. It validates each against the question's field, and a refused one stores nothing.
-"""
+"""The answers that the options of `resume` give, and who gives them."""
 
 import getpass
 from collections.abc import Iterable, Mapping
@@ -10,35 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from stepgraph.cli.exits import CommandError
-from stepgraph.cli.parsing import json_object, pair, parse_json
-from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
-
-Readings = list[Any]
-TRUTH = {"y": True, "yes": True, "n": False, "no": False}
-
-
-def to_question(text: str) -> Readings:
-    try:
-        return [parse_json(text, "The answer"), text]
-    except CommandError:
-        return [text, TRUTH[word]] if (word := text.strip().lower()) in TRUTH else [text]
-
-
-def to_approve() -> Readings:
-    """A node's own approval goes into a field, which may hold a decision or a bool."""
-    return [Approve(), True]
-
-
-def to_reject(reason: str) -> Readings:
-    return [Reject(reason), False]
-
-
-def to_result(text: str) -> Readings:
-    """A tool's result is text, unless it is a JSON object or list."""
-    with suppress(CommandError):
-        if isinstance(value := parse_json(text, "The result"), dict | list):
-            return [Respond(value), Respond(text)]
-    return [Respond(text)]
+from stepgraph.cli.parsing import json_object, pair
+from stepgraph.graphs.answers import Edit, GiveUp, RunAgain
+from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result
 
 
 def from_options(options: Mapping[str, Any]) -> dict[str, Readings]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepgraph.archive.results import Run
-from stepgraph.cli.answers import Readings, signer
+from stepgraph.cli.answers import signer
 from stepgraph.cli.exits import complain, origin
 from stepgraph.cli.prompts import Later, Prompter
 from stepgraph.cli.terminal.escapes import as_text
@@ -15,6 +15,7 @@ from stepgraph.cli.terminal.formatting import output_of
 from stepgraph.cli.terminal.live import Live
 from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
+from stepgraph.graphs.readings import Readings, TypedAnswers
 from stepgraph.runtime.events import Event, Finished
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.runtime.session import IfBusy
@@ -44,18 +45,13 @@ class Follower:
         return self._follow(self.runtime.stream(given, thread=self.thread, **self._options(), **options))
 
     def resume(self, answers: Mapping[str, Readings] | None = None, steps: int | None = None) -> Run:
-        left = dict(answers or {})
-        refusals: dict[str | None, PauseError] = {}
+        typed = TypedAnswers(answers or {})
         while True:
-            attempt = {pause: readings[0] for pause, readings in left.items()}
-            options: Any = self._options() | {"by": signer(self.by, attempt), "steps": steps}
+            options: Any = self._options() | {"by": signer(self.by, typed.current), "steps": steps}
             try:
-                return self._follow(self.runtime.stream_resume(self.thread, attempt, **options))
-            except PauseError as error:
-                first = refusals.setdefault(error.pause, error)
-                if error.pause is None or len(left.get(error.pause, ())) < 2:
-                    raise first from first.__cause__
-                left[error.pause] = left[error.pause][1:]
+                return self._follow(self.runtime.stream_resume(self.thread, typed.current, **options))
+            except PauseError as refusal:
+                typed.try_next(refusal)
 
     def settle(self, run: Run) -> Run:
         """Ask about each pause in turn, until none is left or the person stops. Each answer is stored at once."""

@@ -1,6 +1,5 @@
 """The values that people type: JSON, pairs and ages."""
 
-import json
 import re
 import sys
 from collections.abc import Iterable
@@ -8,26 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from stepgraph.cli.exits import CommandError
+from stepgraph.graphs.readings import typed_json
 
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Of two answers to one pause, neither may win silently."""
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is there twice")
-        found[key] = value
-    return found
-
-
 def parse_json(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return typed_json(text)
     except UnicodeDecodeError as error:
         raise CommandError(f"{what} is not Unicode text. Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise CommandError(f"{what} is not valid JSON: {error}.") from error
 
 
