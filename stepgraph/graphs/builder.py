@@ -9,16 +9,14 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
 from stepgraph.errors import GraphError, did_you_mean, way_over
+from stepgraph.graphs.callbacks import check_takes_only, signature_of
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.node import (
     FunctionNode,
     GraphNode,
     Node,
     NodeOptions,
-    accepts,
-    is_async,
     literal_values,
-    signature_of,
 )
 from stepgraph.hints import resolved
 from stepgraph.state.schema import schema_of
@@ -143,10 +141,7 @@ class GraphBuilder:
 
         `targets` maps labels to nodes, or lists nodes. Without it, they come from the router's Literal return type.
         """
-        if not callable(router) or is_async(router) or not accepts(router, 1):
-            raise GraphError(
-                f"The router of {shown(source)} must be a plain function of (state). Await things in a node."
-            )
+        check_takes_only(router, f"The router of {shown(source)}", "state")
         if targets is None:
             signature = signature_of(router)
             targets = literal_values(resolved(signature.return_annotation, router)) if signature else []

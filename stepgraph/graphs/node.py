@@ -5,14 +5,14 @@ the built-in nodes are `Node`s that use nothing but what is declared here.
 """
 
 import copy
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.answers import Decision, Respond
+from stepgraph.graphs.callbacks import Callback, annotation_of, check_takes_only, extras_of, is_async, signature_of
 from stepgraph.graphs.control import Command, Enter
 from stepgraph.graphs.heaps import uses_heaps, with_own_lists
 from stepgraph.graphs.policies import Cache, Retry, as_retry
@@ -34,7 +34,7 @@ class NodeOptions(TypedDict, total=False):
     each: Callable[[Any], Iterable[Any]] | None
     concurrency: int | None
     repeatable: bool | Callable[[Any], bool]
-    on_doubt: Callable[[Any, Any], Any] | None
+    on_doubt: Callable[..., Any] | None
     pure: bool
     goto: Sequence[str]
 
@@ -81,7 +81,7 @@ class Node:
     each: Callable[[Any], Iterable[Any]] | None = None
     concurrency: int | None = None
     repeatable: bool | Callable[[Any], bool] = True
-    on_doubt: Callable[[Any, Any], Any] | None = None
+    on_doubt: Callable[..., Any] | None = None
     pure = False
     goto: Sequence[str] = ()
     routes: Mapping[str, str | None] = {}
@@ -153,7 +153,7 @@ class Node:
     def settle(self, item: Any, answer: Decision, ctx: Any) -> Any:
         """The result of a task in doubt, given `Respond` or `GiveUp`."""
         if self.on_doubt:
-            return self.on_doubt(item, answer)
+            return Callback(self.on_doubt, "on_doubt", ("item", "answer"))(item, answer, ctx=ctx)
         return answer.result if isinstance(answer, Respond) else None
 
     def on_cancel(self, state: Any, unfinished: Sequence[Any]) -> Mapping[str, Any] | None:
@@ -177,7 +177,16 @@ class Node:
         vars(node).update(options)
         if problem := node._option_problem():
             raise GraphError(f"Node {name!r}: {problem}")
+        node._check_callbacks(name)
         return node
+
+    def _check_callbacks(self, name: str) -> None:
+        if self.each is not None:
+            check_takes_only(self.each, f"Node {name!r}: each", "state")
+        if callable(self.repeatable):
+            check_takes_only(self.repeatable, f"Node {name!r}: repeatable", "item")
+        if self.on_doubt is not None:
+            Callback(self.on_doubt, f"Node {name!r}: on_doubt", ("item", "answer"), plain=True)
 
     def _option_problem(self) -> str | None:
         if not (self.overrides("call") or self.overrides("acall") or self.overrides("action")):
@@ -201,35 +210,6 @@ class Node:
         return None
 
 
-def is_async(function: Any) -> bool:
-    kind = type(function)
-    return inspect.iscoroutinefunction(function) or (
-        kind is not FunctionType and inspect.iscoroutinefunction(kind.__call__)
-    )
-
-
-def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    """None for the built-in functions that have none."""
-    try:
-        return inspect.signature(function)
-    except ValueError:
-        return None
-
-
-def accepts(function: Callable[..., Any], count: int) -> bool:
-    """Whether it can be called with that many arguments."""
-    try:
-        if signature := signature_of(function):
-            signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
-
-
-def is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.name in ("ctx", "context") or "Context" in str(parameter.annotation)
-
-
 def literal_values(hint: Any) -> list[Any]:
     """The values of every Literal within an annotation."""
     if get_origin(hint) is Literal:
@@ -247,19 +227,15 @@ class FunctionNode(Node):
     """A plain or async function of the state, and of a Context if it has a second parameter."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        signature = signature_of(function)
-        slots = [p for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL] if signature else []
-        needed = [p for p in slots if p.default is p.empty and p.kind is not p.VAR_POSITIONAL]
-        named = signature and any(
-            p.kind is p.KEYWORD_ONLY and p.default is p.empty for p in signature.parameters.values()
-        )
-        if signature and (not slots or len(needed) > 2 or named):
-            raise GraphError(f"Node {name!r} must take (state) or (state, ctx), but takes {signature}.")
         self.function = function
-        self._takes_context = len(needed) == 2 or (len(slots) > 1 and is_context(slots[1]))
-        self._hints = (
-            [resolved(slots[0].annotation, function)] if slots and slots[0].annotation is not slots[0].empty else []
-        )
+        self._extras = extras_of(function, f"Node {name!r}")
+        signature = signature_of(function)
+        parameters = list(signature.parameters.values()) if signature else []
+        self._hints = [
+            annotation_of(parameter, function)
+            for parameter, extra in zip(parameters, self._extras.by_position, strict=False)
+            if extra == "state" and parameter.annotation is not parameter.empty
+        ]
         if signature and signature.return_annotation is not signature.empty:
             self._hints.append(resolved(signature.return_annotation, function))
             self.goto = _goto_targets(self._hints[-1])
@@ -273,7 +249,9 @@ class FunctionNode(Node):
     def action(self) -> Action:
         form = "acall" if is_async(self.function) else "call"
         function = with_own_lists(self.function) if uses_heaps(self.function) else self.function
-        return self.with_options(takes_context=self._takes_context, **{form: function})
+        if self._extras.by_name or self._extras.by_position[0] == "ctx":
+            return self.with_options(**{form: partial(self._extras.call, function, ())})
+        return self.with_options(takes_context="ctx" in self._extras, **{form: function})
 
 
 class GraphNode(Node):

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from stepgraph.errors import GraphError
 from stepgraph.graphs.answers import TO_APPROVAL, Edit, Reject, Respond, as_decision
+from stepgraph.graphs.callbacks import Callback
 from stepgraph.graphs.control import Ask, Command
 from stepgraph.graphs.node import NodeKind
 from stepgraph.models.messages import ToolCall
-from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.gates import Gate, Names
 from stepgraph.nodes.state import AgentState, Verdict, digest
 from stepgraph.runtime.context import Context
@@ -41,7 +41,7 @@ class Approval(Gate):
         if timeout is not None and not timeout > 0:
             raise GraphError("The timeout of an Approval is a number of seconds above 0.")
         self.routes = {"approved": None, "edited": recheck}
-        self._when = when and with_extra(when, "An Approval's when", plain=True)
+        self._when = when and Callback(when, "An Approval's when", ["call"], plain=True)
         self._patience = timeout
 
     def route(self, state: AgentState) -> Literal["approved", "edited"]:
@@ -54,7 +54,7 @@ class Approval(Gate):
         each = ctx.state["calls"][key]
         try:
             # A `when` that forgot to return must not let every call through.
-            if self._when and not (needed := self._when(each.call, ctx)) and needed is not None:
+            if self._when and not (needed := self._when(each.call, ctx=ctx)) and needed is not None:
                 return {"calls": {key: each.allow(self._name)}}
         except Exception:
             log.exception("`when` of %r failed on a call to %r, so approval is asked.", self._name, each.call.name)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from stepgraph.errors import ArgumentError, GraphError, OutputError, StateError, did_you_mean
 from stepgraph.frozen import same
+from stepgraph.graphs.callbacks import Callback
 from stepgraph.models.messages import AssistantMessage, ToolCall, UserMessage
-from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.model import Offer, offered
 from stepgraph.nodes.output import OutputReader
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Tally, Verdict, digest, error_result, last_reply
@@ -46,7 +46,7 @@ class Eligibility(LoopNode):
             raise GraphError("A limit of the tool loop is a whole number of 0 or more, or None.")
         self.tools = collect_tools(tools)
         self._max_rounds, self._max_calls, self._max_tokens, self._max_repeats, self._output_retries = limits
-        self._should_run = should_run and with_extra(should_run, "should_run", plain=True)
+        self._should_run = should_run and Callback(should_run, "should_run", ["reply"], plain=True)
         self._offer = offer
         self._output = None if output_type is None else OutputReader(output_type)
 
@@ -74,7 +74,7 @@ class Eligibility(LoopNode):
             changes = self._answer(reply, tally, ctx)
         elif tally.stopping:
             changes = self._answer(reply, tally, ctx, _not_run(calls, f"the limit {tally.stopping} has been reached"))
-        elif self._should_run and not self._should_run(reply, ctx):
+        elif self._should_run and not self._should_run(reply, ctx=ctx):
             results = _not_run(calls, "the application chose not to run it")
             changes = {"messages": results, "output": reply.content, "finish_reason": "not_run", "tally": tally}
         elif limit := self._limit(tally, state):

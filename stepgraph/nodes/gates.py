@@ -7,10 +7,10 @@ from typing import Any
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.builder import GraphBuilder
-from stepgraph.graphs.node import Action, Node, NodeKind, is_async
+from stepgraph.graphs.callbacks import Callback
+from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.graphs.paths import Paths
 from stepgraph.models.messages import ToolCall
-from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.model import tool_names
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall
@@ -71,19 +71,19 @@ class Guard(Gate):
 
     def __init__(self, check: Callable[..., str | Awaitable[str | None] | None], names: Names = None) -> None:
         super().__init__(names)
-        self._check = with_extra(check, "A Guard's check")
-        self._is_async = is_async(check)
+        self._check = Callback(check, "A Guard's check", ["call"])
+        self._is_async = self._check.is_async
 
     def action(self) -> Action:
         return self.with_options(acall=self._ajudge) if self._is_async else self.with_options(call=self._judge)
 
     def _judge(self, key: str, ctx: Context) -> AgentState:
         each = ctx.state["calls"][key]
-        return self._verdict(each, ctx.wait(self._check(each.call, ctx)))
+        return self._verdict(each, ctx.wait(self._check(each.call, ctx=ctx)))
 
     async def _ajudge(self, key: str, ctx: Context) -> AgentState:
         each = ctx.state["calls"][key]
-        return self._verdict(each, await self._check(each.call, ctx))
+        return self._verdict(each, await self._check(each.call, ctx=ctx))
 
     def _verdict(self, each: OpenCall, reason: object) -> AgentState:
         if reason is None:

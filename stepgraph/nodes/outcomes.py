@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, ToolError
+from stepgraph.graphs.callbacks import Callback
 from stepgraph.models.messages import ToolMessage
-from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall
 from stepgraph.runtime.context import Context
 from stepgraph.state.updates import Overwrite
@@ -37,7 +37,9 @@ class HandleError(LoopNode):
                 )
         self.pure = not any(map(callable, rules.values()))
         self._rules = {
-            Failure.name_of(kind): with_extra(rule, "on_tool_error", takes=2, plain=True) if callable(rule) else rule
+            Failure.name_of(kind): Callback(rule, "on_tool_error", ["call", "failure"], plain=True)
+            if callable(rule)
+            else rule
             for kind, rule in rules.items()
         }
 
@@ -63,7 +65,7 @@ class HandleError(LoopNode):
     def _text(self, each: OpenCall, failure: Failure, ctx: Context) -> str | None:
         rule = next((self._rules[name] for name in failure.types if name in self._rules), "report")
         if callable(rule):
-            return rule(each.call, failure, ctx)  # type: ignore[no-any-return]
+            return rule(each.call, failure, ctx=ctx)  # type: ignore[no-any-return]
         if rule == "report":
             return None
         # After a restart only the record of the exception is left.

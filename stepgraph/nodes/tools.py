@@ -13,12 +13,12 @@ from stepgraph.background import in_thread
 from stepgraph.errors import ArgumentError, StateError
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.graphs.callbacks import Callback, is_async
 from stepgraph.graphs.control import Ask, Command, Enter
-from stepgraph.graphs.node import Action, Node, NodeKind, is_async
+from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.graphs.paths import Paths
 from stepgraph.models.convert import arguments_text
 from stepgraph.models.messages import ToolCall, ToolMessage
-from stepgraph.nodes.callbacks import with_extra
 from stepgraph.nodes.events import ToolFinished, ToolStarted
 from stepgraph.nodes.gates import Gate
 from stepgraph.nodes.state import AgentState, LoopNode, OpenCall, Outcome, error_result, last_reply
@@ -51,7 +51,7 @@ class RunTools(LoopNode):
         self.graphs = dict(tool.fn.agent for tool in self.tools.values() if hasattr(tool.fn, "agent"))
         self.concurrency = None if parallel else 1
         self.each = _unanswered
-        self._wrap = wrap_tool and with_extra(wrap_tool, "wrap_tool", takes=2)
+        self._wrap = wrap_tool and Callback(wrap_tool, "wrap_tool", ["call", "run"])
         self._wrap_is_async = bool(wrap_tool) and is_async(wrap_tool)
         self._gates: dict[str, Gate] = {}
         self._actions: dict[str, Action] = {}
@@ -116,7 +116,7 @@ class RunTools(LoopNode):
     def _run(self, key: str, ctx: Context) -> Any:
         each, tool, invoke = self._begin(key, ctx)
         try:
-            value = self._wrap(each.call, lambda: ctx.wait(invoke()), ctx) if self._wrap else invoke()
+            value = self._wrap(each.call, lambda: ctx.wait(invoke()), ctx=ctx) if self._wrap else invoke()
         except ArgumentError as error:
             return _result(each, str(error), "refused", ctx)
         return _returned(each, tool, ctx.wait(value), ctx)
@@ -125,7 +125,7 @@ class RunTools(LoopNode):
         each, tool, invoke = self._begin(key, ctx)
         run = invoke if tool.is_async else partial(in_thread, invoke)
         try:
-            value = self._wrap(each.call, run, ctx) if self._wrap else run()
+            value = self._wrap(each.call, run, ctx=ctx) if self._wrap else run()
             # A function may return a coroutine that it forgot to await.
             while isawaitable(value):
                 value = await value

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepgraph.background import wait_for
 from stepgraph.frozen import freeze
+from stepgraph.graphs.callbacks import ContextBase
 from stepgraph.runtime.events import Custom, Event
 from stepgraph.state.fields import MISSING
 
@@ -19,7 +20,7 @@ class Abandoned(BaseException):
     """Raised by `emit` in a repeatable task that nobody waits for any more, so that it stops working."""
 
 
-class Context:
+class Context(ContextBase):
     """Handed to a node or a tool that asks for it."""
 
     __slots__ = ("_attempt", "_state", "_task")

@@ -8,7 +8,7 @@ import inspect
 import re
 from typing import Any
 
-from stepgraph.graphs.node import signature_of
+from stepgraph.graphs.callbacks import signature_of
 from stepgraph.tools.functions import innermost
 
 _INDENTED = r"(?:\n*[ \t]+.*\n)"
