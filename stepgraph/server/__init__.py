@@ -10,5 +10,6 @@ from stepgraph.server.app import create_app
 from stepgraph.server.callers import Caller
 from stepgraph.server.runs import Workers
 from stepgraph.server.serving import serve
+from stepgraph.server.visibility import Show
 
-__all__ = ["Caller", "Workers", "create_app", "serve"]
+__all__ = ["Caller", "Show", "Workers", "create_app", "serve"]

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stepgraph.server.problems import problem
 
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_CHAT_PATHS = ("/ai-sdk", "/ag-ui")
 _HEADERS = {
     "cache-control": "no-store",
     "referrer-policy": "no-referrer",
@@ -27,14 +28,28 @@ def _host_name(host: str) -> str:
 
 
 class AuthMiddleware:
-    """Checks Host, Origin, token and size. None for `hosts` or `token` leaves that to the outer application."""
+    """Checks a request's Host, Origin, token and size.
+
+    Args:
+        app: The application behind it.
+        token: What requests must send as a Bearer. None leaves that to the application.
+        hosts: The Host names that are answered. None leaves that to the application.
+        origins: Other sites whose pages may call.
+        max_body: The size of the largest request, in bytes.
+        max_chat_body: The same for the chat protocols, if it differs.
+    """
 
     def __init__(
-        self, app: ASGIApp, token: str | None, hosts: Collection[str] | None, origins: Collection[str], max_body: int
+        self,
+        app: ASGIApp,
+        token: str | None,
+        hosts: Collection[str] | None,
+        origins: Collection[str],
+        max_body: int,
+        max_chat_body: int | None = None,
     ) -> None:
-        self._token, self._hosts, self._origins, self._max_body = token, hosts, origins, max_body
-        # For a body that does not declare its length.
-        self._app = RequestBodyLimitMiddleware(app, max_body)
+        self._app, self._token, self._hosts, self._origins = app, token, hosts, origins
+        self._limits = {"max_body": max_body, "max_chat_body": max_chat_body or max_body}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -42,8 +57,16 @@ class AuthMiddleware:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send_with_headers)
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope)
+        is_chat = scope["path"].removeprefix(scope.get("root_path", "")) in _CHAT_PATHS
+        option = "max_chat_body" if is_chat else "max_body"
+        refusal = self._refusal(request) or _too_large(request, option, self._limits[option])
+        # A body need not declare its length.
+        app = refusal or RequestBodyLimitMiddleware(self._app, self._limits[option])
+        await app(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
@@ -54,9 +77,14 @@ class AuthMiddleware:
         if self._token is not None and not secrets.compare_digest(_token_of(request).encode(), self._token.encode()):
             message = "The token is missing or wrong. Open the address that the server gave, or send it as a Bearer."
             return problem(401, message, headers={"www-authenticate": "Bearer"})
-        if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > self._max_body:
-            return problem(413, f"The request is larger than {self._max_body:,} bytes, the server's max_body=.")
         return None
+
+
+def _too_large(request: Request, option: str, limit: int) -> Response | None:
+    length = request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > limit:
+        return problem(413, f"The request is larger than {limit:,} bytes, the server's {option}=.")
+    return None
 
 
 def _token_of(request: Request) -> str:

@@ -1,128 +1,190 @@
-"""A thread as a stream of server-sent events.
+"""Following a thread: the one event stream, which `/events`, the inspector and the chat protocols each translate.
 
-Checkpoints come from the journal and carry their ids, so a client that comes back with its last id loses none,
-whichever process runs the thread. A run in this process adds its live events between them. Those have no ids.
+Checkpoints come from the store and carry their ids, so a client that comes back with its last id loses none, whichever
+process runs the thread. A run in this process adds its live events between them. Those have no ids.
 """
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import orjson
-from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+from fastapi.responses import Response
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from stepgraph.archive.history import PAGE, Checkpoint, Tail
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
+from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.server.runs import LiveRun, Runs
-from stepgraph.views.plain import plain
+from stepgraph.server.live import Listener
+from stepgraph.server.runs import Runs
 
-POLL_SECONDS = 0.2
+T = TypeVar("T")
 PING_SECONDS = 15.0
 
 
-class Forms(NamedTuple):
-    """How each thing in a stream becomes JSON."""
+class Stored(NamedTuple, Generic[T]):
+    """A checkpoint that has been read, and what the stream made of it."""
 
-    checkpoint: Callable[[Checkpoint], Any] = lambda checkpoint: {"type": "checkpoint", **plain(checkpoint)}
-    event: Callable[[Event], Any] = plain
-    ending: Callable[[Run], Any] = lambda run: plain(Finished(run))
-
-
-class Stored(NamedTuple):
     id: int
     is_step: bool
     at: float
-    frame: bytes
+    value: T
 
 
-def _frame(kind: str, data: Any, id: int | None = None) -> bytes:
-    return format_sse_event(event=kind, data_str=orjson.dumps(data).decode(), id=None if id is None else str(id))
+class Follower(Generic[T]):
+    """A thread's checkpoints and live events, in order.
 
+    `convert` is applied to each checkpoint on a worker thread, since reading one may take long.
+    """
 
-class Follower:
-    """`going` names the statuses in which more is to be expected."""
-
-    def __init__(
-        self, runtime: Runtime, runs: Runs, thread: str, tail: Tail, forms: Forms, going: tuple[str, ...]
-    ) -> None:
+    def __init__(self, runtime: Runtime, runs: Runs, thread: str, tail: Tail, convert: Callable[[Checkpoint], T]):
         self._runtime, self._runs, self._thread = runtime, runs, thread
-        self._tail, self._forms, self._going = tail, forms, going
-        self._unsent: deque[Stored] = deque()
+        self._tail, self._convert = tail, convert
+        self._unsent: deque[Stored[T]] = deque()
 
-    async def frames(self) -> AsyncIterator[bytes]:
-        """It ends with the event `finished` once the thread is at rest, and without one if it or the server goes."""
-        yield format_sse_event(retry=1000)
-        pinged = time.monotonic()
-        async for frame in self._follow():
-            if frame or time.monotonic() - pinged > PING_SECONDS:
-                yield frame or KEEPALIVE_COMMENT
-                pinged = time.monotonic()
+    async def batches(self, listener: Listener | None = None) -> AsyncIterator[list[T | Event]]:
+        """Yield all that is ready at once, or an empty list when only time has passed.
 
-    async def _follow(self) -> AsyncIterator[bytes]:
-        """An empty frame says that time has passed."""
+        The last item is `Finished`, once the thread is at rest. There is none if the thread is deleted or the server
+        stops. `listener` belongs to a run that the same request started.
+        """
         while not self._runs.closing:
-            if live := self._runs.live.get(self._thread):
-                async for frame in self._along(live):
-                    yield frame
+            if listener is None and self._thread in self._runs.live:
+                listener = self._runs.live[self._thread].listen()
+            if listener:
+                async for batch in self._along(listener):
+                    yield batch
+                listener = None
                 continue
-            # The status is read first, so that all that led to it is sent before it.
-            if not (head := await in_thread(self._runtime.store.head, self._thread)):
+            try:
+                # The status is read first, so that all that led to it is sent before it.
+                run = await in_thread(self._run_at_rest)
+            except UnknownThreadError:
                 return
-            run = None if head.status in self._going else await self._runtime.aget(self._thread)
-            async for frame in self._stored(partial(self._may_send, run)):
-                yield frame
-            if run and run.status not in self._going:
-                yield _frame("finished", await in_thread(self._forms.ending, run))
+            async for batch in self._stored(partial(self._is_due_elsewhere, run)):
+                yield batch
+            if run:
+                yield [Finished(run)]
                 return
-            yield b""
-            await asyncio.sleep(POLL_SECONDS)
+            yield []
+            await self._runs.wait_for_change(self._thread)
 
-    def _may_send(self, run: Run | None, stored: Stored) -> bool:
-        """A run that has begun here in the meantime will announce its own."""
+    def _run_at_rest(self) -> Run | None:
+        head = self._runtime.store.head(self._thread)
+        if head and self._runs.will_go_on(head.status):
+            return None
+        run = self._runtime.get(self._thread)
+        return None if self._runs.will_go_on(run.status) else run
+
+    def _is_due_elsewhere(self, run: Run | None, stored: Stored[T]) -> bool:
+        """A run that has begun here in the meantime will announce its own checkpoints."""
         return stored.id <= run.checkpoint if run else self._thread not in self._runs.live
 
-    async def _along(self, live: LiveRun) -> AsyncIterator[bytes]:
-        def is_due(stored: Stored) -> bool:
-            return stored.id <= settled or not stored.is_step or stored.at < live.began
-
-        with live.listen() as listener:
-            settled = live.settled
-            async for frame in self._stored(is_due):
-                yield frame
-            while listener.events or not live.over:
+    async def _along(self, listener: Listener) -> AsyncIterator[list[T | Event]]:
+        is_due = partial(_is_announced, listener)
+        loop = asyncio.get_running_loop()
+        async for batch in self._stored(is_due):
+            yield batch
+        ping = loop.call_later(PING_SECONDS, listener.wake)
+        try:
+            while listener.events or not listener.live.is_over:
                 if not listener.events:
-                    listener.woken.clear()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(listener.woken.wait(), PING_SECONDS)
-                    yield b""
-                    continue
-                event = listener.events.popleft()
-                settled = event.checkpoint if isinstance(event, NodeFinished) else settled
-                if isinstance(event, NodeStarted | NodeFinished):
-                    async for frame in self._stored(is_due):
-                        yield frame
-                yield _frame(event.type, self._forms.event(event))
+                    await listener.wait()
+                if loop.time() >= ping.when():
+                    ping = loop.call_later(PING_SECONDS, listener.wake)
+                plain_events, boundary = _up_to_boundary(listener)
+                yield list(plain_events)
+                if boundary:
+                    async for batch in self._stored_before(boundary, listener):
+                        yield batch
+                    yield [boundary]
+        finally:
+            ping.cancel()
 
-    async def _stored(self, is_due: Callable[[Stored], bool]) -> AsyncIterator[bytes]:
-        """The journal's checkpoints, in order, up to the first that is not due."""
+    async def _stored_before(self, event: Event, listener: Listener) -> AsyncIterator[list[T | Event]]:
+        if isinstance(event, NodeFinished):
+            listener.settled = event.checkpoint
+        async for batch in self._stored(partial(_is_announced, listener)):
+            yield batch
+
+    async def _stored(self, is_due: Callable[[Stored[T]], bool]) -> AsyncIterator[list[T | Event]]:
+        """The store's checkpoints, in order, up to the first that is not due."""
         unsent = self._unsent
         while unsent or await in_thread(self._read):
-            due = []
+            due: list[T | Event] = []
             while unsent and is_due(unsent[0]):
-                due.append(unsent.popleft().frame)
-            yield b"".join(due)
+                due.append(unsent.popleft().value)
+            yield due
             if unsent:
                 return
 
-    def _read(self) -> deque[Stored]:
+    def _read(self) -> bool:
         for each in self._tail.read(PAGE):
-            frame = _frame("checkpoint", self._forms.checkpoint(each), each.id)
-            self._unsent.append(Stored(each.id, each.kind == "step", each.at, frame))
-        return self._unsent
+            self._unsent.append(Stored(each.id, each.kind == "step", each.at, self._convert(each)))
+        return bool(self._unsent)
+
+
+def _is_announced(listener: Listener, stored: Stored[T]) -> bool:
+    """A step of the live run waits for its `NodeFinished`, so that it comes after the step's own events."""
+    return stored.id <= listener.settled or not stored.is_step or stored.at < listener.live.began
+
+
+def _up_to_boundary(listener: Listener) -> tuple[list[Event], Event | None]:
+    """Take the waiting events up to the next start or end of a node, and that event itself."""
+    taken = []
+    while listener.events:
+        event = listener.events.popleft()
+        if isinstance(event, NodeStarted | NodeFinished):
+            return taken, event
+        taken.append(event)
+    return taken, None
+
+
+class Forms(NamedTuple):
+    """How each thing in a stream becomes JSON. An event that becomes None is left out."""
+
+    checkpoint: Callable[[Checkpoint], object]
+    event: Callable[[Event], object]
+    ending: Callable[[Run], object]
+
+    def stored_frame(self, checkpoint: Checkpoint) -> bytes:
+        """A checkpoint as a server-sent event."""
+        return _frame("checkpoint", self.checkpoint(checkpoint), str(checkpoint.id))
+
+    async def frames(self, follower: Follower[bytes]) -> AsyncIterator[bytes]:
+        """The thread as server-sent events, which end with `finished` once it is at rest."""
+        yield format_sse_event(retry=1000)
+        async for batch in follower.batches():
+            frames = []
+            for item in batch:
+                if isinstance(item, bytes):
+                    frames.append(item)
+                elif isinstance(item, Finished):
+                    frames.append(_frame("finished", await in_thread(self.ending, item.run)))
+                else:
+                    frames.append(_frame(item.type, self.event(item)))
+            yield b"".join(frames)
+
+
+def _frame(kind: str, data: object, id: str | None = None) -> bytes:
+    return b"" if data is None else format_sse_event(event=kind, data_str=orjson.dumps(data).decode(), id=id)
+
+
+def event_response(frames: AsyncIterator[bytes], headers: dict[str, str] | None = None) -> Response:
+    """A response of server-sent events. An empty frame says that time has passed, and may become a keep-alive."""
+    return EventSourceResponse(_kept_alive(frames), headers={"x-accel-buffering": "no", **(headers or {})})
+
+
+async def _kept_alive(frames: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    sent_at = time.monotonic()
+    async for frame in frames:
+        now = time.monotonic()
+        if frame or now - sent_at > PING_SECONDS / 2:
+            sent_at = now
+            yield frame or KEEPALIVE_COMMENT

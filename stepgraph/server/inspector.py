@@ -10,8 +10,9 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 
 from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.events import Event
+from stepgraph.server.dependencies import Position, Served, Thread
 from stepgraph.server.following import Forms
-from stepgraph.server.routes import Position, Served, Thread, stream
+from stepgraph.server.routes import stream
 from stepgraph.views import report_data
 from stepgraph.views.page import page
 from stepgraph.views.plain import plain

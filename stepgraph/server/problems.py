@@ -7,15 +7,18 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from stepgraph.errors import (
+    ArgumentError,
     GraphChangedError,
     PauseClosedError,
     PauseError,
     StateError,
     StepgraphError,
     StoreError,
+    ThreadBusyError,
     ThreadError,
     UnknownThreadError,
     WorkerError,
@@ -39,14 +42,35 @@ _STATUSES: dict[type, int] = {
 
 
 def problem(status: int, message: str, kind: str = "", headers: Mapping[str, str] | None = None) -> JSONResponse:
+    """A response with an error. `kind` is its type, by default the name of the status."""
     kind = kind or HTTPStatus(status).phrase.replace(" ", "")
     return JSONResponse({"error": {"type": kind, "message": plain(message)}}, status, headers)
 
 
-def _ours(_: Request, error: StepgraphError) -> JSONResponse:
+def _told(request: Request, error: StepgraphError) -> str:
+    """A refusal may quote why the thread failed, or an exception of the application's own code."""
+    view = getattr(request.state, "stepgraph_view", None)
+    if view is None or view.show.errors or isinstance(error, UnknownThreadError | ThreadBusyError):
+        return str(error)
+    if isinstance(error, ThreadError | GraphChangedError):
+        return "The thread cannot do that as it stands. If its turn is unfinished, resume it or cancel it."
+    if _quotes_an_exception(error):
+        return "The application refused this input."
+    return str(error)
+
+
+def _quotes_an_exception(error: BaseException) -> bool:
+    """What a validator says is about the caller's own input, so it does not count."""
+    cause = error.__cause__
+    while isinstance(cause, StateError | PauseError | ArgumentError):
+        cause = cause.__cause__
+    return cause is not None and not isinstance(cause, ValidationError)
+
+
+def _ours(request: Request, error: StepgraphError) -> JSONResponse:
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if status < 500:
-        return problem(status, str(error), type(error).__name__)
+        return problem(status, _told(request, error), type(error).__name__)
     log.error("A request failed.", exc_info=error)
     # The error of a store or of the workers may name files and hosts.
     about = f" with thread {error.thread!r}" if error.thread else ""
@@ -65,6 +89,7 @@ def _refused(_: Request, error: HTTPException) -> JSONResponse:
 
 
 def explain_errors(app: FastAPI) -> None:
+    """Have the application answer our errors, and FastAPI's own, in this form."""
     app.exception_handler(StepgraphError)(_ours)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_refused)

@@ -1,133 +1,110 @@
-"""The HTTP API. A route parses, calls the service and gives JSON. Routes that only read run on worker threads."""
+"""The HTTP API. A route parses, calls the service, and gives the JSON of the caller's view.
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+Routes that only read are plain functions, which FastAPI runs on worker threads.
+"""
 
-from fastapi import APIRouter, Depends, Header, Query, Request
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from fastapi.routing import APIRoute
-from fastapi.sse import EventSourceResponse
 from starlette.routing import Match
 from starlette.types import Scope
 
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
+from stepgraph.models.messages import Json
 from stepgraph.server import schemas
-from stepgraph.server.callers import Caller
-from stepgraph.server.following import Forms
+from stepgraph.server.dependencies import Position, Seen, Served, Thread
+from stepgraph.server.following import Forms, event_response
 from stepgraph.server.service import Service
+from stepgraph.server.transcript import transcript
+from stepgraph.server.visibility import View
 from stepgraph.stores.base import Status
 from stepgraph.views.picture import Picture, draw
-from stepgraph.views.plain import plain
 from stepgraph.views.reports import report
 
 Format = Literal["svg", "png", "dot", "mermaid"]
 Limit = Annotated[int, Query(ge=1, le=1000)]
-_MEDIA = {"svg": "image/svg+xml", "png": "image/png", "dot": "text/vnd.graphviz", "mermaid": "text/plain"}
-_RUN_OR_ACCEPTED: dict[int | str, Any] = {200: {"model": schemas.Run}, 202: {"model": schemas.Accepted}}
+Offset = Annotated[int, Query(ge=0, lt=2**53)]
 THREAD = "/threads/{thread:path}"
+_MEDIA = {"svg": "image/svg+xml", "png": "image/png", "dot": "text/vnd.graphviz", "mermaid": "text/plain"}
+_RUN_OR_ACCEPTED: dict[int | str, Json] = {200: {"model": schemas.Run}, 202: {"model": schemas.Accepted}}
 
 
-class _Route(APIRoute):
-    """A thread's name may hold a slash. Paths are matched decoded, where "a%2Fstate" would be the state of "a"."""
+class SlashAwareRoute(APIRoute):
+    """A name in a path may hold a slash. Paths are matched decoded, where "a%2Fstate" would be the state of "a"."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        last = (scope.get("raw_path") or b"").rpartition(b"/")[2]
-        return (Match.NONE, {}) if self.path != THREAD and b"%2f" in last.lower() else super().matches(scope)
+        """Leave a path whose last part has an encoded slash to the route that ends in the name."""
+        last_part = (scope.get("raw_path") or b"").rpartition(b"/")[2]
+        if b"%2f" in last_part.lower() and not self.path.endswith(":path}"):
+            return Match.NONE, {}
+        return super().matches(scope)
 
 
-def identify(auth: Callable[..., Any]) -> Callable[..., Any]:
-    """The dependency that every route has. Anything but a Caller from `auth` stops the request."""
-
-    async def identified(request: Request, caller: Annotated[Any, Depends(auth)]) -> None:
-        if not isinstance(caller, Caller):
-            raise TypeError(f"auth must return a Caller or raise HTTPException, but it gave a {type(caller).__name__}.")
-        request.state.stepgraph_caller = caller
-
-    return identified
+api = APIRouter(route_class=SlashAwareRoute, responses=schemas.REFUSALS)
 
 
-async def _caller(request: Request) -> Any:
-    return request.state.stepgraph_caller
-
-
-async def _service(request: Request) -> Any:
-    return request.app.state.service
-
-
-Who = Annotated[Caller, Depends(_caller)]
-Served = Annotated[Service, Depends(_service)]
-
-
-async def _reached(thread: str, caller: Who, service: Served) -> str:
-    await service.reach(caller, thread)
-    return thread
-
-
-async def _position(after: int = -1, last_event_id: Annotated[int | None, Header()] = None) -> int:
-    """A browser that reconnects asks for the same address, so the header outranks the query."""
-    return after if last_event_id is None else last_event_id
-
-
-Thread = Annotated[str, Depends(_reached)]
-Position = Annotated[int, Depends(_position)]
-api = APIRouter(
-    route_class=_Route, responses={"4XX": {"model": schemas.Problem, "description": "Refused. Nothing was changed."}}
-)
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    return JSONResponse(plain(value), status)
-
-
-async def _outcome(result: Run | str, status: int = 200) -> Response:
-    return _json({"thread": result}, 202) if isinstance(result, str) else await in_thread(_json, result, status)
+async def _outcome(result: Run | str, view: View, status: int = 200) -> Response:
+    if isinstance(result, str):
+        return JSONResponse({"thread": result}, 202)
+    return JSONResponse(await in_thread(view.thread, result), status)
 
 
 def _picture(picture: Picture, form: Format) -> Response:
     return Response(getattr(picture, form), media_type=_MEDIA[form])
 
 
+async def stream(service: Service, thread: str, after: int, forms: Forms) -> Response:
+    """A thread's events from the checkpoint after `after`, in these forms."""
+    follower = await service.follow(thread, after, forms.stored_frame)
+    return event_response(forms.frames(follower))
+
+
 @api.post("/runs", responses=_RUN_OR_ACCEPTED)
-async def start_run(body: schemas.NewRun, caller: Who, service: Served) -> Response:
+async def start_run(body: schemas.NewRun, view: Seen, service: Served) -> Response:
     """Start a thread, or add a turn to one. A run in which a node fails is a reply with the status `failed`."""
-    return await _outcome(await service.start(caller, body))
+    return await _outcome(await service.start(view.caller, body), view)
 
 
 @api.post(f"{THREAD}/resume", responses=_RUN_OR_ACCEPTED)
-async def resume(thread: Thread, body: schemas.Resume, caller: Who, service: Served) -> Response:
+async def resume(thread: Thread, body: schemas.Resume, view: Seen, service: Served) -> Response:
     """Answer pauses, or go on after a failure, a crash or a fork."""
-    return await _outcome(await service.resume(caller, thread, body))
+    return await _outcome(await service.resume(view.caller, thread, body), view)
 
 
 @api.post(f"{THREAD}/cancel", response_model=schemas.Run)
-async def cancel(thread: Thread, service: Served) -> Response:
+async def cancel(thread: Thread, view: Seen, service: Served) -> Response:
     """End the unfinished turn."""
-    return await _outcome(await service.cancel(thread))
+    return await _outcome(await service.runs.cancel(thread), view)
 
 
 @api.post(f"{THREAD}/fork", response_model=schemas.Run, status_code=201)
-async def fork(thread: Thread, body: schemas.Fork, service: Served) -> Response:
+async def fork(thread: Thread, body: schemas.Fork, view: Seen, service: Served) -> Response:
     """Copy the thread up to a checkpoint into a new one, ready to be resumed."""
-    return await _outcome(await service.fork(thread, body), 201)
+    return await _outcome(await service.fork(thread, body), view, 201)
 
 
 @api.get("/threads", response_model=list[schemas.Thread])
 def list_threads(
-    caller: Who,
+    view: Seen,
     service: Served,
     status: Annotated[list[Status] | None, Query()] = None,
     limit: Limit = 100,
-    offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    offset: Offset = 0,
 ) -> Response:
     """Threads, most recently changed first."""
-    return _json(service.runtime.threads(status, metadata=caller.scope, limit=limit, offset=offset))
+    threads = service.runtime.threads(status, metadata=view.caller.scope, limit=limit, offset=offset)
+    return JSONResponse([view.thread(each) for each in threads])
 
 
 @api.get("/pauses", response_model=list[schemas.Pause])
-def list_pauses(caller: Who, service: Served, limit: Limit = 100) -> Response:
-    """Open pauses, oldest first."""
-    return _json(service.runtime.pauses(metadata=caller.scope)[:limit])
+def list_pauses(view: Seen, service: Served, limit: Limit = 100, offset: Offset = 0) -> Response:
+    """Open pauses, oldest first. The header X-Total-Count says how many there are."""
+    pauses = service.runtime.pauses(metadata=view.caller.scope)
+    page = [view.pause(each) for each in pauses[offset : offset + limit]]
+    return JSONResponse(page, headers={"x-total-count": str(len(pauses))})
 
 
 @api.get("/graph", response_class=Response)
@@ -136,47 +113,61 @@ def draw_graph(service: Served, format: Format = "svg") -> Response:
     return _picture(draw(service.runtime.topology), format)
 
 
-@api.get(f"{THREAD}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
-async def follow(thread: Thread, after: Position, service: Served) -> Response:
+@api.get(f"{THREAD}/events", response_class=Response, responses=schemas.EVENT_STREAM)
+async def follow(thread: Thread, after: Position, view: Seen, service: Served) -> Response:
     """Server-sent events: each `checkpoint` above `after` or Last-Event-ID, live events, and at rest `finished`."""
-    return await stream(service, thread, after, Forms())
-
-
-async def stream(service: Service, thread: str, after: int, forms: Forms) -> Response:
-    follower = await service.follow(thread, after, forms)
-    return EventSourceResponse(follower.frames(), headers={"x-accel-buffering": "no"})
+    forms = Forms(
+        lambda checkpoint: {"type": "checkpoint", **view.checkpoint(checkpoint)},
+        view.event,
+        lambda run: {"type": "finished", "node": "", "where": [], "run": view.thread(run)},
+    )
+    return await stream(service, thread, after, forms)
 
 
 @api.get(f"{THREAD}/history", response_model=list[schemas.Checkpoint])
-def history(thread: Thread, service: Served, after: int = -1, limit: Limit = 100, children: bool = False) -> Response:
+def history(
+    thread: Thread, view: Seen, service: Served, after: int = -1, limit: Limit = 100, children: bool = False
+) -> Response:
     """Checkpoints with an id above `after`, oldest first."""
-    return _json(list(service.runtime.history(thread, after=after, limit=limit, children=children)))
+    checkpoints = service.runtime.history(thread, after=after, limit=limit, children=children)
+    return JSONResponse([view.checkpoint(each) for each in checkpoints])
 
 
-@api.get(f"{THREAD}/state", response_model=dict[str, Any])
-def state(thread: Thread, service: Served) -> Response:
+@api.get(f"{THREAD}/state", response_model=dict[str, Json])
+def state(thread: Thread, view: Seen, service: Served) -> Response:
     """The thread's state."""
-    return _json(service.runtime.get(thread).state)
+    return JSONResponse(view.state(service.runtime.get(thread).state))
 
 
 @api.get(f"{THREAD}/picture", response_class=Response)
-def draw_run(thread: Thread, service: Served, format: Format = "svg") -> Response:
-    """A picture of the latest turn."""
-    return _picture(draw(service.runtime.get(thread)), format)
+def draw_run(thread: Thread, view: Seen, service: Served, format: Format = "svg") -> Response:
+    """A picture of the latest turn. A caller who does not see everything gets only the graph that ran it."""
+    run = service.runtime.get(thread)
+    return _picture(draw(run if view.show.everything else run.topology), format)
 
 
 @api.get(f"{THREAD}/report", response_class=HTMLResponse)
-def report_run(thread: Thread, service: Served) -> Response:
-    """The whole thread as one page."""
-    return HTMLResponse(report(service.runtime.get(thread)).html)
+def report_run(thread: Thread, view: Seen, service: Served) -> Response:
+    """The whole thread as one page. A caller who does not see everything gets a transcript of what they see."""
+    run = service.runtime.get(thread)
+    if view.show.everything:
+        return HTMLResponse(report(run).html)
+    return HTMLResponse(transcript(view.thread(run), view.state(run.state)))
 
 
 @api.get(THREAD, response_model=schemas.Run)
-def get_thread(thread: Thread, service: Served) -> Response:
+def get_thread(thread: Thread, view: Seen, service: Served) -> Response:
     """How the thread stands."""
-    return _json(service.runtime.get(thread))
+    return JSONResponse(view.thread(service.runtime.get(thread)))
+
+
+@api.delete(THREAD, status_code=204)
+def delete_thread(thread: Thread, service: Served) -> None:
+    """Remove the thread for good. One that is running is refused: cancel it first."""
+    service.runtime.delete(thread)
 
 
 @api.get("/openapi.json", include_in_schema=False)
 def describe(request: Request) -> Response:
+    """The OpenAPI description, with the address at which the application is mounted."""
     return JSONResponse(request.app.openapi() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})

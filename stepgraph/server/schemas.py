@@ -1,14 +1,15 @@
 """The bodies of requests and replies, as the OpenAPI description gives them."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from stepgraph.graphs.control import PauseKind
+from stepgraph.models.messages import Json
 from stepgraph.stores.base import Status
 
 Wait = Annotated[bool, Field(description="Reply when the run stops. If false, reply 202 as soon as it is stored.")]
-Fields = Annotated[dict[str, Any], Field(description="Values for the state fields that the server lets callers set.")]
+Fields = Annotated[dict[str, Json], Field(description="Values for the state fields that the server lets callers set.")]
 
 
 class Body(BaseModel):
@@ -17,6 +18,7 @@ class Body(BaseModel):
 
 class NewRun(Body):
     message: str | None = Field(None, description="The user's message. It goes to the graph's input field.")
+    input: Json = Field(None, description="In place of message: any value for the input field, or an object of fields.")
     fields: Fields = {}
     thread: str | None = Field(None, description="The thread to add a turn to. Left out, a new one is named.")
     request_id: str | None = Field(None, description="A request that repeats it adds nothing.")
@@ -24,7 +26,7 @@ class NewRun(Body):
 
 
 class Resume(Body):
-    answers: dict[str, Any] = Field(
+    answers: dict[str, Json] = Field(
         {}, description="Answers by pause id.", examples=[{"9f2c41d07be3a815": {"decision": "approve"}}]
     )
     by: str | None = Field(None, description="Who answers. It counts only if the server does not know the caller.")
@@ -43,7 +45,7 @@ class Accepted(BaseModel):
 class Pause(BaseModel):
     id: str
     node: str
-    value: Any
+    value: Json
     kind: PauseKind
     thread: str
     where: list[str]
@@ -56,13 +58,13 @@ class Thread(BaseModel):
     status: Status
     created: float
     updated: float
-    metadata: dict[str, Any]
+    metadata: dict[str, Json]
     error: str | None
     pauses: list[Pause]
 
 
 class Run(Thread):
-    output: Any
+    output: Json
     path: list[str]
     next: list[str]
     turn: int
@@ -79,8 +81,8 @@ class Checkpoint(BaseModel):
     seconds: float
     routes: dict[str, list[str]]
     next: list[str]
-    changes: dict[str, Any]
-    answers: list[dict[str, Any]]
+    changes: dict[str, Json]
+    answers: list[dict[str, Json]]
     errors: list[str]
 
 
@@ -91,3 +93,7 @@ class Error(BaseModel):
 
 class Problem(BaseModel):
     error: Error
+
+
+REFUSALS: dict[int | str, Json] = {"4XX": {"model": Problem, "description": "Refused. Nothing was changed."}}
+EVENT_STREAM: dict[int | str, Json] = {200: {"content": {"text/event-stream": {}}}}

@@ -1,0 +1,187 @@
+"""`Reply`: finds the answer to one user message in the thread's event stream."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.results import Pause, Run
+from stepgraph.graphs.answers import Reject
+from stepgraph.models.messages import Message, ToolCall, UserMessage
+from stepgraph.nodes.events import Token
+from stepgraph.runtime.events import Custom, Event, Finished
+from stepgraph.server.callers import role_needed
+from stepgraph.server.chat import pieces
+from stepgraph.server.chat.writer import MessageWriter, Received, call_piece
+from stepgraph.server.visibility import View
+from stepgraph.views.plain import plain
+
+Where = tuple[str, ...]
+INTERRUPTED = "The reply was interrupted. Send the request again to go on."
+
+
+@dataclass
+class Change:
+    """What a reply needs of a checkpoint. `messages` is what was appended, or else the whole conversation."""
+
+    id: int
+    kind: str
+    where: Where
+    messages: Sequence[Message] = ()
+    rejected: Sequence[str] = ()
+
+
+def index_of(question: UserMessage, messages: Sequence[Message]) -> int | None:
+    """The position of a user message: by its id, or if it has none the last that is equal."""
+    for position in reversed(range(len(messages))):
+        each = messages[position]
+        if isinstance(each, UserMessage) and (each.id == question.id if question.id else each == question):
+            return position
+    return None
+
+
+def call_asking(run: Run, pause: Pause) -> str | None:
+    """The id of the call whose result is the answer to this question."""
+    return None
+
+
+class Reply:
+    """Turns checkpoints and events into pieces. Feed it with `add`, and collect them with `take`.
+
+    Args:
+        view: What the caller sees.
+        field: The field that holds the conversation, or None if the graph has only an input and an output.
+        places: The graphs that share that field.
+        question: The message that is answered.
+        received: What the client has already.
+        user_ids: The ids of the user messages that the client has. The reply ends at any other, since the request
+            that posted that one streams the rest. With None it goes on to the end.
+
+    Attributes:
+        has_ended: Whether `End` has been given.
+        run: The thread at rest, if the reply was followed that far.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        field: str | None,
+        places: Collection[Where],
+        question: UserMessage | None,
+        received: Received,
+        user_ids: Collection[str] | None,
+    ) -> None:
+        self._view, self._field, self._places = view, field, places
+        self._question, self._user_ids = question, user_ids
+        self._writer = MessageWriter(view, received)
+        self._turn: int | None = None
+        self._conversations: dict[Where, list[Message]] = {}
+        self._is_open = False
+        self.has_ended = False
+        self.run: Run | None = None
+
+    def begin_with(self, messages: Sequence[Message], turn: int) -> None:
+        """Start from a thread's stored conversation. A reply that is not begun so waits for a new turn."""
+        self._turn = turn
+        self._store((), messages)
+
+    def read(self, checkpoint: Checkpoint) -> Change:
+        """Decode what is needed of a checkpoint. It changes nothing, so it may run on another thread."""
+        change = Change(checkpoint.id, checkpoint.kind, checkpoint.where)
+        if self._field and checkpoint.where in self._places:
+            change.messages = checkpoint.changes.get(self._field, ())
+            calls = [each.pause.value for each in checkpoint.answers if _is_rejection(each.answer)]
+            change.rejected = [call.id for call in calls if isinstance(call, ToolCall)]
+        return change
+
+    def add(self, batch: Iterable[Change | Event]) -> None:
+        """Take the next items of the thread's stream."""
+        for item in batch:
+            if self.has_ended:
+                return
+            if isinstance(item, Token):
+                if self._is_open and item.where in self._places:
+                    self._writer.stream(item)
+            elif isinstance(item, Change):
+                self._apply(item)
+            elif isinstance(item, Finished):
+                self._finish(item.run)
+            elif isinstance(item, Custom) and self._view.show.events:
+                self._writer.pieces.append(pieces.Data("custom", plain(item.value)))
+
+    def take(self) -> list[pieces.Piece]:
+        """Return the pieces that are ready."""
+        ready, self._writer.pieces = self._writer.pieces, []
+        return ready
+
+    def break_off(self) -> None:
+        """End the reply before its turn ends, as when the server stops."""
+        self._end(pieces.End("failed", error=INTERRUPTED))
+
+    def _apply(self, change: Change) -> None:
+        if change.kind == "turn":
+            self._turn = change.id
+        if self._turn is None or change.where not in self._places:
+            return
+        if change.kind == "enter" and change.where[:-1] in self._conversations:
+            self._conversations[change.where] = self._conversations[change.where[:-1]]
+        self._writer.rejected.update(change.rejected)
+        if change.messages:
+            self._store(change.where, change.messages)
+        # A turn that was stopped may still have tokens on their way. They are not in the stored reply.
+        if change.kind in ("cancel", "turn"):
+            self._is_open = change.kind == "turn" and bool(self._conversations)
+
+    def _store(self, where: Where, messages: Sequence[Message]) -> None:
+        """Show what is new in a graph's conversation from the question on."""
+        position = index_of(self._question, messages) if self._question else None
+        if position is not None:
+            conversation = list(messages[position:])
+        elif where in self._conversations:
+            conversation = [*self._conversations[where], *messages]
+        else:
+            return
+        if not self._conversations:
+            self._is_open = True
+            self._writer.pieces.append(pieces.Begun(conversation[0].id or "start", self._turn or 0))
+        self._conversations[where] = conversation
+        end = next((at for at, each in enumerate(conversation) if at and self._is_anothers(each)), None)
+        self._writer.show(conversation[:end], is_root=not where)
+        if end is not None:
+            self._end(pieces.End("completed"))
+
+    def _is_anothers(self, message: Message) -> bool:
+        if self._user_ids is None or not isinstance(message, UserMessage):
+            return False
+        return message.id is not None and message.id not in self._user_ids
+
+    def _finish(self, run: Run) -> None:
+        self.run = run
+        if self._field is None:
+            self._writer.begin_without_messages(self._question, run.turn)
+        is_waiting = self._field is not None and not self._conversations
+        if run.status == "completed" and not is_waiting:
+            self._writer.show_output(run.output)
+        if run.status in ("failed", "stalled"):
+            self._end(pieces.End("failed", error=self._view.error(run.error) or INTERRUPTED))
+            return
+        pauses = tuple(self._open_pause(run, pause) for pause in run.pauses)
+        writer = self._writer
+        self._end(pieces.End(run.status, pauses, "", writer.finish_reason, is_waiting, writer.unfinished_calls))
+
+    def _open_pause(self, run: Run, pause: Pause) -> pieces.OpenPause:
+        shown = self._view.pause(pause)
+        call = self._writer.calls.get(call_asking(run, pause) or "")
+        if isinstance(pause.value, ToolCall) and shown["value"]:
+            call = call_piece(pause.value)
+        is_call_shown = call is not None and (call.id in self._writer.calls or pause.where in self._places)
+        may_answer = self._view.caller.may_answer(pause)
+        return pieces.OpenPause(shown, call, is_call_shown, role_needed(pause), may_answer)
+
+    def _end(self, end: pieces.End) -> None:
+        self._writer.close_draft()
+        self._writer.pieces.append(end)
+        self.has_ended = True
+
+
+def _is_rejection(answer: object) -> bool:
+    return isinstance(answer, Reject) or (isinstance(answer, dict) and answer.get("decision") == "reject")
