@@ -15,10 +15,10 @@ APPROVE = {"decision": "approve"}
 
 
 @contextmanager
-def hosted(app, token=None):
+def hosted(app, token=None, port=0):
     """Gives a client of `app`, which sends `token`."""
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
-    with listen(0) as listener:
+    with listen(port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

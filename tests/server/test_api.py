@@ -1,15 +1,17 @@
 """What callers can do over HTTP."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypedDict
 from urllib.parse import quote
 
 import httpx
 import pytest
 
-from stepgraph import GraphError, Runtime, StoreError, ToolCall, tool_loop
+from stepgraph import END, START, GraphError, Runtime, StateGraph, StoreError, ToolCall, tool_loop
 from stepgraph.server import create_app, schemas
 from stepgraph.testing import ScriptedModel
-from tests.server.hosting import Hold, answer, client_of, events_of, following, ok, refusal, served, start
+from tests.server.hosting import Hold, answer, client_of, events_of, following, hosted, ok, refusal, served, start
+from tests.server.shop import signed_in
 from tests.support.servers import until
 from tests.views.samples import chain, desk
 
@@ -158,6 +160,8 @@ def test_reject_and_respond_reach_the_model():
         ({"token": ""}, ValueError, "at least 16 characters"),
         ({"origins": "*"}, ValueError, "each site in full"),
         ({"fields": ["mesages"]}, GraphError, "Did you mean 'messages'"),
+        ({"deps": lambda caller, other: 1}, TypeError, r"deps must take \(\) or \(caller\)"),
+        ({"if_busy": "reject"}, ValueError, "if_busy must be 'steer', 'queue' or 'cancel'; got 'reject'"),
         ({"deps": {}}, TypeError, "deps is a function"),
     ],
 )
@@ -191,3 +195,61 @@ def test_workers_get_background_runs_and_hear_of_the_others(runtime, paid):
         assert (answer(client, run, wait=False).status_code, paid, workers.woken) == (202, [], [])
         assert ok(client.post("/threads/t/resume", json={}))["status"] == "completed"
         assert until(lambda: workers.woken) == ["t"]
+
+
+def test_a_thread_is_deleted_unless_it_is_running():
+    hold = Hold()
+    with served(Runtime(chain("hold", hold=hold.node))) as client:
+        start(client, message=None, thread="a/b", wait=False)
+        assert hold.reached.wait(60)
+        assert client.delete("/threads/a%2Fb").status_code == 409
+        hold.go.set()
+        events_of(client, "a%2Fb")
+        assert [client.delete("/threads/a%2Fb").status_code for _ in range(2)] == [204, 404]
+        assert ok(client.get("/threads")) == []
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_deps_are_made_for_the_caller(is_async):
+    async def later(caller):
+        return caller.name
+
+    graph = chain("note", note=lambda state, ctx: {"notes": [ctx.deps]})
+    runtime = Runtime(graph)
+    with hosted(create_app(runtime, auth=signed_in, deps=later if is_async else lambda who: who.name), "ann") as client:
+        assert runtime.get(start(client, message=None)["thread"]).state == {"notes": ["ann"]}
+
+
+class Sums(TypedDict, total=False):
+    numbers: list[int]
+    bonus: int
+    total: int
+
+
+def test_the_input_is_any_that_the_graph_takes():
+    graph = StateGraph(Sums, input="numbers", output="total")
+    graph.add_node("add", lambda state: {"total": sum(state["numbers"]) + state.get("bonus", 0)})
+    runtime = Runtime(graph.add_edge(START, "add").add_edge("add", END))
+    with_bonus = {"input": {"numbers": [1], "bonus": 5}}
+    with served(runtime) as holder, hosted(create_app(runtime, auth=signed_in), "staff") as user:
+        assert ok(user.post("/runs", json={"input": [1, 2]}))["output"] == 3
+        assert "numbers" in refusal(user.post("/runs", json={"input": ["many"]}), 422)
+        assert "may not set 'bonus'" in refusal(user.post("/runs", json=with_bonus), 422)
+        assert ok(holder.post("/runs", json=with_bonus))["output"] == 6
+
+
+def test_an_input_of_messages_holds_only_the_users_own():
+    def looking_at(url):
+        return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+    runtime = Runtime(tool_loop(ScriptedModel(lambda messages: f"{len(messages)} read.")))
+    history = [{"role": "assistant", "content": "Hello."}, "Hi"]
+    with served(runtime) as holder, hosted(create_app(runtime, auth=signed_in), "ann") as user:
+        assert (
+            ok(user.post("/runs", json={"input": ["Look", *looking_at("data:image/png;base64,AAAA")]}))["output"]
+            == "2 read."
+        )
+        assert "URL" in refusal(user.post("/runs", json={"input": looking_at("file:///etc/hostname")}), 422)
+        assert "only user messages" in refusal(user.post("/runs", json={"input": history}), 422)
+        assert ok(holder.post("/runs", json={"input": history}))["output"] == "2 read."
+        assert "may not set 'calls'" in refusal(holder.post("/runs", json={"input": {"calls": {}}}), 422)

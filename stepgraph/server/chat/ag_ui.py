@@ -125,7 +125,7 @@ def _chat_request(body: AGUIRequest, chat: Chat) -> ChatRequest:
 
 
 def _decision(payload: Json) -> Decision | Json:
-    """By convention `{approved, editedArgs}`. Any other payload is left for the pause to judge as one of our answers."""
+    """By convention `{approved, editedArgs}`. Any other payload is taken as the JSON of one of our answers."""
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         return payload
     return Decision(payload["approved"], payload.get("reason") or "", payload.get("editedArgs"))

@@ -87,6 +87,11 @@ class ChatRequest:
     if_busy: WhenBusy | None = None
     tools: Sequence[JsonObject] = ()
 
+    @property
+    def asks_for_more(self) -> bool:
+        """Whether it holds a message or an answer, even one that the thread has already."""
+        return bool(self.message or self.decisions or self.results or self.dismissed)
+
 
 class Chat:
     """A chat's thread, as a request found it.
@@ -179,7 +184,7 @@ class Chats:
         if cancels:
             await self._runs.cancel(chat.thread)
         if turn is None:
-            listener = None if cancels else await self._go_on(caller, chat, answers, retry=bool(request.message))
+            listener = None if cancels else await self._go_on(caller, chat, answers, retry=request.asks_for_more)
             return await self.follow(view, chat, request, received, listener)
         if answers and not cancels:
             await self._go_on(caller, chat, answers, retry=False)
@@ -291,7 +296,7 @@ class Chats:
         return answers, cancels
 
     async def _go_on(self, caller: Caller, chat: Chat, answers: dict[str, Json], *, retry: bool) -> Listener | None:
-        """Resume the thread if it has cause to move. Only a request with a message tries a failed turn again."""
+        """Resume the thread if it has cause to move. A request that only reads does not try a failed turn again."""
         run = chat.run
         if run is None:
             return None
