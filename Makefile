@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCH := .venv-bench
+# The real chat clients need Node 22. Without it, their tests are skipped.
+CLIENTS := tests/server/clients
+HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 22 || ""' 2>/dev/null)
 
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/stepgraph demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(if $(HAS_NODE),$(CLIENTS)/node_modules)
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/.dev
@@ -31,6 +34,10 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	touch $@ $(VENV)/.base
+
+$(CLIENTS)/node_modules: $(CLIENTS)/package.json
+	cd $(CLIENTS) && npm install --silent --no-package-lock --no-audit --no-fund
+	touch $@
 
 $(BENCH)/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)

@@ -260,7 +260,7 @@ def test_a_scoped_caller_answers_a_question_but_not_a_call_in_doubt_or_a_review(
     def charge(state):
         raise OutcomeUnknownError("The bank did not reply.")
 
-    graph = StateGraph(Case).add_node("charge", charge)
+    graph = StateGraph(Case).add_node("charge", charge, repeatable=False)
     graph.add_node("ask", lambda state: Ask("Which size?", into="output"))
     graph.add_node("review", lambda state: Ask(SECRETS["reason"], into="risk", kind="approval"))
     for node in "charge", "ask", "review":

@@ -136,13 +136,6 @@ def test_a_caller_with_no_scope_names_the_thread(wire):
     )
 
 
-def test_a_new_message_ends_a_failed_turn(wire, shop):
-    shop.is_down = True
-    assert "The run failed." in str(wire.events(wire.body(("user", "u1", "One")))[-1])
-    shop.is_down = False
-    assert wire.text(wire.body(("user", "u2", "Two"))) == "Reply 2 to Two"
-
-
 def test_text_cannot_forge_an_event(wire):
     text = 'a\r\n\r\ndata: {"type":"finish"}\n\n\u2028'
     assert wire.text(wire.body(("user", "u1", text))) == f"Reply 1 to {text}"

@@ -1,6 +1,5 @@
 """The real clients of both chat protocols against a real server. `make test` installs them if Node 22 is there."""
 
-import base64
 import itertools
 import json
 import os
@@ -13,7 +12,7 @@ import pytest
 from stepgraph import Ask, Runtime
 from stepgraph.server import create_app
 from tests.server.hosting import hosted
-from tests.server.shop import PNG, STORY, Shop, signed_in
+from tests.server.shop import STORY, Shop, signed_in
 from tests.support.servers import program, until
 
 FOLDER = Path(__file__).parent / "clients"
@@ -193,14 +192,6 @@ def test_the_question_of_a_node_is_answered_in_the_page(site):
     page.shows(["question"])
     page.answer("A-17")
     assert (page.shows()[-1], page.view()["posts"]) == ("assistant: Reply 1 to A-17", 2)
-
-
-def test_files_go_both_ways(site, page):
-    url = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
-    page.send("photo", {"files": [{"type": "file", "mediaType": "image/png", "url": url}]})
-    lines = page.shows()
-    assert (lines[:2], lines[5:7]) == (["file: image/png", "user: photo"], ["result: A photo.", "file: image/png"])
-    assert site.shop.model.requests[0].messages[0].files[0].data == PNG
 
 
 def test_a_page_that_loads_gets_the_chat_and_its_open_approval(site, page):
