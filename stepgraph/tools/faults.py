@@ -1,10 +1,9 @@
-"""What is wrong with a call's arguments: saying so to the model, and undoing the one slip that is unambiguous."""
+"""What is wrong with a call's arguments: where the faults are, and how the model is told of them."""
 
-import json
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 from stepgraph.errors import ArgumentError, did_you_mean
+from stepgraph.tools.json_types import Json
 
 MAX_FAULTS = 8
 MAX_FAULT_LENGTH = 400
@@ -31,21 +30,27 @@ def unknown(names: Iterable[str], known: Collection[str]) -> list[str]:
     ]
 
 
-def decode_at(holder: Any, path: Iterable[str | int], kinds: tuple[type, ...]) -> bool:
-    """Where `path` leads to a string that is the JSON of one of `kinds`, put that value in its place.
+def taken_at(places: Sequence[Sequence[str | int]], source: Json, target: Json) -> Json:
+    """`target` with the parts at these places taken from `source`, and without those that `source` lacks.
 
-    Returns whether it did. Steps that name no key, such as the labels of a union's members, are passed over.
+    A place is a path as pydantic reports it. Its steps that name no key, such as a union's labels, are passed over.
     """
-    parent, key, value = None, None, holder
-    for step in path:
-        if step in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
-            parent, key, value = value, step, value[step]
-    if parent is None or not isinstance(value, str):
-        return False
-    try:
-        decoded = json.loads(value)
-    except (ValueError, RecursionError):
-        return False
-    if isinstance(decoded, kinds):
-        parent[key] = decoded
-    return isinstance(decoded, kinds)
+    if type(source) is dict and isinstance(target, dict):
+        keys: Collection[str | int] = target
+    elif type(source) is list and isinstance(target, list):
+        keys = range(len(target))
+    else:
+        return source
+    below: dict[str | int, list[Sequence[str | int]]] = {}
+    for place in places:
+        start = next((at for at, step in enumerate(place) if step in keys), None)
+        if start is None:
+            return source
+        below.setdefault(place[start], []).append(place[start + 1 :])
+    result: Json = dict(target) if isinstance(target, dict) else list(target)
+    for key, inner in below.items():
+        if isinstance(source, dict) and key not in source:
+            del result[key]
+        else:
+            result[key] = taken_at(inner, source[key], target[key])
+    return result

@@ -12,15 +12,16 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import thaw
 from stepgraph.hints import adapter, declared_classes, describe_invalid
 from stepgraph.redaction import describe_error
-from stepgraph.tools.faults import decode_at
-from stepgraph.tools.schemas import inlined
+from stepgraph.tools.faults import taken_at
+from stepgraph.tools.json_types import Json, JsonObject
+from stepgraph.tools.schemas.shown import for_models, inlined
+from stepgraph.tools.schemas.slips import is_blank, mended
 from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, storable
 
 if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+    from pydantic import TypeAdapter, ValidationError
 
 _PLAIN = (str, int, float, bool)
 _plain_adapter = cache(adapter)
@@ -56,6 +57,7 @@ class Parameter:
         if get_origin(self.hint) is Annotated or type(self.default).__module__ == "pydantic.fields":
             self._read_field()
         self.plain = _plain_types(self.hint)
+        self._is_plain_or_none = bool(self.plain) and (self.hint is Any or NoneType in get_args(self.hint))
         self.required = self.default is ABSENT and self.factory is None
 
     def _read_field(self) -> None:
@@ -89,8 +91,12 @@ class Parameter:
         return None if any(config.get("extra") in ("allow", "ignore") for config in configs) else "forbid"
 
     @cached_property
-    def _type_schema(self) -> dict[str, Any]:
-        return inlined(self._adapter.json_schema())
+    def _full_schema(self) -> JsonObject:
+        return self._adapter.json_schema()
+
+    @cached_property
+    def _type_schema(self) -> JsonObject:
+        return dict(for_models(inlined(self._full_schema)))
 
     def unfit(self) -> str | None:
         """Why a model cannot fill this parameter, if it cannot."""
@@ -126,15 +132,22 @@ class Parameter:
             raise ArgumentError(f"{self.alias}: This argument is required")
         if type(sent) is int and self.plain == {float} and abs(sent) < 1e300:
             return float(sent)
+        if sent is None and self._is_plain_or_none:
+            return None
         if not self._asks_for_default(sent):
-            value, shown, _ = self._validate(sent)
-            if value is not None or self.required or type(sent) is not str:  # Else it was the text "null".
-                return shown
+            try:
+                return self._validate(sent)[1]
+            except ArgumentError:
+                # A null or an empty text that the type does not admit stands for an argument that was left out.
+                if self.required or not is_blank(sent):
+                    raise
         return self._shown_default(self.default_value())
 
     def _asks_for_default(self, sent: Any) -> bool:
-        if sent is ABSENT or (sent is None and not self.required):
+        if sent is ABSENT:
             return True
+        if sent is None:
+            return bool(self.plain) and not self._is_plain_or_none and not self.required
         # Final arguments may be checked again, and hold an infinite default.
         return type(sent) is float and abs(sent) == float("inf") and sent == self.default
 
@@ -150,6 +163,8 @@ class Parameter:
         """
         if seen is ABSENT:
             return self.check(seen) if self.required else self.default_value()
+        if seen is None and self._is_plain_or_none:
+            return None
         if not self._asks_for_default(sent):
             with suppress(ArgumentError):
                 value, shown, sent = self._validate(sent)
@@ -167,26 +182,39 @@ class Parameter:
             raise ArgumentError(f"{self.alias}: Validation would change the value that was checked")
         return value
 
-    def _validate(self, sent: Any) -> tuple[Any, Any, Any]:
-        """The object, its storable form, and the input with any JSON strings in it decoded."""
+    def _validate(self, sent: Json) -> tuple[object, Json, Json]:
+        """The object, its storable form, and the input with its slips mended."""
+        from pydantic import ValidationError
+
+        try:
+            try:
+                value = self._validate_as_it_is(sent)
+            except ValidationError as error:
+                sent = self._mend(sent, error)
+                value = self._validate_as_it_is(sent)
+        except ValidationError as error:
+            raise ArgumentError(describe_invalid(error, self.alias)) from None
+        return value, storable(value, sent, (self.alias,), self.finite), sent
+
+    def _validate_as_it_is(self, sent: Json) -> object:
         from pydantic import ValidationError
         from pydantic_core import to_json
 
-        holder = [sent]
-        while True:
-            try:
-                # As JSON, so that a strict model takes a date as text, which is all that a model can send.
-                text = to_json(holder[0], by_alias=False)
-            except ValueError:
-                raise ArgumentError(f"{self.alias}: Input should be valid JSON data") from None
-            try:
-                value = self._adapter.validate_json(text, by_name=True, extra=self._extra)
-            except ValidationError as error:
-                holder = thaw(holder)
-                paths = [(0, *fault["loc"]) for fault in error.errors() if fault["type"].endswith("_type")]
-                if not sum(decode_at(holder, path, (dict, list, NoneType)) for path in paths):
-                    raise ArgumentError(describe_invalid(error, self.alias)) from None
-            except Exception as error:  # One of the user's validators met input that it did not expect.
-                raise ArgumentError(f"{self.alias}: {describe_error(error)}") from error
-            else:
-                return value, storable(value, holder[0], (self.alias,), self.finite), holder[0]
+        try:
+            # As JSON, so that a strict model takes a date as text, which is all that a model can send.
+            text = to_json(sent, by_alias=False)
+        except ValueError:
+            raise ArgumentError(f"{self.alias}: Input should be valid JSON data") from None
+        try:
+            return self._adapter.validate_json(text, by_name=True, extra=self._extra)
+        except ValidationError:
+            raise
+        except Exception as error:  # One of the user's validators met input that it did not expect.
+            raise ArgumentError(f"{self.alias}: {describe_error(error)}") from error
+
+    def _mend(self, sent: Json, error: "ValidationError") -> Json:
+        """Pydantic takes more than its schema says, so only the parts that it refused are changed."""
+        if sent is None:
+            raise error
+        result = mended(sent, self._full_schema, formats=True)
+        return taken_at([fault["loc"] for fault in error.errors()], result, sent)

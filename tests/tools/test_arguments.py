@@ -166,8 +166,15 @@ def test_a_validator_that_raises_is_an_argument_error():
         taking(Annotated[str, AfterValidator({}.__getitem__)]).check({"x": "eve"})
 
 
-def test_null_means_the_default():
-    assert taking(int, 5).check({"x": None}) == taking(int | None, 5).check({"x": None}) == {"x": 5}
+@pytest.mark.parametrize("hint", [int | None, Any, Size | None, list[int] | None, Annotated[int | None, Field(gt=0)]])
+def test_null_is_none_where_the_type_admits_it(hint):
+    made = taking(hint, 5)
+    assert made.check({"x": None}) == {"x": None}
+    assert call(made, x=None) is made.invoke({"x": None}, None, {"x": 5}) is None
+
+
+def test_null_means_the_default_elsewhere():
+    assert taking(int, 5).check({"x": None}) == {"x": 5}
     assert call(taking(int, None)) is None
     assert call(taking(Annotated[int, Field(default=5)]), x=None) == 5
     assert call(taking(Size, Size.SMALL), x=None) is Size.SMALL

@@ -47,8 +47,9 @@ def test_json_strings_are_decoded_except_for_text():
     assert got == final and type(got["tags"]) is list
 
 
-def test_null_is_left_out_unless_it_is_a_value_with_no_default():
-    assert made().check({"title": "a", "item": None, "tags": None, "owner": None}) == {"title": "a", "owner": None}
+def test_null_is_left_out_unless_the_schema_admits_it():
+    final = made().check({"title": "a", "item": None, "tags": None, "owner": None})
+    assert final == {"title": "a", "tags": None, "owner": None}
 
 
 @pytest.mark.parametrize(

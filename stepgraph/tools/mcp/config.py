@@ -42,7 +42,7 @@ def read_entry(entry: Json, name: str = "", folder: Path = Path()) -> Server:
 
 
 def _parse(file: Path) -> Json:
-    import jsonc
+    import jsonc  # type: ignore[import-untyped]
 
     try:
         with file.open("rb") as opened:

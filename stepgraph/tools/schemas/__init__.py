@@ -1,0 +1,1 @@
+"""JSON Schema: reading its dialects, checking values against it, and the form that a model is shown."""
