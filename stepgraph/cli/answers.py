@@ -1,44 +1,67 @@
 """The answers that the options of `resume` give, and who gives them."""
 
 import getpass
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import json_object, pair
 from stepgraph.graphs.answers import Edit, GiveUp, RunAgain
 from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result
 
+Answer = tuple[str, Readings]
+"""A pause's id, and the answer to it."""
 
-def from_options(options: Mapping[str, Any]) -> dict[str, Readings]:
-    """The answers that the options of `resume` give."""
-    given: list[tuple[str, Readings]] = []
 
-    def pairs(option: str, form: str) -> Iterable[tuple[str, str]]:
-        return (pair(each, f"--{option}", form) for each in options[option] or ())
+def _rejection(text: str) -> Answer:
+    pause, _, reason = text.partition("=")
+    return pause, to_reject(reason)
 
-    given += ((pause, to_approve()) for pause in options["approve"] or ())
-    given += ((pause, [RunAgain()]) for pause in options["run_again"] or ())
-    given += ((pause, [GiveUp()]) for pause in options["give_up"] or ())
-    for each in options["reject"] or ():
-        pause, _, reason = each.partition("=")
-        given.append((pause, to_reject(reason)))
-    for pause, text in pairs("edit", "ID=JSON"):
-        given.append((pause, [Edit(json_object(text, "--edit", '{"amount": 50}'))]))
-    given += ((pause, to_result(text)) for pause, text in pairs("respond", "ID=RESULT"))
-    given += ((pause, to_question(text)) for pause, text in pairs("answer", "ID=VALUE"))
-    if options["answers"] is not None:
-        listed = json_object(options["answers"], "--answers", '{"ID": {"decision": "approve"}}')
-        given += ((pause, [answer]) for pause, answer in listed.items())
+
+def _edit(text: str) -> Answer:
+    pause, arguments = pair(text, "--edit", "ID=JSON")
+    return pause, [Edit(json_object(arguments, "--edit", '{"amount": 50}'))]
+
+
+def _response(text: str) -> Answer:
+    pause, result = pair(text, "--respond", "ID=RESULT")
+    return pause, to_result(result)
+
+
+def _reply(text: str) -> Answer:
+    pause, value = pair(text, "--answer", "ID=VALUE")
+    return pause, to_question(value)
+
+
+READERS: dict[str, Callable[[str], Answer]] = {
+    "approve": lambda pause: (pause, to_approve()),
+    "run_again": lambda pause: (pause, [RunAgain()]),
+    "give_up": lambda pause: (pause, [GiveUp()]),
+    "reject": _rejection,
+    "edit": _edit,
+    "respond": _response,
+    "answer": _reply,
+}
+"""For each option that gives one answer, what reads its text."""
+
+
+def from_options(options: Mapping[str, Iterable[str] | None], as_json: str | None) -> dict[str, Readings]:
+    """The answers by pause id, from the options in `READERS` and from `--answers`."""
+    given: list[Answer] = []
+    for option, read in READERS.items():
+        given += map(read, options[option] or ())
+    if as_json is not None:
+        listed = json_object(as_json, "--answers", '{"ID": {"decision": "approve"}}')
+        given += [(pause, [answer]) for pause, answer in listed.items()]
     answers: dict[str, Readings] = {}
     for pause, readings in given:
-        if answers.setdefault(pause, readings) is not readings:
+        if pause in answers:
             raise CommandError(f"The pause {pause!r} is answered twice. Give it one answer.")
+        answers[pause] = readings
     return answers
 
 
-def signer(by: str | None, answers: Mapping[str, Any]) -> str | None:
+def signer(by: str | None, answers: Mapping[str, object]) -> str | None:
     """Who the record names. The login name stands in only if nobody else is named."""
     if by or any(isinstance(answer, dict) and "by" in answer for answer in answers.values()):
         return by

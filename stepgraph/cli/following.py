@@ -1,10 +1,10 @@
 """Following one thread: streaming it, asking about its pauses, and saying how it ended."""
 
 import sys
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TextIO
 
 from stepgraph.archive.results import Run
 from stepgraph.cli.answers import signer
@@ -22,17 +22,31 @@ from stepgraph.runtime.session import IfBusy
 
 
 def should_ask(ask: bool | None) -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty() if ask is None else ask
+    """What `--ask` or `--no-ask` says, or else whether a person is at a terminal."""
+    if ask is None:
+        return sys.stdin.isatty() and sys.stderr.isatty()
+    return ask
 
 
 @dataclass
 class Follower:
-    """Its methods return the run as it then stands, also if it failed or was interrupted. A refusal is raised."""
+    """Runs one thread for a command. Its methods return the run as it then stands, also if it failed or was stopped.
+
+    Attributes:
+        runtime: The graph and its store.
+        thread: The thread's name.
+        screen: Where steps, tokens and prompts go.
+        deps: The `ctx.deps` of each call.
+        by: Who answers. By default it is the login name.
+        if_busy: What to do while another caller runs the thread.
+        quiet: Whether to show no steps and tokens.
+        events: Whether to print each event as JSON instead.
+    """
 
     runtime: Runtime
     thread: str
     screen: Screen = field(default_factory=lambda: Screen(sys.stderr))
-    deps: Any = None
+    deps: object = None
     by: str | None = None
     if_busy: IfBusy = "reject"
     quiet: bool = False
@@ -41,15 +55,36 @@ class Follower:
     def __post_init__(self) -> None:
         self._live = Live(self.screen)
 
-    def start(self, given: Any, **options: Any) -> Run:
-        return self._follow(self.runtime.stream(given, thread=self.thread, **self._options(), **options))
+    def start(
+        self,
+        given: object,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        request_id: str | None = None,
+        steps: int | None = None,
+    ) -> Run:
+        """Run a new turn. Input that the runtime refuses raises its error."""
+        stream = self.runtime.stream(
+            given,
+            thread=self.thread,
+            deps=self.deps,
+            if_busy=self.if_busy,
+            metadata=metadata,
+            request_id=request_id,
+            steps=steps,
+        )
+        return self._follow(stream)
 
     def resume(self, answers: Mapping[str, Readings] | None = None, steps: int | None = None) -> Run:
+        """Go on with the turn. An answer that is refused in each of its readings raises PauseError."""
         typed = TypedAnswers(answers or {})
         while True:
-            options: Any = self._options() | {"by": signer(self.by, typed.current), "steps": steps}
+            by = signer(self.by, typed.current)
             try:
-                return self._follow(self.runtime.stream_resume(self.thread, typed.current, **options))
+                stream = self.runtime.stream_resume(
+                    self.thread, typed.current, deps=self.deps, if_busy=self.if_busy, by=by, steps=steps
+                )
+                return self._follow(stream)
             except PauseError as refusal:
                 typed.try_next(refusal)
 
@@ -75,31 +110,35 @@ class Follower:
         return run
 
     def print_output(self, run: Run) -> None:
-        """A completed run's result, unless its tokens have just been shown on the same terminal."""
-        out = Screen(sys.stdout)
-        if run.status == "completed" and (output := output_of(run)) is not None:
-            text = as_text(output, 2)
-            if not (out.is_terminal and text.strip() == self._live.said.strip()):
-                out.line(text)
+        """Print a completed run's result, unless its tokens have just been shown on the same terminal."""
+        if run.status != "completed" or output_of(run) is None:
+            return
+        screen, text = Screen(sys.stdout), as_text(output_of(run), 2)
+        if not (screen.is_terminal and text.strip() == self._live.said.strip()):
+            screen.line(text)
 
-    def _options(self) -> dict[str, Any]:
-        return {"deps": self.deps, "if_busy": self.if_busy}
+    def _show(self, event: Event, stdout: TextIO) -> None:
+        if self.events:
+            print_json(event, stdout)
+        elif not self.quiet:
+            self._live.show(event)
 
     def _follow(self, stream: Generator[Event, None, object]) -> Run:
-        out, self._live.said = sys.stdout, ""
-        show: Callable[[Event], None] = (lambda event: print_json(event, out)) if self.events else self._live.show
+        stdout = sys.stdout
+        self._live.said = ""
         try:
             # What nodes and tools print stays out of the result.
             with redirect_stdout(sys.stderr), closing(stream):
                 for event in stream:
-                    if self.events or not self.quiet:
-                        show(event)
+                    self._show(event, stdout)
                     if isinstance(event, Finished):
                         return event.run
         except KeyboardInterrupt:
-            self.screen.write("\n" * self.screen.is_terminal)
+            if self.screen.is_terminal:
+                self.screen.write("\n")  # The terminal has echoed ^C.
         except StepgraphError as error:
-            if error.thread is None or isinstance(error, ThreadError | GraphChangedError):
+            was_refused = error.thread is None or isinstance(error, ThreadError | GraphChangedError)
+            if was_refused:
                 raise
             self._live.end()
             complain(error, f"{error}{origin(error.__cause__ or error)}")

@@ -3,7 +3,6 @@
 import sys
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
-from typing import Any
 
 from stepgraph.archive.results import Pause, Run
 from stepgraph.cli.exits import CommandError
@@ -16,7 +15,7 @@ from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reje
 from stepgraph.models.messages import ToolCall
 
 KEYS = {"respond": "s", "run again": "u"}
-"""Letters other than a choice's first. No habit from approving or rejecting may run a call a second time."""
+"""Keys other than a choice's first letter. "r" means reject, so pressing it from habit must never run a call again."""
 ALIASES = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 
 
@@ -24,7 +23,18 @@ class Later(Exception):
     """The person gives no answer for now."""
 
 
+def _menu(by_key: dict[str, str]) -> list[Part]:
+    """The choices on one line, each with its key in brackets, as in "re[s]pond"."""
+    parts: list[Part] = []
+    for key, choice in by_key.items():
+        before, _, after = choice.partition(key)
+        parts += ["  ", before, (f"[{key}]", "bold"), after]
+    return parts[1:]
+
+
 class Prompter:
+    """Reads lines, choices and answers from standard input."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         if sys.stdin.isatty():
@@ -46,15 +56,13 @@ class Prompter:
 
     def choose(self, *choices: str) -> str:
         """One of `choices`, by its letter or in full. Raises Later for "later"."""
-        keys = {KEYS.get(choice, choice[0]): choice for choice in (*choices, "later")}
-        known = keys | {word: word for word in keys.values()} | {k: v for k, v in ALIASES.items() if v in choices}
-        menu: list[Part] = []
-        for key, choice in keys.items():
-            before, _, after = choice.partition(key)
-            menu += ("  " * bool(menu) + before, (f"[{key}]", "bold"), after)
+        by_key = {KEYS.get(choice, choice[0]): choice for choice in (*choices, "later")}
+        accepted = by_key | {choice: choice for choice in by_key.values()}
+        accepted |= {alias: choice for alias, choice in ALIASES.items() if choice in choices}
         while True:
-            self._screen.line(*menu)
-            if (chosen := known.get(self.read("> ").strip().lower())) == "later":
+            self._screen.line(*_menu(by_key))
+            chosen = accepted.get(self.read("> ").strip().lower())
+            if chosen == "later":
                 raise Later
             if chosen:
                 return chosen
@@ -63,14 +71,17 @@ class Prompter:
         """The answer to any pause but a breakpoint."""
         self._present(pause)
         if pause.kind == "in_doubt":
-            chosen = self.choose("run again", "respond", "give up")
-            return self._result() if chosen == "respond" else [RunAgain() if chosen == "run again" else GiveUp()]
+            return self._resolve_doubt()
         if pause.kind == "question":
             return self._typed()
         if isinstance(pause.value, ToolCall):
             return self._judge(pause.value)
         chosen = self.choose("approve", "reject", "type an answer")
-        return to_approve() if chosen == "approve" else self._rejection() if chosen == "reject" else self._typed()
+        if chosen == "approve":
+            return to_approve()
+        if chosen == "reject":
+            return self._rejection()
+        return self._typed()
 
     def steps(self, pause: Pause, run: Run) -> int | None:
         """How many steps to take from a breakpoint, or None for all."""
@@ -87,6 +98,14 @@ class Prompter:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
         self._screen.line()
         show_pause(self._screen, pause)
+
+    def _resolve_doubt(self) -> Readings:
+        chosen = self.choose("run again", "respond", "give up")
+        if chosen == "run again":
+            return [RunAgain()]
+        if chosen == "give up":
+            return [GiveUp()]
+        return self._result()
 
     def _typed(self) -> Readings:
         while not (text := self.read("answer> ")).strip():
@@ -111,8 +130,8 @@ class Prompter:
             return [Approve() if unchanged else Edit(dict(shown.arguments))]
         return self._rejection() if chosen == "reject" else self._result()
 
-    def _edited(self, name: str, value: Any) -> Any:
-        """Text stays text, with or without quotes. Any other value is typed as JSON."""
+    def _edited(self, name: str, value: object) -> object:
+        """Text stays text, with or without quotes. object other value is typed as JSON."""
         while text := self.read(f"  {name_text(name)} [{shortened(json_text(value), 40)}]: "):
             try:
                 return text if isinstance(value, str) and not text.startswith('"') else parse_json(text, "That")

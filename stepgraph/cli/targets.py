@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from stepgraph.archive.archive import Archive
 from stepgraph.cli.exits import CommandError, origin
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _users_code(doing: str) -> Iterator[None]:
-    """What it prints stays out of a command's result, and what it raises becomes one line."""
+    """Run the application's code. What it prints goes to standard error, and what it raises becomes one line."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -44,7 +44,7 @@ def _importable_from(folder: Path) -> None:
 
 
 def _load_file(path: Path) -> ModuleType:
-    """Under the name that importing it would give, so that its relative imports work and it is loaded once."""
+    """Load a file under the name that importing it would give, so that relative imports work and it is loaded once."""
     root = path.parent
     while (root / "__init__.py").exists() and root != root.parent:
         root = root.parent
@@ -80,13 +80,13 @@ def _split(spec: str) -> tuple[str, str]:
     return (source, name) if source and name.isidentifier() else (spec, "")
 
 
-def _member(module: ModuleType, source: str, name: str, known: Sequence[str]) -> Any:
+def _member(module: ModuleType, source: str, name: str, known: Sequence[str]) -> object:
     if not hasattr(module, name):
         raise CommandError(f"{source} has nothing named {name!r}.{did_you_mean(name, known)}")
     return getattr(module, name)
 
 
-def _call(function: Callable[[], Any], name: str) -> Any:
+def _call(function: Callable[[], object], name: str) -> object:
     if inspect.iscoroutinefunction(function):
         raise CommandError(f"{name} is async. Name a plain function that takes no arguments.")
     with _users_code(f"{name}()"):
@@ -100,21 +100,27 @@ class Target:
         self._source, name = _split(spec)
         self._module = _load(self._source)
         found = [key for key, value in vars(self._module).items() if isinstance(value, StateGraph | Runtime)]
-        name = name or next((each for each in ("runtime", "graph") if hasattr(self._module, each)), "")
-        if not name and len(found) != 1:
-            known = f" It has {', '.join(found)}." if found else ""
-            raise CommandError(f"Say what to use from {self._source}, as in {self._source}:name.{known}")
-        name = name or found[0]
+        name = name or self._default_name(found)
         value = _member(self._module, self._source, name, found)
-        value = _call(value, name) if callable(value) else value
+        if callable(value):
+            value = _call(value, name)
         if not isinstance(value, StateGraph | Runtime):
             raise CommandError(
                 f"{spec} gives a {type(value).__name__}, not a StateGraph or a Runtime.{way_over(value)}"
             )
         self._value = value
 
+    def _default_name(self, found: list[str]) -> str:
+        for name in ("runtime", "graph"):
+            if hasattr(self._module, name):
+                return name
+        if len(found) == 1:
+            return found[0]
+        known = f" It has {', '.join(found)}." if found else ""
+        raise CommandError(f"Say what to use from {self._source}, as in {self._source}:name.{known}")
+
     @property
-    def graph(self) -> StateGraph[Any]:
+    def graph(self) -> StateGraph[object]:
         return self._value.graph if isinstance(self._value, Runtime) else self._value
 
     @property
@@ -122,24 +128,30 @@ class Target:
         return isinstance(self._value, Runtime)
 
     @contextmanager
-    def runtime(self, store: str | None, *, create: bool = False, **breakpoints: Any) -> Iterator[Runtime]:
-        """Only with `create`, and only for a sound graph, is a missing SQLite file made."""
-        options = {name: nodes for name, nodes in breakpoints.items() if nodes}
+    def runtime(
+        self, store: str | None, *, create: bool = False, **breakpoints: Sequence[str] | None
+    ) -> Iterator[Runtime]:
+        """The application's Runtime, on `store` if one is named. A missing SQLite file is made only with `create`."""
+        # The graph is checked first, so that a faulty one leaves no file behind.
         own = self._value if isinstance(self._value, Runtime) else Runtime(self._value)
-        own = own.replace(**options) if options else own
+        options = {name: nodes for name, nodes in breakpoints.items() if nodes}
+        if options:
+            own = own.replace(**options)
         if self.has_store and store is None:
             yield own
             return
         with closing(_open(store, create)) as opened:
             yield own.replace(store=opened)
 
-    def deps(self, spec: str | None) -> Callable[[], Any] | None:
+    def deps(self, spec: str | None) -> Callable[[], object] | None:
         """The function that makes the deps: a name in this module, or file.py:name or module:name."""
-        source, name = _split(spec or "")
-        module, source, name = (_load(source), source, name) if name else (self._module, self._source, source)
-        if not name and not hasattr(module, "make_deps"):
+        if not spec and not hasattr(self._module, "make_deps"):
             return None
-        name = name or "make_deps"
+        source, name = _split(spec or "make_deps")
+        if name:
+            module = _load(source)
+        else:
+            module, source, name = self._module, self._source, source
         function = _member(module, source, name, [key for key, value in vars(module).items() if callable(value)])
         if not callable(function):
             raise CommandError(f"--deps names a function that makes them, and {name} is a {type(function).__name__}.")
@@ -161,7 +173,7 @@ def load_langgraph(spec: str) -> Iterator["Compiled"]:
         if isinstance(value, AbstractContextManager):
             with _users_code(f"{name}()"):
                 value = stack.enter_context(value)
-        yield value
+        yield cast("Compiled", value)  # The import checks that it is one.
 
 
 def _open(store: str | None, create: bool) -> Store:

@@ -121,12 +121,8 @@ class Checkpointer:
         self._check_it_is_this_graphs(saved, [task.id for task in snapshot.tasks])
         if not isinstance(snapshot.values, Mapping):
             raise CannotImport(f"Its state is a {type(snapshot.values).__name__}, which has no fields.")
+        finished, unfinished = _split_tasks(snapshot.tasks)
         writes = saved.pending_writes or []
-        finished = {task.id for task in snapshot.tasks if task.result is not None and not task.error}
-        unfinished = tuple(task for task in snapshot.tasks if task.id not in finished)
-        if finished and not unfinished:
-            raise CannotImport("It stopped between two steps. Resume it in LangGraph, and import again.")
-        breakpoints = self._compiled.interrupt_before_nodes
         return SourceThread(
             name=name,
             version=f"{saved.checkpoint['id']}+{len(writes)}",
@@ -136,8 +132,12 @@ class Checkpointer:
             tasks=unfinished,
             step_has_results=bool(finished),
             was_answered=any(channel == RESUME and task not in finished for task, channel, _ in writes),
-            at_breakpoint=all("*" in breakpoints or task.name in breakpoints for task in unfinished),
+            at_breakpoint=self._at_breakpoint(unfinished),
         )
+
+    def _at_breakpoint(self, tasks: "Iterable[PregelTask]") -> bool:
+        breakpoints = self._compiled.interrupt_before_nodes
+        return breakpoints == "*" or all(task.name in breakpoints for task in tasks)
 
     def _unread_fields(self, saved: "CheckpointTuple") -> list[str]:
         # The channels with a colon are LangGraph's own, for edges and joins.
@@ -157,6 +157,15 @@ class Checkpointer:
             raise CannotImport(
                 "It waits in a task that this LangGraph graph lacks. Import it with the graph that wrote it."
             )
+
+
+def _split_tasks(tasks: "tuple[PregelTask, ...]") -> "tuple[set[str], tuple[PregelTask, ...]]":
+    """The ids of the open step's finished tasks, and its other tasks."""
+    finished = {task.id for task in tasks if task.result is not None and not task.error}
+    unfinished = tuple(task for task in tasks if task.id not in finished)
+    if finished and not unfinished:
+        raise CannotImport("It stopped between two steps. Resume it in LangGraph, and import again.")
+    return finished, unfinished
 
 
 def _application_metadata(metadata: Mapping[str, object]) -> dict[str, object]:

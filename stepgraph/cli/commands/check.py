@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from typer import Option
@@ -15,6 +16,16 @@ from stepgraph.cli.terminal.screen import Screen, print_json, progress
 from stepgraph.errors import GraphError
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.tools.tool import Tool
+
+
+@dataclass
+class Findings:
+    """What a check found. `stranded` is None if no store was looked at."""
+
+    summary: str = ""
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    stranded: dict[str, str] | None = None
 
 
 def _tools(graph: GraphBuilder) -> Iterator[Tool]:
@@ -40,39 +51,49 @@ def check(
     debug: opt.Debug = False,
 ) -> Code:
     """Check a graph, its tools, and a store's open threads."""
-    problems, warnings, stranded, sound = [], [], None, ""
     try:
-        target = Target(app)
-        looks_at_store = store is not None or target.has_store
-        with target.runtime(store if looks_at_store else ":memory:") as runtime, progress("Checking"):
-            stranded = runtime.stranded() if runtime.store.encoded else None
-        tools = list(_tools(target.graph))
-        bare = dict.fromkeys(tool.name for tool in tools if not tool.description.strip())
-        warnings = [f"The tool {name!r} has no description. Give it a docstring." for name in bare]
-        sizes = counted(len(runtime.topology.nodes), "node"), counted(len({tool.name for tool in tools}), "tool")
-        sound = f"The graph is sound: {', '.join(sizes)}."
+        findings = _examine(Target(app), store)
     except GraphError as error:
-        problems = error.problems
-    passed = not (problems or stranded or (strict and warnings))
+        findings = Findings(problems=error.problems)
+    passed = not (findings.problems or findings.stranded or (strict and findings.warnings))
     if json:
-        print_json({"ok": passed, "problems": problems, "warnings": warnings, "stranded": stranded})
+        print_json(
+            {"ok": passed, "problems": findings.problems, "warnings": findings.warnings, "stranded": findings.stranded}
+        )
     else:
-        _print(Screen(sys.stdout), sound, problems, warnings, stranded)
+        _print(Screen(sys.stdout), findings)
     return Code.OK if passed else Code.FAILED
 
 
-def _print(
-    screen: Screen, sound: str, problems: list[str], warnings: list[str], stranded: dict[str, str] | None
-) -> None:
-    if sound:
-        screen.line(sound)
-    for title, style, lines in (("Problem: ", "bold red", problems), ("Warning: ", "bold yellow", warnings)):
-        for line in lines:
-            screen.line((title, style), line)
-    if stranded is None:
-        return
-    for reason in list(stranded.values())[:ROWS]:
-        screen.line(("Stranded: ", "bold red"), reason)
-    rest = " --json lists them all." if len(stranded) > ROWS else ""
-    found = f"It would strand {counted(len(stranded), 'thread')}.{rest}"
-    screen.line(found if stranded else "It can resume every unfinished thread in the store.")
+def _examine(target: Target, store: str | None) -> Findings:
+    findings = Findings()
+    if store is None and not target.has_store:
+        store = ":memory:"
+    with target.runtime(store) as runtime, progress("Checking"):
+        if runtime.store.encoded:
+            findings.stranded = runtime.stranded()
+    tools = list(_tools(target.graph))
+    for name in dict.fromkeys(tool.name for tool in tools if not tool.description.strip()):
+        findings.warnings.append(f"The tool {name!r} has no description. Give it a docstring.")
+    tool_count = len({tool.name for tool in tools})
+    findings.summary = (
+        f"The graph is sound: {counted(len(runtime.topology.nodes), 'node')}, {counted(tool_count, 'tool')}."
+    )
+    return findings
+
+
+def _print(screen: Screen, findings: Findings) -> None:
+    if findings.summary:
+        screen.line(findings.summary)
+    for problem in findings.problems:
+        screen.line(("Problem: ", "bold red"), problem)
+    for warning in findings.warnings:
+        screen.line(("Warning: ", "bold yellow"), warning)
+    stranded = findings.stranded
+    if stranded:
+        for reason in list(stranded.values())[:ROWS]:
+            screen.line(("Stranded: ", "bold red"), reason)
+        rest = " --json lists them all." if len(stranded) > ROWS else ""
+        screen.line(f"It would strand {counted(len(stranded), 'thread')}.{rest}")
+    elif stranded is not None:
+        screen.line("It can resume every unfinished thread in the store.")

@@ -59,9 +59,12 @@ def script(messages: Sequence[Message]) -> Reply:
     if "set_alarm" not in results:
         hour = "06:30" if forecast["sky"] == "rain" else "07:00"
         return ToolCall("set_alarm", {"at": f"{tomorrow}T{hour}", "label": "Wake up"})
-    alarm = results["set_alarm"]
-    outcome = f"{'I set no alarm. ' if alarm.is_error else ''}{alarm.content.splitlines()[-1] if alarm.content else ''}"
-    return f"Tomorrow {CITY} gets {forecast['sky']} and {forecast['celsius']} C. {outcome}"
+    return f"Tomorrow {CITY} gets {forecast['sky']} and {forecast['celsius']} C. {_outcome(results['set_alarm'])}"
+
+
+def _outcome(alarm: ToolMessage) -> str:
+    last_line = alarm.content.rpartition("\n")[2]
+    return f"I set no alarm. {last_line}" if alarm.is_error else last_line
 
 
 def graph(model: ChatModel | None = None) -> StateGraph[AgentState]:

@@ -1,7 +1,7 @@
 """The commands that list what a store holds. They read no state and none of the user's code."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 from typer import Option
 
@@ -12,16 +12,27 @@ from stepgraph.cli.targets import open_archive
 from stepgraph.cli.terminal.escapes import json_text
 from stepgraph.cli.terminal.formatting import moment, pause_summary, show_pause, status_part
 from stepgraph.cli.terminal.screen import Screen, print_json
+from stepgraph.stores.base import Status
 
 ROWS = 50
 
 
 def row_limit(limit: int | None, everything: bool) -> int | None:
-    return limit if limit is not None else None if everything else ROWS
+    """How many rows to list, or None for all."""
+    if limit is None and not everything:
+        return ROWS
+    return limit
 
 
 def say_there_is_more(what: str) -> None:
     Screen(sys.stderr).line((f"There are {what}. Give --limit N or --all.", "dim"))
+
+
+def _statuses(given: list[str] | None) -> list[Status] | None:
+    """The words of each `--status`. The archive refuses one that is no status."""
+    if not given:
+        return None
+    return [cast(Status, word.strip()) for word in ",".join(given).split(",")]
 
 
 def _note(info: ThreadInfo) -> str:
@@ -47,10 +58,9 @@ def threads(
 ) -> None:
     """List threads, most recently changed first."""
     most = row_limit(limit, all or json)
-    statuses: Any = [word.strip() for each in status or () for word in each.split(",")]
     with open_archive(store) as archive:
         found = archive.threads(
-            statuses or None,
+            _statuses(status),
             metadata=metadata_pairs(metadata),
             older_than=age(older_than, "--older-than"),
             newer_than=age(newer_than, "--newer-than"),
@@ -81,7 +91,8 @@ def pauses(
         if thread is None:
             found = archive.pauses(metadata=wanted)
         else:
-            found = run.pauses if wanted.items() <= (run := archive.get(thread)).metadata.items() else []
+            run = archive.get(thread)
+            found = run.pauses if wanted.items() <= run.metadata.items() else []
     if json:
         return print_json(found[:most])
     if not found:

@@ -45,7 +45,8 @@ def prune(
     json: opt.Json = False,
 ) -> None:
     """Remove old finished threads, and free the space."""
-    if (seconds := age(older_than, "--older-than")) is None and keep is None:
+    seconds = age(older_than, "--older-than")
+    if seconds is None and keep is None:
         raise CommandError("Say what to prune: --older-than AGE, --keep N, or both.")
     with open_archive(store) as archive, progress("Pruning") as advance:
         names = archive.prune(older_than=seconds, keep=keep, unfinished=unfinished, dry_run=dry_run, progress=advance)
@@ -62,8 +63,10 @@ def export_threads(
     json: opt.Json = False,
 ) -> None:
     """Write threads to a file that any store can import."""
-    if os.path.exists(file) and not (force and os.path.isfile(file)):
-        raise CommandError(f"{file} exists already. Choose another name{', or give --force' * os.path.isfile(file)}.")
+    if os.path.isfile(file) and not force:
+        raise CommandError(f"{file} exists already. Choose another name, or give --force.")
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise CommandError(f"{file} exists already. Choose another name.")
     with open_archive(store) as archive, progress("Exporting") as advance:
         names = list(dict.fromkeys(threads or (info.thread for info in reversed(archive.threads()))))
         archive.export_threads(file, names, progress=advance)

@@ -1,8 +1,9 @@
 """The commands that move one thread: run, resume, fork and cancel."""
 
 import sys
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Self
 
 from typer import Argument, Context, Option
 
@@ -19,14 +20,48 @@ from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import ThreadError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology
-from stepgraph.runtime.calls import thread_name
+from stepgraph.runtime.calls import FINISHED, thread_name
 from stepgraph.views.plain import plain
 
 ANSWER_OPTIONS = {
-    "approval": ("--approve {}", "--reject {}", "--edit {}=JSON", "--respond {}=RESULT"),
-    "in_doubt": ("--give-up {}", "--run-again {}", "--respond {}=RESULT"),
-    "question": ("--answer {}=VALUE",),
+    "approval": ("--approve ID", "--reject ID", "--edit ID=JSON", "--respond ID=RESULT"),
+    "in_doubt": ("--give-up ID", "--run-again ID", "--respond ID=RESULT"),
+    "question": ("--answer ID=VALUE",),
 }
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The arguments and options that the commands which run a thread have in common."""
+
+    app: str
+    thread: str | None
+    store: str | None
+    deps: str | None
+    ask: bool | None
+    by: str | None
+    wait: bool
+    json: bool
+    events: bool
+    state: bool
+    quiet: bool
+    pause_before: Sequence[str] | None = None
+    pause_after: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, ctx: Context) -> Self:
+        """The settings that a command was given."""
+        return cls(**{field.name: ctx.params[field.name] for field in fields(cls) if field.name in ctx.params})
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether a program reads the output."""
+        return self.json or self.events
+
+    @property
+    def asks(self) -> bool:
+        """Whether to ask about pauses. A program is asked only if it says so."""
+        return bool(self.ask) if self.is_scripted else should_ask(self.ask)
 
 
 def run(
@@ -60,7 +95,8 @@ def run(
     """Start a thread, or add a turn to one."""
     if text is not None and input is not None:
         raise CommandError("Give the input as TEXT or with --input, not both.")
-    given, pairs = text if input is None else json_option(input, "--input"), metadata_pairs(metadata)
+    given = text if input is None else json_option(input, "--input")
+    pairs = metadata_pairs(metadata)
 
     def start(follower: Follower) -> Run:
         if given is None and _opens_with_a_model(follower.runtime.topology):
@@ -70,18 +106,23 @@ def run(
         except ThreadError as error:
             if type(error) is not ThreadError:
                 raise
-            ways = [command_line(verb, app, follower.thread, store=store) for verb in ("resume", "cancel")]
-            raise CommandError(
-                f"Thread {follower.thread!r} is {follower.runtime.get(follower.thread).status}, so it takes no new "
-                f"input. Go on with `{ways[0]}`, or end the turn with `{ways[1]}`."
-            ) from error
+            raise _unfinished_turn(follower, app, store) from error
 
-    return _drive(ctx.params, thread_name(thread, request_id), start, create=True)
+    return _carry_out(RunSettings.of(ctx), thread_name(thread, request_id), start, create=True)
 
 
 def _opens_with_a_model(graph: Topology) -> bool:
     first = [graph.nodes.get(edge.target) for edge in graph.edges if edge.source == START]
     return all(node and node.kind == "model" for node in first)
+
+
+def _unfinished_turn(follower: Follower, app: str, store: str | None) -> CommandError:
+    thread = follower.thread
+    return CommandError(
+        f"Thread {thread!r} is {follower.runtime.get(thread).status}, so it takes no new input. "
+        f"Go on with `{command_line('resume', app, thread, store=store)}`, "
+        f"or end the turn with `{command_line('cancel', app, thread, store=store)}`."
+    )
 
 
 def resume(
@@ -118,62 +159,78 @@ def resume(
 
     Each answer names its pause by ID, and its option may be repeated. Pauses without an answer stay open.
     """
-    given = from_options(ctx.params)
-    return _drive(ctx.params, thread, lambda follower: follower.resume(given, steps), create=False)
+    given = from_options(ctx.params, answers)
+    return _carry_out(RunSettings.of(ctx), thread, lambda follower: follower.resume(given, steps), create=False)
 
 
-def _drive(options: Mapping[str, Any], thread: str, begin: Callable[[Follower], Run], *, create: bool) -> Code:
-    """What `run` and `resume` share."""
-    target, scripted = Target(options["app"]), options["json"] or options["events"]
-    make_deps = target.deps(options["deps"])
-    breakpoints = {name: options[name] for name in ("pause_before", "pause_after")}
-    with target.runtime(options["store"], create=create, **breakpoints) as runtime:
+def _carry_out(settings: RunSettings, thread: str, begin: Callable[[Follower], Run], *, create: bool) -> Code:
+    """Open the application, begin, ask about pauses, and print the result."""
+    target = Target(settings.app)
+    make_deps = target.deps(settings.deps)
+    with target.runtime(
+        settings.store, create=create, pause_before=settings.pause_before, pause_after=settings.pause_after
+    ) as runtime:
         follower = Follower(
             runtime,
             thread,
             deps=make_deps and make_deps(),
-            by=options["by"],
-            if_busy="wait" if options["wait"] else "reject",
-            quiet=options["quiet"] or scripted,
-            events=options["events"],
+            by=settings.by,
+            if_busy="wait" if settings.wait else "reject",
+            quiet=settings.quiet or settings.is_scripted,
+            events=settings.events,
         )
         result = begin(follower)
-        asking = options["ask"] if scripted else should_ask(options["ask"])
-        result = follower.settle(result) if asking else result
-        if options["json"]:
-            print_run(result, with_state=options["state"])
-        elif not scripted:
-            follower.print_output(result)
-            if options["state"]:
-                show_value(Screen(sys.stdout), result.state)
-            _say_how_it_stands(follower, result, options, asked=asking)
+        if settings.asks:
+            result = follower.settle(result)
+        _print_result(follower, result, settings)
         return CODE_OF_STATUS[result.status]
 
 
-def print_run(result: Run, *, with_state: bool = False) -> None:
-    print_json(plain(result) | ({"state": result.state} if with_state else {}))
-
-
-def _say_how_it_stands(follower: Follower, result: Run, options: Mapping[str, Any], *, asked: bool) -> None:
-    screen, is_kept = follower.screen, follower.runtime.store.encoded
-    if result.status in ("completed", "cancelled"):
-        if is_kept and not options["quiet"] and not options["thread"]:
-            screen.line((f"Thread {one_line(result.thread)}", "dim"))
+def _print_result(follower: Follower, result: Run, settings: RunSettings) -> None:
+    if settings.json:
+        print_run(result, with_state=settings.state)
+    if settings.is_scripted:
         return
-    for each in () if asked else result.pauses:
-        show_pause(screen, each)
-    if not is_kept:
+    follower.print_output(result)
+    if settings.state:
+        show_value(Screen(sys.stdout), result.state)
+    if result.status not in FINISHED:
+        _say_how_to_go_on(follower, result, settings)
+    elif follower.runtime.store.encoded and not (settings.quiet or settings.thread):
+        follower.screen.line((f"Thread {one_line(result.thread)}", "dim"))
+
+
+def print_run(result: Run, *, with_state: bool = False) -> None:
+    """Print a run as one line of JSON."""
+    shown = plain(result)
+    if with_state:
+        shown["state"] = result.state
+    print_json(shown)
+
+
+def _say_how_to_go_on(follower: Follower, result: Run, settings: RunSettings) -> None:
+    screen = follower.screen
+    unseen = [] if settings.asks else result.pauses
+    for pause in unseen:
+        show_pause(screen, pause)
+    if not follower.runtime.store.encoded:
         screen.line("The thread was in memory, and ends here. To be able to resume it, give --store.")
         return
-    pause = None if asked else next((each for each in result.pauses if each.kind in ANSWER_OPTIONS), None)
-    first, *others = ANSWER_OPTIONS[pause.kind] if pause else ("",)
-    extra = [*(("--deps", options["deps"]) if options["deps"] else ()), *first.format(pause and pause.id).split()]
-    say_way_on(screen, result, command_line("resume", options["app"], result.thread, *extra, store=options["store"]))
-    if others:
-        screen.line((f"  or with {', '.join(others).replace('{}', 'ID')}", "dim"))
+    words = ["resume", settings.app, result.thread]
+    if settings.deps:
+        words += ["--deps", settings.deps]
+    other_answers: list[str] = []
+    to_answer = [pause for pause in unseen if pause.kind in ANSWER_OPTIONS]
+    if to_answer:
+        usual, *other_answers = ANSWER_OPTIONS[to_answer[0].kind]
+        words += usual.replace("ID", to_answer[0].id).split()
+    say_way_on(screen, result, command_line(*words, store=settings.store))
+    if other_answers:
+        screen.line((f"  or with {', '.join(other_answers)}", "dim"))
 
 
 def say_way_on(screen: Screen, result: Run, command: str) -> None:
+    """Say how an unfinished thread stands, and give the command that goes on with it."""
     screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ". To go on:")
     screen.line("  ", (command, "bold"))
 

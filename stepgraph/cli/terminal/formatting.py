@@ -4,7 +4,6 @@ import os
 import shlex
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from stepgraph.archive.results import Pause, Run
 from stepgraph.cli.options import STORE_VARIABLE
@@ -69,7 +68,7 @@ def pause_summary(pause: Pause) -> str:
     return call_text(pause.value) if isinstance(pause.value, ToolCall) else as_text(pause.value)
 
 
-def show_value(screen: Screen, value: Any) -> None:
+def show_value(screen: Screen, value: object) -> None:
     """All of it, indented. A call has a line for each argument, as JSON, so that no character can hide."""
     if isinstance(value, ToolCall):
         screen.line("  ", (name_text(value.name), "bold"), "" if value.arguments else " (no arguments)")
@@ -96,12 +95,12 @@ def show_messages(screen: Screen, messages: Iterable[Message]) -> None:
         screen.line((f"{speaker(message)}> ", style), message_text(message).replace("\n", "\n  "))
 
 
-def messages_of(state: Any) -> list[Message]:
+def messages_of(state: object) -> list[Message]:
     found = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", None)
     return [each for each in found if isinstance(each, Message)] if isinstance(found, list) else []
 
 
-def output_of(run: Run) -> Any:
+def output_of(run: Run) -> object:
     """A graph that has no output field gives its state."""
     return run.output if run.topology.output else run.state
 

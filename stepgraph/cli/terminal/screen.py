@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TextIO
+from typing import TextIO
 
 from stepgraph.cli.terminal.escapes import inert, json_text, one_line
 
@@ -50,36 +50,45 @@ class Screen:
         return self.console.width if self.is_terminal else WIDTH_WITHOUT_TERMINAL
 
     def write(self, *parts: Part) -> None:
+        """Write text where the cursor stands, with control characters spelled out."""
         from rich.segment import Segment, Segments
         from rich.style import Style
 
         segments = [Segment(inert(text), Style.parse(style) if style else None) for text, style in map(_styled, parts)]
         self.console.print(Segments(segments), crop=False)
-        _, broken, rest = "".join(segment.text for segment in segments).rpartition("\n")
-        self.column = cells(rest) + (0 if broken else self.column)
+        _, newline, last_line = "".join(segment.text for segment in segments).rpartition("\n")
+        if newline:
+            self.column = 0
+        self.column += cells(last_line)
 
     def fresh_line(self) -> None:
+        """End the current line, unless it is empty."""
         if self.column:
             self.write("\n")
 
     def line(self, *parts: Part) -> None:
+        """Write a line of its own."""
         self.fresh_line()
         self.write(*parts, "\n")
 
     def table(self, titles: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
         """Aligned columns, a line to a row. Only the last column is ever cut, so names and ids can be copied."""
-        heading = [(title, "bold") for title in titles]
-        lines = [heading, *([(one_line(text), style) for text, style in map(_styled, row)] for row in rows)]
+        lines = [[(title, "bold") for title in titles]]
+        for row in rows:
+            lines.append([(one_line(text), style) for text, style in map(_styled, row)])
         widths = [max(cells(line[at][0]) for line in lines) + 2 for at in range(len(titles) - 1)]
         room = self.width - sum(widths)
         parts: list[Part] = []
-        for *fixed, (last, last_style) in lines:
-            parts += ((text + " " * (width - cells(text)), style) for (text, style), width in zip(fixed, widths))  # noqa: B905
-            parts += ((last if cells(last) <= room else shortened(last, room), last_style), "\n")
+        for *first_cells, (last_text, last_style) in lines:
+            for (text, style), width in zip(first_cells, widths, strict=True):
+                parts.append((text + " " * (width - cells(text)), style))
+            if cells(last_text) > room:
+                last_text = shortened(last_text, room)
+            parts += [(last_text, last_style), "\n"]
         self.write(*parts)
 
 
-def print_json(value: Any, file: TextIO | None = None) -> None:
+def print_json(value: object, file: TextIO | None = None) -> None:
     """One line of JSON, in UTF-8 whatever the terminal's encoding."""
     file = file or sys.stdout
     file.flush()
