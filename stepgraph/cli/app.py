@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from stepgraph.cli.commands import chat, check, demo, langgraph, listing, maintenance, pictures, running, services, show
+from stepgraph.cli.commands import (
+    chat,
+    check,
+    demo,
+    langgraph,
+    listing,
+    maintenance,
+    mcp,
+    pictures,
+    running,
+    services,
+    show,
+)
 from stepgraph.cli.env_file import load_env_file
 from stepgraph.cli.exits import Code, complain, log_to_screen
 from stepgraph.cli.terminal.screen import Screen
@@ -33,6 +45,7 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "import": maintenance.import_threads,
     "import-langgraph": langgraph.import_langgraph,
     "serve": services.serve,
+    "mcp": mcp.mcp,
     "worker": services.worker,
 }
 

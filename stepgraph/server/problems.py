@@ -24,6 +24,7 @@ from stepgraph.errors import (
     WorkerError,
 )
 from stepgraph.server.callers import MissingRoleError
+from stepgraph.server.visibility import View
 from stepgraph.views.plain import plain
 
 log = logging.getLogger("stepgraph.server")
@@ -47,9 +48,18 @@ def problem(status: int, message: str, kind: str = "", headers: Mapping[str, str
     return JSONResponse({"error": {"type": kind, "message": plain(message)}}, status, headers)
 
 
-def _told(request: Request, error: StepgraphError) -> str:
-    """A refusal may quote why the thread failed, or an exception of the application's own code."""
-    view = getattr(request.state, "stepgraph_view", None)
+def _status_of(error: StepgraphError) -> int:
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+
+
+def told(error: StepgraphError, view: View | None) -> str:
+    """What a caller is told of an error. A fault of the server's own is logged instead."""
+    if _status_of(error) >= 500:
+        log.error("A request failed.", exc_info=error)
+        # The error of a store or of the workers may name files and hosts.
+        about = f" with thread {error.thread!r}" if error.thread else ""
+        return f"The server could not go on{about}. Its log says why."
+    # A refusal may quote why the thread failed, or an exception of the application's own code.
     if view is None or view.show.errors or isinstance(error, UnknownThreadError | ThreadBusyError):
         return str(error)
     if isinstance(error, ThreadError | GraphChangedError):
@@ -68,13 +78,8 @@ def _quotes_an_exception(error: BaseException) -> bool:
 
 
 def _ours(request: Request, error: StepgraphError) -> JSONResponse:
-    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
-    if status < 500:
-        return problem(status, _told(request, error), type(error).__name__)
-    log.error("A request failed.", exc_info=error)
-    # The error of a store or of the workers may name files and hosts.
-    about = f" with thread {error.thread!r}" if error.thread else ""
-    return problem(status, f"The server could not go on{about}. Its log says why.", type(error).__name__)
+    view = getattr(request.state, "stepgraph_view", None)
+    return problem(_status_of(error), told(error, view), type(error).__name__)
 
 
 def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -32,11 +32,11 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def listen(port: int) -> socket.socket:
+def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
     if not 0 <= port <= 65535:
         raise StepgraphError(f"A port is a number from 0 to 65535, not {port}.")
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise StepgraphError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any.") from error
