@@ -6,10 +6,10 @@ Only the list of parameters is parsed. All other text stays as it was written, w
 import dataclasses
 import inspect
 import re
-from typing import Any
 
 from stepgraph.graphs.callbacks import signature_of
 from stepgraph.tools.functions import innermost
+from stepgraph.tools.json_types import Value
 
 _INDENTED = r"(?:\n*[ \t]+.*\n)"
 _PARAMETER_LISTS = {
@@ -19,7 +19,7 @@ _PARAMETER_LISTS = {
 }
 
 
-def _text(fn: Any) -> str:
+def _text(fn: Value) -> str:
     fn = innermost(fn)
     text = inspect.getdoc(fn) or ""
     # What a dataclass writes for itself quotes its defaults, which may be secrets.
@@ -33,7 +33,7 @@ def _text(fn: Any) -> str:
     return text + "\n"
 
 
-def read_docstring(fn: Any) -> tuple[str, dict[str, str]]:
+def read_docstring(fn: Value) -> tuple[str, dict[str, str]]:
     """The description of `fn`, and of each parameter that it lists in Google, NumPy or Sphinx style."""
     text, described, signature = _text(fn), {}, signature_of(innermost(fn))
     names = signature.parameters if signature else ()

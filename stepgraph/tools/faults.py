@@ -30,16 +30,19 @@ def unknown(names: Iterable[str], known: Collection[str]) -> list[str]:
     ]
 
 
+def _keys(value: Json) -> Collection[str | int]:
+    if isinstance(value, list):
+        return range(len(value))
+    return value if isinstance(value, dict) else ()
+
+
 def taken_at(places: Sequence[Sequence[str | int]], source: Json, target: Json) -> Json:
-    """`target` with the parts at these places taken from `source`, and without those that `source` lacks.
+    """`target` with the parts at these places taken from `source`, its mended copy, or dropped if that lacks them.
 
     A place is a path as pydantic reports it. Its steps that name no key, such as a union's labels, are passed over.
     """
-    if type(source) is dict and isinstance(target, dict):
-        keys: Collection[str | int] = target
-    elif type(source) is list and isinstance(target, list):
-        keys = range(len(target))
-    else:
+    keys = _keys(target)
+    if source is target or not keys:
         return source
     below: dict[str | int, list[Sequence[str | int]]] = {}
     for place in places:

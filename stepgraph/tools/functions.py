@@ -1,27 +1,25 @@
 """Looking at a tool's callable: its signature, its annotations, and which parameters take the `Context`."""
 
 import inspect
-import re
-from collections.abc import Callable
 from functools import partial
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any
 
 from stepgraph.background import in_thread
+from stepgraph.graphs.callbacks import is_context_type, signature_of
 from stepgraph.hints import resolved
-from stepgraph.runtime.context import Context
+from stepgraph.tools.json_types import AnyFunction, Value
 
 EMPTY = inspect.Parameter.empty
 
 
-def innermost(fn: Any) -> Any:
+def innermost(fn: Value) -> Value:
     """The callable that has the name and the docstring."""
     while isinstance(fn, partial | staticmethod | classmethod):
         fn = fn.func if isinstance(fn, partial) else fn.__func__
     return fn
 
 
-def _annotated(fn: Any) -> Any:
+def _annotated(fn: Value) -> Value:
     """The function that has the annotations."""
     fn = inspect.unwrap(innermost(fn))
     if isinstance(fn, partial):
@@ -29,79 +27,90 @@ def _annotated(fn: Any) -> Any:
     return fn if inspect.isroutine(fn) or isinstance(fn, type) else type(fn).__call__
 
 
-def is_async(fn: Any) -> bool:
+def is_async(fn: Value) -> bool:
     """Whether a tool made of `fn` is awaited. A plain wrapper round an async function counts as async."""
     return inspect.iscoroutinefunction(innermost(fn)) or inspect.iscoroutinefunction(_annotated(fn))
 
 
-async def _through_wrapper(wrapper: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+async def _through_wrapper(wrapper: AnyFunction, /, *args: Value, **keywords: Value) -> Value:
     """A plain wrapper round an async function may hand on its coroutine, or block until it has run."""
     result = await in_thread(wrapper, *args, **keywords)
     return await result if inspect.isawaitable(result) else result
 
 
-def local_hints(fn: Any) -> dict[str, Any]:
+def local_hints(fn: AnyFunction) -> dict[str, Value]:
     """The annotations of a nested function, resolved while the classes defined next to it can still be found."""
     fn = _annotated(fn)
-    if "<locals>" not in getattr(fn, "__qualname__", ""):
+    signature = signature_of(fn) if "<locals>" in getattr(fn, "__qualname__", "") else None
+    if signature is None:
         return {}
-    return {name: resolved(hint, fn) for name, hint in inspect.get_annotations(fn).items()}
+    annotations = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    annotations["return"] = signature.return_annotation
+    return {name: resolved(hint, fn) for name, hint in annotations.items() if hint is not EMPTY}
 
 
-def _is_context(hint: Any) -> bool:
-    if isinstance(hint, str):  # It was imported only for type checkers.
-        return bool(re.fullmatch(r"(Optional\[)?(stepgraph\.)?Context(\[.*\])?(\]| \| None)?", hint))
-    origin = get_origin(hint)
-    if origin in (Annotated, Union, UnionType):
-        return any(map(_is_context, get_args(hint)))
-    return (origin or hint) is Context
+def _takes_context(parameter: inspect.Parameter) -> bool:
+    """A parameter takes the Context if it is annotated so, or is named `ctx` and has no type."""
+    return is_context_type(parameter.annotation) or (parameter.name, parameter.annotation) == ("ctx", Any)
 
 
-def _fixed_keywords(fn: Any) -> set[str]:
+def _fixed_keywords(fn: AnyFunction) -> set[str]:
     return {*fn.keywords, *_fixed_keywords(fn.func)} if isinstance(fn, partial) else set()
+
+
+def _is_plain_wrapper(fn: AnyFunction) -> bool:
+    return is_async(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
 
 
 class Function:
     """A callable, seen as a tool.
 
-    `parameters` are those that a model may fill, with resolved annotations, or None if Python cannot tell. They leave
-    out the `contexts`, and keywords that a `partial` has fixed. `call` takes every argument as a keyword.
+    Attributes:
+        name: The tool's name.
+        fn: The callable.
+        source: The function inside it that has the annotations.
+        call: Calls it, and takes every argument as a keyword.
+        returns: Its return annotation.
+        fixed: The keywords that a `partial` has fixed.
+        contexts: The names of the parameters that take the `Context`.
+        parameters: The other parameters, with resolved annotations, or None if Python cannot tell.
     """
 
-    def __init__(self, name: str, fn: Callable[..., Any], hints: dict[str, Any]) -> None:
+    def __init__(self, name: str, fn: AnyFunction, hints: dict[str, Value]) -> None:
         self.name = name
         self.fn = fn
-        plainly_wrapped = is_async(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
-        self._target: Callable[..., Any] = partial(_through_wrapper, fn) if plainly_wrapped else fn
-        self.call: Callable[..., Any] = self._target
-        self.returns: Any = Any
+        self.source = _annotated(fn)
+        self._target: AnyFunction = partial(_through_wrapper, fn) if _is_plain_wrapper(fn) else fn
+        self._hints = hints
+        self.call = self._target
+        self.returns: Value = Any
+        self.fixed = _fixed_keywords(fn)
         self.contexts: tuple[str, ...] = ()
         self.parameters: list[inspect.Parameter] | None = None
-        self.fixed = _fixed_keywords(fn)
-        self.source = _annotated(fn)
-        try:
-            signature = inspect.signature(fn)
-        except ValueError:
-            return
+        if signature := signature_of(fn):
+            self._read_signature(signature)
 
-        def hint(key: str, annotation: Any) -> Any:
-            return Any if annotation is EMPTY else resolved(hints.get(key, annotation), self.source)
+    def _read_signature(self, signature: inspect.Signature) -> None:
+        returns = self._resolved("return", signature.return_annotation)
+        if not isinstance(returns, str):
+            self.returns = returns
+        self.parameters = []
+        self._positional = []
+        for declared in signature.parameters.values():
+            if declared.name in self.fixed:
+                continue
+            parameter = declared.replace(annotation=self._resolved(declared.name, declared.annotation))
+            if _takes_context(parameter):
+                self.contexts += (parameter.name,)
+            else:
+                self.parameters.append(parameter)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(parameter)
+                self.call = self._call_by_position
 
-        returns = hint("return", signature.return_annotation)
-        self.returns = Any if isinstance(returns, str) else returns
-        free = [
-            each.replace(annotation=hint(each.name, each.annotation))
-            for each in signature.parameters.values()
-            if each.name not in self.fixed
-        ]
-        self.contexts = tuple(
-            each.name for each in free if _is_context(each.annotation) or (each.name, each.annotation) == ("ctx", Any)
-        )
-        self.parameters = [each for each in free if each.name not in self.contexts]
-        self._positional = [each for each in free if each.kind is each.POSITIONAL_ONLY]
-        if self._positional:
-            self.call = self._call_by_position
+    def _resolved(self, name: str, annotation: Value) -> Value:
+        return Any if annotation is EMPTY else resolved(self._hints.get(name, annotation), self.source)
 
-    def _call_by_position(self, /, **keywords: Any) -> Any:
+    def _call_by_position(self, /, **keywords: object) -> Value:
         args = [keywords.pop(each.name, each.default) for each in self._positional]
         return self._target(*args, **keywords)

@@ -38,6 +38,7 @@ def plain():
         ([text("绿茶")], {"count": 1}, '绿茶\n{"count": 1}'),
         ([text('{\n  "count": 1\n}')], {"count": 1}, {"count": 1}),
         ([text("a"), text('{"b": 1}')], {"result": ["a", {"b": 1}]}, ["a", {"b": 1}]),
+        ([text("a\nb")], {"content": "a\nb"}, "a\nb"),
         (None, {"count": 1}, {"count": 1}),
         ([PICTURE], {"content": [PICTURE]}, [Image(PNG)]),
         ([text("A cat"), PICTURE], {"width": 2}, ['A cat\n{"width": 2}', Image(PNG)]),

@@ -9,6 +9,7 @@ import json
 from stepgraph.errors import ToolError
 from stepgraph.models.files import File, Image
 from stepgraph.tools.json_types import Json, JsonObject
+from stepgraph.tools.schemas.keywords import as_list
 
 MAX_ERROR_LENGTH = 20_000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -27,26 +28,44 @@ def tool_value(tool: str, result: JsonObject) -> object:
     Raises:
         ToolError: The server says that the call failed.
     """
-    blocks = result.get("content") or []
-    if not isinstance(blocks, list):
-        blocks = [blocks]
-    parts = [_part(block) for block in blocks]
-    texts = [part for part in parts if isinstance(part, str)]
-    files = [part for part in parts if not isinstance(part, str)]
+    blocks = as_list(result.get("content") or [])
+    texts, files = _texts_and_files(blocks)
     structured = result.get("structuredContent")
-    if structured in ({"content": blocks}, {"result": blocks}) and blocks:
-        structured = None
-    says_everything = structured is not None and all(_is_part_of(structured, text) for text in texts)
-    if says_everything and not files and not result.get("isError"):
-        return _unwrapped(structured)
-    if structured is not None:
-        texts = [*([] if says_everything else texts), _as_json(structured)]
+    failed = bool(result.get("isError"))
+    if structured is not None and not _only_wraps(structured, blocks, texts):
+        if all(_is_part_of(structured, text) for text in texts):
+            if not files and not failed:
+                return _unwrapped(structured)
+            texts = []
+        texts.append(_as_json(structured))
+    if failed:
+        raise reported_error("\n".join(texts) or f"The MCP server says that {tool} failed.")
+    return _joined(texts, files)
+
+
+def _texts_and_files(blocks: list[Json]) -> tuple[list[str], list[File]]:
+    texts, files = [], []
+    for part in map(_part, blocks):
+        if isinstance(part, str):
+            texts.append(part)
+        else:
+            files.append(part)
+    return texts, files
+
+
+def _joined(texts: list[str], files: list[File]) -> object:
+    if not texts:
+        return files or None
     text = "\n".join(texts)
-    if result.get("isError"):
-        raise reported_error(text or f"The MCP server says that {tool} failed.")
-    if files:
-        return [text, *files] if text else files
-    return text if blocks else None
+    return [text, *files] if files else text
+
+
+def _only_wraps(structured: Json, blocks: list[Json], texts: list[str]) -> bool:
+    """Whether the structured content is one field that holds the content again, as servers do to fit a schema."""
+    if not blocks or not isinstance(structured, dict) or len(structured) != 1:
+        return False
+    (field,) = structured.values()
+    return bool(field == blocks or [field] == texts)
 
 
 def _as_json(value: Json) -> str:
@@ -76,7 +95,7 @@ def _is_part_of(structured: Json, text: str) -> bool:
         return False
 
 
-def _part(block: Json) -> object:
+def _part(block: Json) -> str | File:
     """A content block as text, an image or a file."""
     match block:
         case str():
@@ -93,7 +112,7 @@ def _part(block: Json) -> object:
     return _as_json(block)
 
 
-def _binary(encoded: str, media_type: str, what: str) -> object:
+def _binary(encoded: str, media_type: str, what: str) -> str | File:
     """An image or a PDF as a file, text as text, and a note for what models do not read."""
     note = f"[{media_type} {what}, not shown]"
     try:

@@ -126,8 +126,7 @@ class _Mender:
         readings = [choice for choice in self._choices(schema) if _spelling(choice) == spelling]
         if isinstance(value, str):
             readings += self._as_allowed_type(_decoded(value), schema)
-        distinct = _distinct(readings)
-        return distinct[0] if len(distinct) == 1 else value
+        return _only_one(readings, value)
 
     def _as_allowed_type(self, decoded: Json, schema: JsonObject) -> list[Json]:
         types = self._types(schema)
@@ -152,13 +151,14 @@ class _Mender:
         return [self.mend(item, subschema) for item, subschema in zip(value, subschemas, strict=False)]
 
     def _mend_by_one_of(self, value: Json, branches: list[Json]) -> Json:
-        if not isinstance(value, dict | list) or any(self.accepts(value, branch) for branch in branches):
+        if any(self.accepts(value, branch) for branch in branches):
             return value
         kind = "object" if isinstance(value, dict) else "array"
         possible = [branch for branch in branches if kind in self._types(branch)]
+        if len(possible) == 1:
+            return self.mend(value, possible[0])
         attempts = [(self.mend(value, branch), branch) for branch in possible]
-        readings = _distinct([each for each, branch in attempts if len(possible) == 1 or self.accepts(each, branch)])
-        return readings[0] if len(readings) == 1 else value
+        return _only_one([each for each, branch in attempts if self.accepts(each, branch)], value)
 
     def _parts(self, schema: JsonObject) -> list[Json]:
         """The other schemas that a value must also fit."""
@@ -204,9 +204,10 @@ def _alternatives(schema: JsonObject) -> list[list[Json]]:
     return [schema[keyword] for keyword in ("anyOf", "oneOf") if keyword in schema]
 
 
-def _distinct(values: list[Json]) -> list[Json]:
-    """The different values. To Python, True equals 1, so they are compared as JSON."""
-    return list({json.dumps(each, default=str): each for each in values}.values())
+def _only_one(readings: list[Json], otherwise: Json) -> Json:
+    """The reading, if there is just one. To Python, True equals 1, so they are compared as JSON."""
+    distinct = {json.dumps(each, default=str) for each in readings}
+    return readings[0] if len(distinct) == 1 else otherwise
 
 
 def _check_format(validator: Json, name: str, value: Json, schema: Json) -> Iterator[Exception]:
