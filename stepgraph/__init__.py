@@ -64,7 +64,9 @@ from stepgraph.runtime.runtime import Runtime
 from stepgraph.runtime.version import Migration
 from stepgraph.state.fields import PerTurn, Private
 from stepgraph.state.updates import Overwrite
+from stepgraph.stores import rekey
 from stepgraph.stores.base import Store
+from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.stores.sqlite import SQLiteStore
 from stepgraph.tools.mcp import Elicitation, MCPTools
@@ -188,9 +190,11 @@ __all__ = [
     "agent_tool",
     "allow_only",
     "draw",
+    "generate_key",
     "handoff",
     "limit_calls",
     "model_named",
+    "rekey",
     "report",
     "team",
     "tool",

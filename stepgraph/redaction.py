@@ -9,7 +9,7 @@ MAX_LENGTH = 1000
 # Each pattern starts at a literal and never backtracks, so that hostile text costs linear time.
 _URL = re.compile(r"://[^\s\"<>]*+")
 _BARE_QUERY = re.compile(r"\?[\w.%\[\]-]++=[^\s\"<>]*+")
-_CREDENTIAL = re.compile(r"\b(Bearer |Authorization: Basic |sk-)[\w.~+/=-]{16,}+")
+_CREDENTIAL = re.compile(r"\b(Bearer |Authorization: Basic |sk-|sgk_)[\w.~+/=-]{16,}+")
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\r?\n(?:[ \t].*+\n?)*+")
 
 

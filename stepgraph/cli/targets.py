@@ -176,12 +176,17 @@ def load_langgraph(spec: str) -> Iterator["Compiled"]:
         yield cast("Compiled", value)  # The import checks that it is one.
 
 
-def _open(store: str | None, create: bool) -> Store:
+def store_address(store: str | None, *, create: bool = False) -> str:
+    """What --store gave, or else the default file."""
     if store is None and not (create or os.path.exists(DEFAULT_STORE)):
         raise StoreError(
             f"There is no {DEFAULT_STORE} in this folder. Name the store with --store or {STORE_VARIABLE}."
         )
-    return open_store(DEFAULT_STORE if store is None else store, create=create)
+    return DEFAULT_STORE if store is None else store
+
+
+def _open(store: str | None, create: bool) -> Store:
+    return open_store(store_address(store, create=create), create=create)
 
 
 @contextmanager

@@ -1,20 +1,103 @@
-"""Where threads are kept: in memory, in a SQLite file, or in PostgreSQL."""
+"""Where threads are kept: in memory, in a SQLite file, or in PostgreSQL, and encrypted or not."""
 
 import os
+from collections.abc import Callable
 
 from stepgraph.errors import StoreError
-from stepgraph.stores.base import Durability, Store
+from stepgraph.stores.base import Store
+from stepgraph.stores.encryption.keys import (
+    KEY_VARIABLE,
+    KEYRING_KEY,
+    KEYRING_SPACE,
+    KeysLike,
+    keys_from_environment,
+    missing_key,
+    parse_keys,
+)
 from stepgraph.stores.memory import MemoryStore
+from stepgraph.stores.values import Durability
 
 StoreLike = Store | str | os.PathLike[str] | None
 
 
-def open_store(store: StoreLike, *, durability: Durability = "disk", create: bool = True) -> Store:
-    """The store for a SQLite path or a postgresql:// URL. None is memory, and a Store is returned as it is."""
+def open_store(
+    store: StoreLike, *, durability: Durability = "disk", create: bool = True, key: KeysLike | None = None
+) -> Store:
+    """Open a store by its address.
+
+    Args:
+        store: A SQLite path, a postgresql:// URL, a `Store`, or None for a new store in memory.
+        durability: With `"disk"` a commit outlasts a power cut, and with `"process"` only a crash of the process.
+        create: Whether to make the store if it is missing.
+        key: The encryption key, or a list of which the first seals and each opens. By default those in
+            STEPGRAPH_KEY, which do not apply to a store in memory.
+
+    Returns:
+        The store. With a key, it is wrapped so that it seals what it is given.
+
+    Raises:
+        StoreError: The store cannot be opened, or a key is wrong or missing.
+    """
+    if key is None and isinstance(store, Store) and store.encryption_keys:
+        return store
+    keys = keys_from_environment() if key is None else parse_keys(key)
+    opened = open_without_key(store, durability=durability, create=create)
+    try:
+        if keys and (opened.encoded or key is not None):
+            from stepgraph.stores.encryption.store import EncryptedStore
+
+            return EncryptedStore(opened, keys)
+        if opened.get(KEYRING_SPACE, KEYRING_KEY) is not None:
+            raise missing_key("The store")
+    except BaseException:
+        opened.close()
+        raise
+    return opened
+
+
+def rekey(
+    store: StoreLike,
+    key: KeysLike | None = None,
+    *,
+    accept_plain: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> int:
+    """Seal everything in a store with the first key. If it is killed, run it again.
+
+    Stop the application before you encrypt a plain store. An encrypted one may stay in use, by processes that have
+    the same list of keys.
+
+    Args:
+        store: A SQLite path, a postgresql:// URL or a `Store`.
+        key: The new key, and after it every key that the store has now. By default those in STEPGRAPH_KEY.
+        accept_plain: Also seal plain values that are found in an encrypted store, and do not refuse them.
+        progress: Called with the number of threads done, and their total.
+
+    Returns:
+        The number of threads in the store.
+
+    Raises:
+        StoreError: A key is wrong or missing, or a value has been altered.
+        ThreadBusyError: Some threads kept running. The other threads are done.
+    """
+    from stepgraph.stores.encryption.rekeying import rekey_store
+
+    keys = keys_from_environment() if key is None else parse_keys(key)
+    if not keys:
+        raise StoreError(f"There is no key to seal with. Make one with `stepgraph keygen`, and set {KEY_VARIABLE}.")
+    opened = open_without_key(store, create=False)
+    try:
+        return rekey_store(opened, keys, accept_plain=accept_plain, progress=progress)
+    finally:
+        opened.close()
+
+
+def open_without_key(store: StoreLike, *, durability: Durability = "disk", create: bool = True) -> Store:
+    """Open a store as `open_store` does, but give its bytes as they are stored, whether they are sealed or not."""
     if durability not in ("disk", "process"):
         raise StoreError(f"durability is 'disk' or 'process', not {durability!r}.")
     if isinstance(store, Store):
-        return store
+        return store.without_encryption()
     if store is None or store == ":memory:":
         return MemoryStore()
     if not isinstance(store, str | os.PathLike) or store == "":

@@ -13,259 +13,46 @@ long-term memory, are kept by key in named *spaces*.
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
-
-import orjson
+from collections.abc import Sequence
 
 from stepgraph.errors import StoreError, ThreadBusyError, ThreadError, ThreadLostError, UnknownThreadError
+from stepgraph.stores.encryption.keys import Key
+from stepgraph.stores.values import (
+    Blob,
+    Claim,
+    Commit,
+    Durability,
+    Head,
+    InboxItem,
+    Lease,
+    Loaded,
+    Metadata,
+    Position,
+    Query,
+    Status,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Blob",
+    "Claim",
+    "Commit",
+    "Durability",
+    "Head",
+    "InboxItem",
+    "Lease",
+    "Loaded",
+    "Metadata",
+    "Position",
+    "Query",
+    "Status",
+    "Store",
+    "busy",
+    "lost",
+    "unknown",
+]
 
 FORMAT_VERSION = 2
-
-Durability = Literal["disk", "process"]
-Status = Literal["running", "paused", "completed", "failed", "cancelled", "stalled"]
-Blob = Any
-"""Bytes, or a live object in a store that is not `encoded`."""
-Metadata = Mapping[str, Any]
-"""The application's own labels for a thread. The values are JSON."""
-
-
-class Head(NamedTuple):
-    """How a thread stands. All times are Unix seconds.
-
-    Attributes:
-        thread: The thread's name.
-        status: A store reports a `running` thread that has no live writer as `stalled`.
-        created: When the thread began.
-        updated: When it last changed.
-        metadata: The application's labels, by which threads can be listed.
-        graph: The digest of the graph that last ran it.
-        error: Why it failed.
-        pauses: Its open pauses, or None if it has none.
-        queue: The worker queue that it was handed to. Writing None keeps the stored queue.
-        due: When a worker should next look at it.
-        paused_since: When its oldest open pause was created.
-        title: What a list of threads shows for it.
-        waiting: How many items its inbox holds. The store fills this in, and ignores it in a commit.
-    """
-
-    thread: str
-    status: Status
-    created: float
-    updated: float
-    metadata: Metadata
-    graph: str
-    error: str | None
-    pauses: Blob | None
-    queue: str | None = None
-    due: float | None = None
-    paused_since: float | None = None
-    title: Blob | None = None
-    waiting: int = 0
-
-
-class Position(NamedTuple):
-    """How far a thread's entries go. Two equal positions of one thread in one store stand for the same entries.
-
-    Attributes:
-        identity: Differs if the thread was deleted and made again. It may also change when a database restarts.
-        length: The number of entries.
-    """
-
-    identity: Hashable
-    length: int
-
-
-class Loaded(NamedTuple):
-    """A thread as of one moment.
-
-    Attributes:
-        head: How the thread stands.
-        snapshot: Stands for all the entries before `entries`, unless this is a continuation.
-        entries: The entries up to `position`.
-        position: Pass it to a later `load` to get only what is new.
-        is_continuation: Whether `entries` go on from the position that `load` was given.
-    """
-
-    head: Head
-    snapshot: Blob | None
-    entries: list[Blob]
-    position: Position
-    is_continuation: bool = False
-
-
-class InboxItem(NamedTuple):
-    """Something that waits for a thread, such as queued input or a signal.
-
-    Attributes:
-        key: Unique among the items that the inbox holds.
-        value: The store does not look into it.
-    """
-
-    key: str
-    value: Blob
-
-
-def new_token() -> int:
-    """A random number that fits a signed 64-bit column."""
-    return int.from_bytes(os.urandom(8)) >> 1
-
-
-@dataclass(slots=True)
-class Claim:
-    """A request to be a thread's writer. Once it has been granted or released, make a new one for the next time.
-
-    Attributes:
-        thread: The thread's name.
-        create: Make the thread if it is missing.
-        steal: Take the thread from a live writer.
-        token: Becomes the lease's `fence`. With it, `Store.release` finds a lease that the caller never received.
-        is_withdrawn: Set by `Store.release`, so that a claim that is still on its way is refused as busy.
-    """
-
-    thread: str
-    create: bool = False
-    steal: bool = False
-    token: int = field(default_factory=new_token)
-    is_withdrawn: bool = False
-
-
-@dataclass(slots=True)
-class Lease:
-    """The right to write one thread. Each commit refreshes `length`, `waiting` and `posted`.
-
-    Attributes:
-        thread: The thread's name.
-        key: The store's own number for the thread.
-        fence: The token of the claim that was granted.
-        length: The number of entries.
-        head: The head as the claim found it, or None if the thread is new.
-        waiting: How many items the inbox holds.
-        posted: How many items were ever put into the inbox.
-        identity: As in `Position`.
-    """
-
-    thread: str
-    key: int
-    fence: int
-    length: int
-    head: Head | None
-    waiting: int = 0
-    posted: int = 0
-    identity: Hashable = None
-
-    @property
-    def position(self) -> Position:
-        """What `load` would give as the position now."""
-        return Position(self.identity, self.length)
-
-
-class Commit(NamedTuple):
-    """Entries to append, and what else changes with them. It is stored whole or not at all.
-
-    Attributes:
-        lease: The writer's lease.
-        entries: The entries to append. A thread's first entries come with a head.
-        head: Replaces the head.
-        snapshot: Stands for all entries up to and including these.
-        release: End the lease.
-        taken: The keys of inbox items to remove.
-        inbox: Items to add after that. One whose key is there already replaces that item's value, in its place.
-        seen: The lease's `posted` when the writer last read the inbox. If more has been posted since, `head` may
-            bring `due` forward but cannot put it off or clear it, so that no wake-up is lost.
-        rewritten: Other bytes for entries that are there already, by number. Only a change of key uses this.
-    """
-
-    lease: Lease
-    entries: Sequence[Blob] = ()
-    head: Head | None = None
-    snapshot: Blob | None = None
-    release: bool = False
-    taken: Sequence[str] = ()
-    inbox: Sequence[InboxItem] = ()
-    seen: int | None = None
-    rewritten: Sequence[tuple[int, Blob]] = ()
-
-    @property
-    def has_data(self) -> bool:
-        """Whether it changes anything that must outlast a power cut. A bare release does not."""
-        return bool(self.entries or self.head or self.taken or self.inbox or self.rewritten)
-
-
-@dataclass(frozen=True)
-class Query:
-    """Which threads to list. They come most recently changed first, unless an attribute says otherwise.
-
-    Attributes:
-        statuses: Only threads with one of these statuses. Empty means any.
-        before: Only threads last changed before this time.
-        after: Only threads last changed after this time.
-        metadata: Only threads whose metadata has all of these pairs.
-        with_pauses: Only threads with open pauses.
-        limit: At most this many.
-        offset: Skip this many first.
-        queue: Only threads that were handed to this worker queue.
-        due_before: Only threads with no live writer that are due at or before this time, the earliest first.
-        oldest_pause_first: Order by `paused_since`. Use it together with `with_pauses`.
-    """
-
-    statuses: Sequence[str] = ()
-    before: float | None = None
-    after: float | None = None
-    metadata: Metadata = field(default_factory=dict)
-    with_pauses: bool = False
-    limit: int | None = None
-    offset: int = 0
-    queue: str | None = None
-    due_before: float | None = None
-    oldest_pause_first: bool = False
-
-    def select(self, threads: Iterable[tuple[Head, bool]]) -> list[Head]:
-        """Answer the query in Python, for a store that has no query language.
-
-        Args:
-            threads: Each thread's head and whether it has a live writer, in order of creation.
-
-        Returns:
-            The heads that match, in order.
-        """
-        heads = [head for head, is_held in threads if self._has_labels(head) and self._has_times(head, is_held)]
-        if self.due_before is not None:
-            heads.sort(key=lambda head: head.due or 0.0)
-        elif self.oldest_pause_first:
-            heads.sort(key=lambda head: head.paused_since or 0.0)
-        else:
-            heads.sort(key=lambda head: head.updated)
-            heads.reverse()
-        return heads[self.offset :][: self.limit]
-
-    def _has_labels(self, head: Head) -> bool:
-        if self.statuses and head.status not in self.statuses:
-            return False
-        if self.with_pauses and head.pauses is None:
-            return False
-        if self.queue is not None and head.queue != self.queue:
-            return False
-        return all(_has_pair(head.metadata, key, value) for key, value in self.metadata.items())
-
-    def _has_times(self, head: Head, is_held: bool) -> bool:
-        if self.before is not None and head.updated >= self.before:
-            return False
-        if self.after is not None and head.updated <= self.after:
-            return False
-        if self.due_before is None:
-            return True
-        return not is_held and head.due is not None and head.due <= self.due_before
-
-
-def canonical_json(value: object) -> str:
-    """The text by which all stores compare metadata, so that `1` and `True` differ in each of them."""
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
-
-
-def _has_pair(metadata: Metadata, key: str, value: object) -> bool:
-    return key in metadata and canonical_json(metadata[key]) == canonical_json(value)
 
 
 class Store(ABC):
@@ -277,9 +64,11 @@ class Store(ABC):
 
     Attributes:
         encoded: Whether it holds bytes. If not, it holds objects, and its methods are quick enough for an event loop.
+        encryption_keys: The keys of an encrypted store. They do not show when printed.
     """
 
     encoded = True
+    encryption_keys: tuple[Key, ...] = ()
 
     @abstractmethod
     def claim(self, claims: Sequence[Claim]) -> list[Lease | ThreadError]:
@@ -488,7 +277,7 @@ class Store(ABC):
         """
 
     def clear(self, spaces: Sequence[str]) -> None:
-        """Remove every value of some spaces, as thoroughly as `delete` removes a thread.
+        """Remove every value of some spaces.
 
         Args:
             spaces: The spaces' names.
@@ -520,14 +309,17 @@ class Store(ABC):
             time.sleep(0.02)
         return current
 
+    def scrub(self) -> None:  # noqa: B027 - a store need not leave traces, or be able to remove them
+        """Overwrite what is left on the medium of deleted threads and values. It may read the whole store."""
+
     def compact(self) -> None:  # noqa: B027 - a store need not have anything to tidy
-        """Drop expired values and give free space back."""
+        """Drop expired values, give free space back, and scrub."""
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a copy of the whole store as of one moment, while it is in use.
 
         Args:
-            path: The file to write.
+            path: The file to write. One that exists is replaced.
 
         Raises:
             StoreError: This kind of store is not one file.
@@ -537,24 +329,12 @@ class Store(ABC):
             "Use the database's own tool, such as pg_dump, or export the threads."
         )
 
+    def without_encryption(self) -> "Store":
+        """Give the store that holds the bytes as they are stored. It is this one, unless this one is encrypted."""
+        return self
+
     def close(self) -> None:  # noqa: B027 - a store need not hold anything
         """Close connections. Leases stay good, and a later call opens new connections."""
-
-
-def earliest(first: float | None, second: float | None) -> float | None:
-    """The earlier of two `due` times, where None is never."""
-    if first is None:
-        return second
-    if second is None:
-        return first
-    return min(first, second)
-
-
-def without_writer(head: Head) -> Head:
-    """A stored head as it is reported while the thread has no live writer."""
-    if head.status == "running":
-        return head._replace(status="stalled")
-    return head
 
 
 def unknown(thread: str, store: Store | None = None) -> UnknownThreadError:

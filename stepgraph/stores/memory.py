@@ -13,7 +13,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from stepgraph.errors import ThreadError
-from stepgraph.stores.base import (
+from stepgraph.stores.base import Store, busy, lost, unknown
+from stepgraph.stores.forking import ForkAware, watch_forks
+from stepgraph.stores.values import (
     Blob,
     Claim,
     Commit,
@@ -23,14 +25,9 @@ from stepgraph.stores.base import (
     Loaded,
     Position,
     Query,
-    Store,
-    busy,
     earliest,
-    lost,
-    unknown,
     without_writer,
 )
-from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.watching import Watchers
 
 
@@ -163,6 +160,8 @@ class MemoryStore(Store, ForkAware):
         entries += commit.entries
         thread.head, thread.entries, thread.inbox, thread.posted = head, entries, inbox, posted
         lease.length, lease.waiting, lease.posted = length, waiting, posted
+        if commit.rewritten:
+            thread.snapshot, thread.snapshot_length = None, 0
         if commit.snapshot is not None:
             thread.snapshot, thread.snapshot_length = commit.snapshot, length
         if commit.release:

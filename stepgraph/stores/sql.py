@@ -1,11 +1,12 @@
 """What the SQL stores have in common: how a head is a row, and how a query is a statement."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
-from stepgraph.stores.base import Head, Metadata, Query, canonical_json
+from stepgraph.stores.values import Head, Metadata, Query, canonical_json
 
 Row = Sequence[Any]
 
@@ -38,7 +39,8 @@ def head_of(row: Row) -> Head:
     return Head._make((*row[:4], orjson.loads(row[4]), *row[5:]))
 
 
-class Dialect(NamedTuple):
+@dataclass(frozen=True)
+class Dialect:
     """How one database says what a query needs.
 
     Attributes:

@@ -82,6 +82,38 @@ def test_a_step_of_unknown_outcome_is_appended_once(remote, relay, other, lose):
     assert (lease.length, other.read("t", 0, 9)) == (2, [b"first", b"second"])
 
 
+@either
+def test_a_post_of_unknown_outcome_is_added_once_even_if_it_was_taken_meanwhile(remote, relay, other, lose):
+    store, lease = remote(), started(other)
+    relay.intercept(b".post(", lose, lambda: other.commit([Commit(lease, taken=["k"])]))
+    assert store.post("t", "k", b"v")
+    assert claim(other, steal=True).posted == 1
+
+
+def test_a_repeated_commit_does_not_take_a_later_item_of_the_same_key(remote, relay, other):
+    store = remote()
+    lease = started(store)
+    other.post("t", "k", b"first")
+    relay.intercept(b".commit(", "reply", lambda: other.post("t", "k", b"second"))
+    assert store.commit([Commit(lease, taken=["k"])]) == [None]
+    assert (other.inbox("t"), lease.waiting) == ([("k", b"second")], 1)
+
+
+@either
+def test_a_swap_of_unknown_outcome_is_known_to_be_ours(remote, relay, lose):
+    store = remote()
+    relay.intercept(b".swap(", lose)
+    assert (store.swap("s", "k", None, b"v"), store.swap("s", "k", None, b"v")) == (True, False)
+
+
+def test_a_claim_that_is_released_on_its_way_leaves_no_lease(remote, relay, other):
+    store, asked = remote(), Claim("t", create=True)
+    written(other)
+    relay.intercept(b".claim(", "request", lambda: store.release(asked))
+    assert isinstance(store.claim([asked])[0], ThreadBusyError)
+    assert claim(other).length == 1
+
+
 def test_an_outage_long_past_does_not_use_up_the_time_for_the_next(remote, relay):
     store = remote()
     store._link._down_since = store._link._failed_at = time.monotonic() - 3600

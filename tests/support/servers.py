@@ -137,6 +137,21 @@ class Postgres(Database):
         return len(self.sql(f"SELECT pg_terminate_backend(pid) {others}"))
 
 
+class Standby(Postgres):
+    """A streaming standby of `primary`."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self.primary = primary
+
+    def prepare(self):
+        command = [program("pg_basebackup"), "-Ddata", "-R", "--checkpoint=fast", "--no-sync", "-d", self.primary.url()]
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **self.user)
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == [(True,)]
+
+
 class PgBouncer(Database):
     """In transaction mode, with two server connections that are wiped after each transaction."""
 

@@ -97,6 +97,7 @@ DECLARE c record; item record; found_row {s}.threads;
             UPDATE {s}.entries e SET data = blobs[r.blob]
             FROM jsonb_to_recordset(c.rewritten) AS r (number integer, blob integer)
             WHERE e.key = c.key AND e.number = r.number;
+            DELETE FROM {s}.snapshots p WHERE p.key = c.key;
         END IF;
         IF c.status IS NOT NULL THEN
             UPDATE {s}.threads t

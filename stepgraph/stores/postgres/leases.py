@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from stepgraph.background import in_background
 from stepgraph.errors import StoreError
-from stepgraph.stores.base import Lease
 from stepgraph.stores.forking import ForkAware, watch_forks
+from stepgraph.stores.values import Lease
 
 LOOK_SECONDS = 0.25
 """How soon a run hears that another process has cancelled it."""

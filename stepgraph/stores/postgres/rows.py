@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import orjson
 
-from stepgraph.stores.base import Commit, Head, new_token
 from stepgraph.stores.sql import Row, head_of, metadata_text
+from stepgraph.stores.values import Commit, Head, new_token
 
 
 def read_head(row: Row) -> Head:

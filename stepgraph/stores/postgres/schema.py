@@ -1,7 +1,5 @@
 """The tables of a PostgreSQL store. In each template, `{s}` is the schema's quoted name."""
 
-import hashlib
-
 from stepgraph.stores.base import FORMAT_VERSION
 from stepgraph.stores.sql import THREAD_INDEXES
 
@@ -45,8 +43,3 @@ CREATE INDEX items_by_expiry ON {{s}}.items (expires) WHERE expires IS NOT NULL;
 CREATE TABLE {{s}}.stepgraph_format (version integer PRIMARY KEY);
 INSERT INTO {{s}}.stepgraph_format VALUES ({FORMAT_VERSION});
 """
-
-
-def space_digest(space: str) -> bytes:
-    """What stands for a space in the table of items."""
-    return hashlib.sha256(space.encode()).digest()[:16]

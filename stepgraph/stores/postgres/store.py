@@ -11,7 +11,16 @@ import orjson
 from psycopg_pool import ConnectionPool
 
 from stepgraph.errors import StoreError, ThreadError, ThreadLostError
-from stepgraph.stores.base import (
+from stepgraph.stores.base import Store, busy, lost, unknown
+from stepgraph.stores.postgres.connections import Pool
+from stepgraph.stores.postgres.leases import LeaseKeeper
+from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
+from stepgraph.stores.postgres.rows import CommitBatch, read_head
+from stepgraph.stores.postgres.schema import INDEXED_CHARACTERS
+from stepgraph.stores.postgres.setup import adopt
+from stepgraph.stores.postgres.url import Address, parse
+from stepgraph.stores.sql import HEAD_COLUMNS, LAST_CHARACTER, Dialect, Row
+from stepgraph.stores.values import (
     Blob,
     Claim,
     Commit,
@@ -22,21 +31,10 @@ from stepgraph.stores.base import (
     Loaded,
     Position,
     Query,
-    Store,
-    busy,
-    lost,
     new_token,
-    unknown,
+    space_digest,
     without_writer,
 )
-from stepgraph.stores.postgres.connections import Pool
-from stepgraph.stores.postgres.leases import LeaseKeeper
-from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
-from stepgraph.stores.postgres.rows import CommitBatch, read_head
-from stepgraph.stores.postgres.schema import INDEXED_CHARACTERS, space_digest
-from stepgraph.stores.postgres.setup import adopt
-from stepgraph.stores.postgres.url import Address, parse
-from stepgraph.stores.sql import HEAD_COLUMNS, LAST_CHARACTER, Dialect, Row
 from stepgraph.stores.watching import Watchers
 
 UNEXPIRED = "(expires IS NULL OR expires > now())"

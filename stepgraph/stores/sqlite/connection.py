@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from stepgraph.background import in_background
-from stepgraph.stores.base import new_token
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.sqlite.locks import BUSY_SECONDS, RangeLock, file_unlocker, try_file_lock, wait_for
+from stepgraph.stores.values import new_token
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]

@@ -1,17 +1,21 @@
 """The SQLite file: creating it, recognising it, and running transactions on it."""
 
+import os
 import sqlite3
+import time
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from stepgraph.errors import StoreError
-from stepgraph.stores.base import FORMAT_VERSION, Durability
+from stepgraph.stores.base import FORMAT_VERSION
 from stepgraph.stores.sqlite.connection import Connection, Work
-from stepgraph.stores.sqlite.locks import wait_for
+from stepgraph.stores.sqlite.locks import BUSY_SECONDS, wait_for
 from stepgraph.stores.sqlite.schema import APPLICATION_ID, SCHEMA, run_script
+from stepgraph.stores.sqlite.scrubbing import try_scrub
+from stepgraph.stores.values import Durability
 from stepgraph.stores.watching import Watchers
 
 T = TypeVar("T")
@@ -76,6 +80,25 @@ def _check_place(path: Path, create: bool) -> None:
         raise StoreError(f"The store {path} cannot be opened. Name a file in a folder that exists.")
 
 
+def _check_backup_target(path: Path, target: Path) -> None:
+    if target == path or (target.parent == path.parent and target.name in (f"{path.name}-wal", f"{path.name}-shm")):
+        raise StoreError(f"{target} is a file of the store itself. Choose another name for the backup.")
+    if os.path.exists(f"{target}-wal"):
+        # SQLite would apply that log to the new file.
+        raise StoreError(
+            f"{target} is a database that is in use, or was not closed. Choose another name for the backup."
+        )
+
+
+def _copy(target: Path, db: sqlite3.Connection) -> None:
+    with closing(sqlite3.connect(target)) as copy:
+        db.backup(copy)
+
+
+def _reason(error: Exception) -> object:
+    return getattr(error, "strerror", None) or error
+
+
 def _abandon(connections: list[Connection]) -> None:
     for connection in connections:
         connection.abandon()
@@ -125,13 +148,14 @@ class SQLiteFile:
     def _failure(self, error: Exception) -> StoreError:
         if getattr(error, "sqlite_errorname", None) == "SQLITE_NOTADB":
             return _not_a_store(self.path)
-        return StoreError(f"The store {self.path} failed: {getattr(error, 'strerror', None) or error}.")
+        return StoreError(f"The store {self.path} failed: {_reason(error)}.")
+
+    def _any_reader(self) -> Connection:
+        return next((reader for reader in self._readers if not reader.is_busy), self._readers[-1])
 
     def read(self, work: Work[T], *, is_poll: bool = False) -> T:
         """Call `work` in a read transaction. A poll has a connection of its own, so no long read holds it up."""
-        connection = self._poller
-        if not is_poll:
-            connection = next((each for each in self._readers if not each.is_busy), self._readers[0])
+        connection = self._poller if is_poll else self._any_reader()
         try:
             return connection.read(work)
         except (sqlite3.Error, OSError) as error:
@@ -164,9 +188,30 @@ class SQLiteFile:
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
-    def empty_log(self) -> None:
-        """Fold the log into the database and empty it, since it keeps old copies of pages."""
-        self.write_alone(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+    def scrub(self) -> None:
+        """Remove what is left of deleted rows. Other writers get their turns while this waits for a reader."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        while not self.write_alone(partial(try_scrub, self.path)):
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"The data was removed from {self.path}, but traces of it are still in the files, because another "
+                    f"program has been reading them for {BUSY_SECONDS} seconds. The next delete or prune removes them."
+                )
+            time.sleep(0.05)
+
+    def backup(self, target: Path) -> None:
+        """Copy the store as of one moment. The copy gets its name only when it is whole and on the disk."""
+        _check_backup_target(self.path, target)
+        partial_copy = target.with_name(f"{target.name}.{os.urandom(4).hex()}.partial")
+        try:
+            partial_copy.touch(0o600, exist_ok=False)
+            self._any_reader().read(partial(_copy, partial_copy))
+            partial_copy.replace(target)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"The backup {target} cannot be written: {_reason(error)}.") from error
+        finally:
+            with suppress(OSError):
+                partial_copy.unlink()
 
     def close(self) -> None:
         """Close the connections until they are next needed."""

@@ -13,7 +13,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from stepgraph.errors import ThreadError
-from stepgraph.stores.base import (
+from stepgraph.stores.base import Store, busy, lost, unknown
+from stepgraph.stores.forking import ForkAware, watch_forks
+from stepgraph.stores.sql import LAST_CHARACTER, NO_LIMIT, Dialect, Row, head_of
+from stepgraph.stores.sqlite import threads
+from stepgraph.stores.sqlite.connection import Work
+from stepgraph.stores.sqlite.file import SQLiteFile
+from stepgraph.stores.sqlite.schema import entry_id
+from stepgraph.stores.sqlite.writer_lock import WriterLock, is_alive, remove_dead_locks
+from stepgraph.stores.values import (
     Blob,
     Claim,
     Commit,
@@ -24,19 +32,8 @@ from stepgraph.stores.base import (
     Loaded,
     Position,
     Query,
-    Store,
-    busy,
-    lost,
-    unknown,
     without_writer,
 )
-from stepgraph.stores.forking import ForkAware, watch_forks
-from stepgraph.stores.sql import LAST_CHARACTER, NO_LIMIT, Dialect, Row, head_of
-from stepgraph.stores.sqlite import threads
-from stepgraph.stores.sqlite.connection import Work
-from stepgraph.stores.sqlite.file import SQLiteFile
-from stepgraph.stores.sqlite.schema import entry_id
-from stepgraph.stores.sqlite.writer_lock import WriterLock, is_alive, remove_dead_locks
 
 T = TypeVar("T")
 
@@ -154,12 +151,12 @@ class SQLiteStore(Store, ForkAware):
         return refusals
 
     def append(self, lease: Lease, entry: Blob) -> None:
-        values = entry_id(lease.key, lease.length), entry, lease.key, lease.fence
-        added = self._file.write_alone(lambda db: db.execute(threads.APPEND, values).fetchall())
-        if not added:
-            raise lost(lease.thread)
-        lease.length += 1
-        lease.waiting, lease.posted = added[0]
+        values = entry_id(lease.key, lease.length), entry, lease.key, lease.fence, lease.posted
+        if self._file.write_alone(lambda db: db.execute(threads.APPEND, values).rowcount):
+            lease.length += 1
+        else:
+            # The lease was lost, or something has been posted. A full commit finds out which.
+            super().append(lease, entry)
 
     def _rows(self, statement: str, values: Sequence[object] = (), *, is_poll: bool = False) -> list[Row]:
         return self._file.read(lambda db: db.execute(statement, values).fetchall(), is_poll=is_poll)
@@ -219,9 +216,7 @@ class SQLiteStore(Store, ForkAware):
             for lease in leases:
                 threads.delete(db, lease)
 
-        if leases:
-            self._write(delete_all, [(lease.thread, lease.fence) for lease in leases])
-            self._file.empty_log()
+        self._write(delete_all, [(lease.thread, lease.fence) for lease in leases])
 
     def post(self, thread: str, key: str, value: Blob, due: float | None = None) -> bool:
         return self._write(lambda db: threads.post(db, thread, key, value, due))
@@ -268,8 +263,7 @@ class SQLiteStore(Store, ForkAware):
         return [space for (space,) in self._rows(statement, (prefix, prefix + LAST_CHARACTER, time.time()))]
 
     def clear(self, spaces: Sequence[str]) -> None:
-        self._write(lambda db: db.executemany("DELETE FROM items WHERE space = ?", zip(spaces)))
-        self._file.empty_log()
+        self._write(lambda db: db.executemany("DELETE FROM items WHERE space = ?", zip(spaces)).rowcount)
 
     def version(self) -> object:
         return self._file.version()
@@ -277,9 +271,15 @@ class SQLiteStore(Store, ForkAware):
     def wait_for_change(self, token: object, seconds: float) -> object:
         return self._file.watchers.wait(self._file.version, token, seconds)
 
+    def scrub(self) -> None:
+        self._file.scrub()
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        self._file.backup(Path(path).expanduser().resolve())
+
     def compact(self) -> None:
         self._write(lambda db: db.execute(DROP_EXPIRED, (time.time(),)))
-        self._file.empty_log()
+        self._file.scrub()
         remove_dead_locks(self.path)
 
     def close(self) -> None:

@@ -3,17 +3,17 @@
 import sqlite3
 from typing import NamedTuple
 
-from stepgraph.stores.base import Blob, Claim, Commit, Head, Lease, Loaded, Position, earliest, unknown, without_writer
+from stepgraph.stores.base import unknown
 from stepgraph.stores.sql import HEAD_COLUMNS, NO_LIMIT, head_of, metadata_text
 from stepgraph.stores.sqlite.schema import entry_id, entry_ids
+from stepgraph.stores.values import Blob, Claim, Commit, Head, Lease, Loaded, Position, earliest, without_writer
 
 SET_HEAD = """
 UPDATE threads SET (status, created, updated, metadata, graph, error, pauses, queue, due, paused_since, title)
 = (?, ?, ?, ?, ?, ?, ?, coalesce(?, queue), ?, ?, ?) WHERE key = ?
 """
 APPEND = """
-INSERT INTO entries SELECT ?1, ?2 WHERE EXISTS (SELECT 1 FROM threads WHERE key = ?3 AND token = ?4)
-RETURNING (SELECT waiting FROM threads WHERE key = ?3), (SELECT posted FROM threads WHERE key = ?3)
+INSERT INTO entries SELECT ?, ? WHERE EXISTS (SELECT 1 FROM threads WHERE key = ? AND token = ? AND posted = ?)
 """
 
 
@@ -94,8 +94,10 @@ def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
     waiting, posted, due = row
     counts = InboxCounts(waiting, posted)
     db.executemany("INSERT INTO entries VALUES (?, ?)", enumerate(commit.entries, entry_id(key, lease.length)))
-    for number, entry in commit.rewritten:
-        db.execute("UPDATE entries SET data = ? WHERE id = ?", (entry, entry_id(key, number)))
+    if commit.rewritten:
+        rewritten = [(entry, entry_id(key, number)) for number, entry in commit.rewritten]
+        db.executemany("UPDATE entries SET data = ? WHERE id = ?", rewritten)
+        db.execute("DELETE FROM snapshots WHERE key = ?", (key,))
     if commit.head:
         has_seen_all = commit.seen in (None, posted)
         _set_head(db, key, commit.head, commit.head.due if has_seen_all else earliest(due, commit.head.due))
