@@ -20,6 +20,8 @@ from stepgraph.redaction import describe_error
 
 LangChainModel: TypeAlias = Runnable[LanguageModelInput, AIMessage]
 
+SETTINGS = ("model", "temperature", "top_p", "max_tokens")
+
 
 class LangChainChat(ChatModel):
     """Any LangChain chat model as a `ChatModel`: Gemini, Bedrock, Mistral and the rest.
@@ -99,22 +101,37 @@ class LangChainChat(ChatModel):
             yield _last_delta(chunks)
 
     def _prepare(self, request: Request) -> tuple[LangChainModel, list[BaseMessage], dict[str, Json]]:
-        """The model with its tools bound, the messages, and the keywords of the call."""
+        """The model with its options and tools, the messages, and the keywords of the call."""
         options = thaw(dict(request.options))
         extra = options.pop("extra", {})
-        keywords = self._keywords | options | extra
-        if isinstance(keywords.get("stop"), str):
-            keywords["stop"] = [keywords["stop"]]
+        if isinstance(options.get("stop"), str):
+            options["stop"] = [options["stop"]]
         if request.model != self.name:
-            keywords["model"] = request.model
-        model: LangChainModel = self._model
+            options["model"] = request.model
+        bound_before = {name: value for name, value in self._keywords.items() if name not in options}
+        model, other_options = _with_settings(self._model, options)
+        keywords = bound_before | other_options | extra
         tools = [*keywords.pop("tools", ()), *map(_tool_definition, request.tools)]
-        if tools:
-            choices = {name: keywords.pop(name) for name in ("tool_choice", "parallel_tool_calls") if name in keywords}
-            if choices.get("tool_choice") == "required":
-                choices["tool_choice"] = "any"  # LangChain's word for it, with every provider.
-            model = self._model.bind_tools(tools, **choices)
-        return model, to_langchain(request.messages), keywords
+        choices = {name: keywords.pop(name) for name in ("tool_choice", "parallel_tool_calls") if name in keywords}
+        messages = to_langchain(request.messages)
+        # Some providers have no way to say "none", but a model that is offered no tools calls none.
+        if not tools or choices.get("tool_choice") == "none":
+            return model, messages, keywords
+        if choices.get("tool_choice") == "required":
+            choices["tool_choice"] = "any"  # LangChain's word for it, with every provider.
+        return model.bind_tools(tools, **choices), messages, keywords
+
+
+def _with_settings(model: BaseChatModel, options: dict[str, Json]) -> tuple[BaseChatModel, dict[str, Json]]:
+    """A copy of the model with the options that it has fields for, and the other options.
+
+    LangChain's standard names hold for a model's fields, as names or aliases, but not for the keywords of a call.
+    """
+    fields = getattr(type(model), "model_fields", {})
+    field_names = {field.alias: name for name, field in fields.items()} | {name: name for name in fields}
+    settings = {field_names[name]: options[name] for name in SETTINGS if name in options and name in field_names}
+    others = {name: value for name, value in options.items() if field_names.get(name) not in settings}
+    return (model.model_copy(update=settings) if settings else model), others
 
 
 def _counting_streamed_tokens(model: BaseChatModel) -> BaseChatModel:

@@ -28,6 +28,9 @@ from stepgraph.models.messages import (
 EXTRA_KEY = "langchain"
 MEDIA_BLOCKS = ("image", "audio", "video", "file")
 
+HTTP_DETAILS = ("headers", "ResponseMetadata")
+"""Where some models put the headers of a response. They are not stored, since they may hold cookies."""
+
 FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 FINISH_REASONS = {
     "end_turn": "stop",
@@ -177,7 +180,8 @@ def read_reply(message: lc.AIMessage) -> AssistantMessage:
 
 
 def _provider_fields(reply: lc.BaseMessage) -> dict[str, Json]:
-    fields = {"additional_kwargs": reply.additional_kwargs, "response_metadata": reply.response_metadata}
+    metadata = {name: value for name, value in reply.response_metadata.items() if name not in HTTP_DETAILS}
+    fields = {"additional_kwargs": reply.additional_kwargs, "response_metadata": metadata}
     blocks = {} if isinstance(reply.content, str) else {"content": reply.content}
     return {name: _storable(value) for name, value in (fields | blocks).items() if value}
 

@@ -5,8 +5,9 @@ arguments come from the `Context`, and a model can neither see nor set them.
 """
 
 import sys
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, get_args, get_origin
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias, get_args, get_origin
 
 from langchain_core import messages as lc
 from langchain_core.runnables import RunnableConfig
@@ -26,6 +27,7 @@ from stepgraph.tools.results import ToolResult
 if TYPE_CHECKING:
     from langgraph.types import Command
 
+Output: TypeAlias = "lc.ToolMessage | Command[str]"
 Source = Callable[[Context], object]
 """Gives the value of one injected argument."""
 
@@ -54,11 +56,13 @@ class LangChainFunction:
 
     def _call(self, stepgraph_context: Context, **arguments: object) -> object:
         ctx = stepgraph_context
-        return _result(self._tool.invoke(self._tool_call(arguments, ctx), _config(ctx)), ctx)
+        with _outside_langgraph(self._tool):
+            return _result(self._tool.invoke(self._tool_call(arguments, ctx), _config(ctx)))
 
     async def _acall(self, stepgraph_context: Context, **arguments: object) -> object:
         ctx = stepgraph_context
-        return _result(await self._tool.ainvoke(self._tool_call(arguments, ctx), _config(ctx)), ctx)
+        with _outside_langgraph(self._tool):
+            return _result(await self._tool.ainvoke(self._tool_call(arguments, ctx), _config(ctx)))
 
     def _tool_call(self, arguments: dict[str, object], ctx: Context) -> lc.ToolCall:
         given = {name: value for name, value in arguments.items() if name not in self._sources}
@@ -67,6 +71,20 @@ class LangChainFunction:
             if value is not OMIT:
                 given[name] = value
         return lc.ToolCall(type="tool_call", name=self._tool.name, args=given, id=_call_id(ctx))
+
+
+@contextmanager
+def _outside_langgraph(tool: BaseTool) -> Iterator[None]:
+    """LangGraph's functions look for its runtime in the config, under keys of its own."""
+    try:
+        yield
+    except KeyError as error:
+        if not str(error).startswith("'__pregel"):
+            raise
+        raise ToolError(
+            f"Tool {tool.name!r} calls a function that works only inside LangGraph. In place of interrupt(), list the "
+            "tool in approve=, or write a stepgraph tool that returns Ask. For the others, take a ToolRuntime."
+        ) from error
 
 
 def _is_async_only(tool: BaseTool) -> bool:
@@ -181,25 +199,27 @@ def _from_deps(tool: BaseTool, name: str, ctx: Context, *, optional: bool) -> ob
     return value
 
 
-def _result(output: "lc.ToolMessage | Command[str] | list[lc.ToolMessage | Command[str]]", ctx: Context) -> object:
+def _result(output: "Output | list[Output]") -> object:
     """A tool gives a ToolMessage, a Command whose update holds one, or a list of these."""
+    messages, update = _messages_and_update(output if isinstance(output, list) else [output])
+    if len(messages) != 1 or not isinstance(messages[0], lc.ToolMessage):
+        raise ToolError("The tool ran, but its Command must update 'messages' with one ToolMessage and nothing else.")
+    result = read_result(messages[0], call_id="")
+    value = [result.content, *result.files] if result.files else result.content
+    return ToolResult(value, update=update or None, artifact=result.artifact, is_error=result.is_error)
+
+
+def _messages_and_update(parts: "list[Output]") -> tuple[list[lc.BaseMessage], dict[str, object]]:
     messages: list[lc.BaseMessage] = []
     update: dict[str, object] = {}
-    for part in output if isinstance(output, list) else [output]:
-        if isinstance(part, lc.ToolMessage):
-            messages.append(part)
-            continue
-        changes = _changes_of(part)
-        messages += lc.convert_to_messages(changes.pop("messages", []))
+    for part in parts:
+        changes = {"messages": [part]} if isinstance(part, lc.ToolMessage) else _changes_of(part)
+        written = changes.pop("messages", [])
+        messages += lc.convert_to_messages(written if isinstance(written, list) else [written])
         if twice := changes.keys() & update.keys():
             raise ToolError(f"The tool ran, and returned two Commands that both write {min(twice)!r}. Return one.")
         update |= changes
-    results = [message for message in messages if isinstance(message, lc.ToolMessage)]
-    if len(results) != 1 or len(messages) != 1:
-        raise ToolError("The tool ran, but its Command must update 'messages' with one ToolMessage and nothing else.")
-    result = read_result(results[0], call_id="")
-    value = [result.content, *result.files] if result.files else result.content
-    return ToolResult(value, update=update or None, artifact=result.artifact, is_error=result.is_error)
+    return messages, update
 
 
 def _changes_of(command: "Command[str]") -> dict[str, Json]:

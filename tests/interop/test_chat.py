@@ -8,6 +8,7 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core import messages as lc
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_openai import ChatOpenAI
+from pydantic import Field
 
 from stepgraph import Approve, Image, ModelError, Runtime, Token, Usage, UserMessage, tool_loop
 from stepgraph.interop import LangChainChat, from_langchain, to_langchain
@@ -53,6 +54,17 @@ def test_what_was_bound_stays_and_the_tool_choice_is_translated():
         [request] = provider.requests
     assert (model.name, request.tool_names) == ("gpt-4.1", ["clock", "weather"])
     assert [request.body[name] for name in ("seed", "tool_choice", "stop")] == [7, "required", ["."]]
+
+
+def test_an_option_reaches_a_field_that_knows_it_only_as_an_alias():
+    class Limited(Clerk):
+        max_output_tokens: int = Field(1, alias="max_tokens")
+
+        def _generate(self, messages, stop=None, run_manager=None):
+            return super()._generate([lc.HumanMessage(str(self.max_output_tokens))])
+
+    model = LangChainChat(Limited())
+    assert [model.call("Hi", max_tokens=77).content, model.call("Hi").content] == ["Said: 77", "Said: 1"]
 
 
 @pytest.mark.parametrize("finish_reason", ["length", "tool_calls"])

@@ -18,7 +18,7 @@ from langchain_core.tools import (
 from langchain_core.tools import Tool as SingleInputTool
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.base import BaseStore
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 import stepgraph
@@ -212,3 +212,12 @@ def test_a_command_updates_the_state_and_a_jump_is_refused():
     state = called(note, {"jump": False})
     assert (state["notes"], state["messages"][2].content) == (["seen"], "Noted.")
     assert "handoff()" in result(note, {"jump": True}).content
+
+
+def test_an_interrupt_inside_a_tool_names_the_way_over():
+    @tool
+    def confirm() -> str:
+        """Ask first."""
+        return interrupt("Sure?")
+
+    assert "approve=" in result(confirm).content
