@@ -41,9 +41,12 @@ class Plain:
         match request["method"]:
             case "initialize":
                 self.handshakes += 1
-                about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "plain", "version": "1"}}
+                about = {
+                    "capabilities": {"tools": {}} if self.tools else {},
+                    "serverInfo": {"name": "plain", "version": "1"},
+                }
                 members = {"result": {"protocolVersion": "2025-06-18", **about}}
-            case "tools/list":
+            case "tools/list" if self.tools:
                 members = {"result": {"tools": self.tools}}
             case "tools/call":
                 self.calls.append(request["params"])
@@ -142,7 +145,8 @@ def about_this_process(params):
 
 
 if __name__ == "__main__":
-    server = Plain(*map(listed, os.environ.get("TOOLS", "about").split()))
+    server = Plain()
+    server.tools = [listed(name) for name in os.environ.get("TOOLS", "about").split()]
     server.on_call = about_this_process
     for line in sys.stdin:
         if "id" in (message := json.loads(line)):

@@ -52,6 +52,7 @@ def test_servers_of_every_transport_and_names_that_clash(tmp_path):
             local={**ENTRY, "env": {"TOOLS": "about wipe"}, "disabledTools": ["wipe"]},
             new={"type": "streamable-http", "url": f"{url}/mcp"},
             old={"transport": "sse", "serverUrl": f"{url}/sse"},
+            prompts={**ENTRY, "env": {"TOOLS": ""}},
             off={"command": "${NOT_SET_ANYWHERE}", "disabled": True},
         )
         assert names(MCPTools.from_config(path)) == ["about", "new_pay", "old_pay"]
@@ -103,6 +104,7 @@ def test_mistakes_name_their_fix(tmp_path):
         (lambda: names(MCPTools(COMMAND, cwd=tmp_path / "none")), "is not a folder"),
         (lambda: MCPTools(str(path)), r"MCPTools\.from_config\(path\)"),
         (lambda: MCPTools({"mcpServers": {}}), "whole mcpServers file"),
+        (lambda: MCPTools({"url": "http://127.0.0.1:9", "headers": {"Key": "a\xa0hush"}}), "header 'Key'"),
         (lambda: MCPTools(**ENTRY), r"MCPTools\(entry\)"),
         (lambda: MCPTools(ENTRY, timeout=0), "timeout must be more than 0"),
     ]:

@@ -119,7 +119,7 @@ class _EntryReader:
                 excluded=excluded,
                 url=self.text(url_key, self.entry[url_key]).strip(),
                 transport="sse" if transport == "sse" else "auto",
-                headers=self.table("headers"),
+                headers={name: value.strip() for name, value in self.table("headers").items()},
             )
         program = os.path.expanduser(self.text("command", self.entry["command"]).strip())
         return StdioServer(

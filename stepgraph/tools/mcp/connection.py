@@ -28,6 +28,7 @@ from stepgraph.tools.mcp.session import Session, SessionOptions
 
 log = logging.getLogger("stepgraph.tools")
 T = TypeVar("T")
+RELIST_SECONDS_AFTER_CALL = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +143,12 @@ class Connection:
             self._listing_is_stale = True  # The next call tries again.
             log.debug("Cannot list the tools of the %s again.", self.server.label, exc_info=True)
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, seconds: float) -> None:
         """Wait for the listing to follow the changes that the server has announced."""
         if self._listing_is_stale:
             self._on_change()
         if self._relisting and not self._relisting.done():
-            await asyncio.wait([self._relisting], timeout=self._options.connect_timeout)
+            await asyncio.wait([self._relisting], timeout=seconds)
 
     async def _call(self, call: Call) -> JsonObject:
         _current_call.set(call)
@@ -161,7 +162,7 @@ class Connection:
         finally:
             self._calls.remove(call)
         # The call may have changed the tools, and the model's next request should have them.
-        await self._catch_up()
+        await self._catch_up(RELIST_SECONDS_AFTER_CALL)
         return result
 
     async def _send_in_a_live_session(self, call: Call) -> JsonObject:
@@ -178,7 +179,7 @@ class Connection:
         except ToolError as error:
             raise ToolError(f"The tool {call.tool} was not called. {error}") from None
         await session.check_process()
-        await self._catch_up()
+        await self._catch_up(self._options.connect_timeout)
         call.check()
         return await session.call(call.tool, call.arguments)
 

@@ -64,3 +64,10 @@ class HttpServer(Server):
             raise ToolError(
                 f"The url of the {self.label} must start with http:// or https://; got {redact(self.url)!r}."
             )
+        for name, value in self.headers.items():
+            # The HTTP client's own error would quote the value, which is often a key.
+            if not isinstance(value, str) or not (value.isascii() and value.isprintable()) or value != value.strip():
+                raise ToolError(
+                    f"The header {name!r} of the {self.label} must be printable ASCII text with no space at its ends. "
+                    "Look for a character that was pasted with it, such as a line break or a non-breaking space."
+                )

@@ -8,7 +8,8 @@ import logging
 import math
 from collections.abc import Awaitable, Callable
 
-from mcp import Client
+from mcp import Client, types
+from mcp.shared.exceptions import MCPError
 
 from stepgraph.errors import ToolError
 from stepgraph.tools.json_types import Json, JsonObject
@@ -45,7 +46,16 @@ def _wrapped_tool(tool: JsonObject) -> JsonObject:
 
 
 async def list_tools(client: Client) -> list[JsonObject]:
-    """The tools on every page of the server's listing."""
+    """The tools on every page of the server's listing. A server that offers only prompts or resources has none."""
+    try:
+        return await _list_pages(client)
+    except MCPError as error:
+        if error.code == types.METHOD_NOT_FOUND and client.server_capabilities.tools is None:
+            return []
+        raise
+
+
+async def _list_pages(client: Client) -> list[JsonObject]:
     tools: list[JsonObject] = []
     cursors: set[str] = set()
     cursor = None
