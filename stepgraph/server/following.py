@@ -116,7 +116,7 @@ class Follower(Generic[T]):
     async def _stored(self, is_due: Callable[[Stored[T]], bool]) -> AsyncIterator[list[T | Event]]:
         """The store's checkpoints, in order, up to the first that is not due."""
         unsent = self._unsent
-        while unsent or await in_thread(self._read):
+        while await self._has_unsent():
             due: list[T | Event] = []
             while unsent and is_due(unsent[0]):
                 due.append(unsent.popleft().value)
@@ -124,10 +124,14 @@ class Follower(Generic[T]):
             if unsent:
                 return
 
-    def _read(self) -> bool:
+    async def _has_unsent(self) -> bool:
+        if not self._unsent:
+            await in_thread(self._read)
+        return bool(self._unsent)
+
+    def _read(self) -> None:
         for each in self._tail.read(PAGE):
             self._unsent.append(Stored(each.id, each.kind == "step", each.at, self._convert(each)))
-        return bool(self._unsent)
 
 
 def _is_announced(listener: Listener, stored: Stored[T]) -> bool:
@@ -137,7 +141,7 @@ def _is_announced(listener: Listener, stored: Stored[T]) -> bool:
 
 def _up_to_boundary(listener: Listener) -> tuple[list[Event], Event | None]:
     """Take the waiting events up to the next start or end of a node, and that event itself."""
-    taken = []
+    taken: list[Event] = []
     while listener.events:
         event = listener.events.popleft()
         if isinstance(event, NodeStarted | NodeFinished):

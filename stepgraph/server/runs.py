@@ -12,7 +12,7 @@ from typing import Protocol
 
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
-from stepgraph.graphs.node import signature_of
+from stepgraph.graphs.callbacks import signature_of
 from stepgraph.runtime.events import Event, Finished, Paused
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.runtime.session import IfBusy

@@ -266,8 +266,6 @@ class Chats:
             return None
         elif chat.run and chat.run.status == "failed":
             if_busy = "cancel"
-        if not chat.is_finished and if_busy != "cancel":
-            if_busy = "reject"
         update = {str(self._service.input): given}
         return Turn(chat.thread, update, _request_id(message, attempt), "cancel" if if_busy == "cancel" else "reject")
 
@@ -284,7 +282,8 @@ class Chats:
         """The request's answers to open pauses, and whether it ends the turn. Those that it repeats are left out."""
         if chat.run is None:
             return {}, False
-        answers, cancels = {}, False
+        answers: dict[str, Json] = {}
+        cancels = False
         for pause in chat.run.pauses:
             # A refused answer stays in the client's history, and must not keep its later messages out.
             is_optional = request.message is not None or pause.id in request.dismissed
