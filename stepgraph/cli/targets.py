@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
-from functools import partial
+from functools import partial, update_wrapper
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
@@ -86,11 +86,11 @@ def _member(module: ModuleType, source: str, name: str, known: Sequence[str]) ->
     return getattr(module, name)
 
 
-def _call(function: Callable[[], object], name: str) -> object:
+def _call(function: Callable[..., object], name: str, *arguments: object) -> object:
     if inspect.iscoroutinefunction(function):
         raise CommandError(f"{name} is async. Name a plain function that takes no arguments.")
     with _users_code(f"{name}()"):
-        return function()
+        return function(*arguments)
 
 
 class Target:
@@ -155,7 +155,8 @@ class Target:
         function = _member(module, source, name, [key for key, value in vars(module).items() if callable(value)])
         if not callable(function):
             raise CommandError(f"--deps names a function that makes them, and {name} is a {type(function).__name__}.")
-        return partial(_call, function, name)
+        # The server reads the signature, to see whether the function takes the caller.
+        return update_wrapper(partial(_call, function, name), function, assigned=(), updated=())
 
 
 @contextmanager

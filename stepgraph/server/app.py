@@ -10,6 +10,7 @@ from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 
+from stepgraph.durations import Duration
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.access import LOOPBACK, AuthMiddleware
 from stepgraph.server.callers import Caller
@@ -61,6 +62,7 @@ def create_app(
     show: ShowOption | None = None,
     if_busy: WhenBusy = "steer",
     client_tools: bool = True,
+    stop_on_disconnect: Duration | None = None,
     max_body: int = MAX_BODY,
     max_chat_body: int = MAX_CHAT_BODY,
 ) -> FastAPI:
@@ -81,6 +83,8 @@ def create_app(
             of the `Caller` that returns one.
         if_busy: What becomes of a chat message that arrives during a turn, unless its request says otherwise.
         client_tools: Whether the model is offered the tools that an AG-UI client declares and runs itself.
+        stop_on_disconnect: For chat front ends whose Stop only hangs up: cancel the turn if no client has come back
+            to it after this long. By default a turn goes on.
         max_body: The size of the largest request, in bytes.
         max_chat_body: The same for the chat protocols, whose clients post the whole history with its files.
 
@@ -113,7 +117,7 @@ def create_app(
     )
     app.state.token = token
     app.state.service = service
-    app.state.chats = Chats(service, if_busy, client_tools)
+    app.state.chats = Chats(service, if_busy, client_tools, stop_on_disconnect)
     app.add_middleware(
         AuthMiddleware,
         token=token,

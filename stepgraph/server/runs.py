@@ -159,11 +159,12 @@ class Runs:
         live = LiveRun()
         listener = live.listen()
         stored = asyncio.get_running_loop().create_future()
-        live.task = self._spawn(self._carry_out(thread, events, live, stored))
+        live.task = self.spawn(self._carry_out(thread, events, live, stored))
         await asyncio.shield(stored)
         return listener
 
-    def _spawn(self, work: Coroutine[object, object, None]) -> "asyncio.Task[None]":
+    def spawn(self, work: Coroutine[object, object, None]) -> "asyncio.Task[None]":
+        """Start a task that outlives its request. A server that stops waits for it."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -179,7 +180,7 @@ class Runs:
                         self._note_first_event(thread, event, live, stored)
                     live.publish(event)
             if self._workers:
-                self._spawn(self._tell_workers(thread, self._workers))
+                self.spawn(self._tell_workers(thread, self._workers))
         except Exception as error:
             if stored.done():
                 log.error("The run of thread %r failed.", thread, exc_info=error)

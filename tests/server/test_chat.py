@@ -10,8 +10,9 @@ from fastapi.testclient import TestClient
 from stepgraph import END, START, Overwrite, Runtime, StateGraph, ToolCall, agent_tool, handoff, team, tool, tool_loop
 from stepgraph.server import create_app
 from stepgraph.testing import ScriptedModel
-from tests.server.hosting import everything, ok, refusal
+from tests.server.hosting import everything, hosted, ok, refusal
 from tests.server.shop import Shop, signed_in
+from tests.support.servers import until
 
 
 class Wire:
@@ -239,3 +240,11 @@ def test_a_chat_that_was_delivered_has_nothing_to_reconnect_to(shop):
     headers = {"authorization": "Bearer ann"}
     assert wire.client.get("/ai-sdk/chat-1/stream", headers=headers).status_code == 204
     assert [each["role"] for each in ok(wire.client.get("/ai-sdk/chat-1", headers=headers))] == ["user", "assistant"]
+
+
+def test_hanging_up_stops_the_turn_if_the_application_says_so(protocol, shop):
+    wire = Wire(protocol, shop.graph())
+    with hosted(create_app(wire.runtime, auth=signed_in, stop_on_disconnect=0), "staff") as client:
+        with client.stream("POST", f"/{protocol}", json=wire.body(("user", "u1", "story"))) as reply:
+            next(line for line in reply.iter_lines() if "time" in line)
+        until(lambda: wire.runtime.get("chat-1").status == "cancelled")

@@ -18,6 +18,7 @@ from fastapi import Depends, Request
 from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import Pause, Run
 from stepgraph.background import in_thread
+from stepgraph.durations import Duration
 from stepgraph.errors import PauseClosedError, StateError, ThreadBusyError, UnknownThreadError
 from stepgraph.frozen import attributes
 from stepgraph.models.messages import Json, Message, UserMessage
@@ -25,6 +26,7 @@ from stepgraph.runtime.calls import FINISHED
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Reply, call_asking, index_of
+from stepgraph.server.chat.streams import Streams
 from stepgraph.server.chat.writer import Received
 from stepgraph.server.live import Listener
 from stepgraph.server.runs import Turn
@@ -34,7 +36,6 @@ from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import unknown
 
 WhenBusy = Literal["steer", "queue", "cancel"]
-REMEMBERED_CHATS = 10_000
 
 
 @dataclass(frozen=True)
@@ -140,13 +141,15 @@ class Chat:
 class Chats:
     """The chats of one server."""
 
-    def __init__(self, service: Service, if_busy: WhenBusy, client_tools: bool) -> None:
+    def __init__(
+        self, service: Service, if_busy: WhenBusy, client_tools: bool, stop_on_disconnect: Duration | None
+    ) -> None:
         if if_busy not in get_args(WhenBusy):
             raise ValueError(f"if_busy must be 'steer', 'queue' or 'cancel'; got {if_busy!r}.")
         self._service, self._runs = service, service.runs
         self._if_busy, self._client_tools = if_busy, client_tools
         self._field = service.input if service.rules.takes_messages else None
-        self._delivered: dict[str, tuple[float, int]] = {}
+        self._streams = Streams(service, stop_on_disconnect)
 
     async def open(self, caller: Caller, chat_id: str) -> Chat:
         """Read a chat. Its id is the thread's name for a caller with no scope, and else is mapped within the scope."""
@@ -172,7 +175,7 @@ class Chats:
 
     def is_delivered(self, chat: Chat) -> bool:
         """Whether the chat is finished, and a stream of this process was written to that end."""
-        return chat.run is None or self._delivered.get(chat.thread) == (chat.run.created, chat.run.checkpoint)
+        return chat.run is None or self._streams.is_delivered(chat.run)
 
     async def post(
         self, view: View, chat: Chat, request: ChatRequest, received: Received
@@ -195,7 +198,7 @@ class Chats:
             return await self.follow(view, chat, request, received)
         reply = self._reply(view, request.message, received, request.user_ids)
         after = chat.run.checkpoint if chat.run else -1
-        return self._pieces(chat.thread, reply, after, listener)
+        return self._streams.pieces(chat.thread, reply, after, listener)
 
     async def follow(
         self,
@@ -213,7 +216,7 @@ class Chats:
         reply = self._reply(view, request.message or continued, received, request.user_ids)
         reply.begin_with(chat.messages, chat.run.turn)
         after = await in_thread(self._last_root_checkpoint, chat.run)
-        return self._pieces(chat.thread, reply, after, listener)
+        return self._streams.pieces(chat.thread, reply, after, listener)
 
     def _reply(self, view: View, message: Message | None, received: Received, user_ids: set[str] | None) -> Reply:
         question = message if isinstance(message, UserMessage) else None
@@ -225,29 +228,6 @@ class Chats:
             return run.checkpoint
         checkpoints = self._service.runtime.history(run.thread, after=run.turn - 1)
         return max(each.id for each in checkpoints if each.id <= run.checkpoint)
-
-    async def _pieces(
-        self, thread: str, reply: Reply, after: int, listener: Listener | None
-    ) -> AsyncIterator[list[Piece]]:
-        yield reply.take()
-        with suppress(UnknownThreadError):
-            follower = await self._service.follow(thread, after, reply.read)
-            async for batch in follower.batches(listener):
-                reply.add(batch)
-                yield reply.take()
-                if reply.has_ended:
-                    break
-        if not reply.has_ended:
-            reply.break_off()
-            yield reply.take()
-        elif reply.run and reply.run.status in FINISHED:
-            self._note_delivered(reply.run)
-
-    def _note_delivered(self, run: Run) -> None:
-        self._delivered.pop(run.thread, None)
-        self._delivered[run.thread] = (run.created, run.checkpoint)
-        if len(self._delivered) > REMEMBERED_CHATS:
-            del self._delivered[next(iter(self._delivered))]
 
     def _turn(self, chat: Chat, request: ChatRequest) -> Turn | None:
         """The turn that the request's message starts, or None if the thread has it already."""
