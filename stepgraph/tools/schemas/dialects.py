@@ -16,6 +16,7 @@ from stepgraph.tools.schemas.keywords import ANNOTATIONS, CHECKS, SCHEMA_TABLES,
 _RENAMED = {"divisibleBy": "multipleOf", "$recursiveRef": "$ref", "$dynamicRef": "$ref", "x-nullable": "nullable"}
 _WITHOUT_EFFECT = {"title", "id", "definitions", "components", "discriminator", "xml", "externalDocs", "nullable"}
 _WITHOUT_EFFECT |= {"example", "additionalItems", "dependencies", "extends"}
+_TYPES = ("string", "number", "integer", "boolean", "array", "object")
 _DATA = ("default", "examples", "enum", "const")
 _GIVE_PARAMETERS = {"properties", "patternProperties", "additionalProperties", "$ref", "allOf", "anyOf", "oneOf"}
 _WRAPPERS = ("parameters", "input_schema", "inputSchema", "schema", "function", "requestBody", "content")
@@ -125,10 +126,10 @@ def _with_plain_values(original: Mapping[str, Json]) -> JsonObject:
             continue
         if key in _DATA or key == "example":
             value = to_jsonable_python(value, fallback=str)  # YAML reads 2030-01-02 as a date.
+        elif key in SCHEMA_TABLES and (isinstance(value, Mapping) or value == []):
+            value = dict(value)  # PHP writes an empty object as [].
         elif isinstance(value, list | tuple):
             value = list(value)
-        elif key in SCHEMA_TABLES and isinstance(value, Mapping):
-            value = dict(value)
         schema[_RENAMED.get(key, key)] = value
     return schema
 
@@ -143,9 +144,12 @@ def _refuse_if_no_parameters(root: JsonObject) -> None:
     if not _GIVE_PARAMETERS.isdisjoint(root):
         return
     # Parameters may be named like keywords that have no effect.
-    strange = _strange_keys(root) or [key for key in ("id", "title") if isinstance(root.get(key), Mapping)]
-    is_empty_object = root.get("type") == "object" and not any(isinstance(root[key], Mapping) for key in strange)
-    if strange and not is_empty_object:
+    strange = _strange_keys(root) + [key for key in ("id", "title") if isinstance(root.get(key), Mapping)]
+    if root.get("type") == "object":
+        strange = [key for key in strange if isinstance(root[key], Mapping | list) or root[key] in _TYPES]
+    elif not strange and not root.keys().isdisjoint({"components", "definitions", "$defs"}):
+        raise ToolError("it has only definitions, so nothing would be checked. Add a $ref to the one that is meant")
+    if strange:
         raise _no_schema(strange)
 
 
@@ -173,10 +177,12 @@ def _no_schema(strange: list[str]) -> ToolError:
 
 
 def _types(schema: JsonObject) -> None:
-    """Draft 3 has the type "any" and `extends`, Swagger has "file", and Google writes types in capitals."""
+    """Draft 3 has `extends`, "any" and schemas as types. Swagger has "file", and Google writes in capitals."""
     if "extends" in schema:
         schema["allOf"] = [*schema.get("allOf", ()), *as_list(schema["extends"])]
     declared = as_list(schema.get("type", []))
+    if isinstance(schema.get("type"), list) and any(isinstance(each, Mapping) for each in declared):
+        schema["anyOf"] = [each if isinstance(each, Mapping) else {"type": each} for each in schema.pop("type")]
     if not declared or not all(isinstance(each, str) for each in declared):
         return
     names = ["string" if each.lower() == "file" else each.lower() for each in declared]

@@ -179,4 +179,5 @@ def _describe_patterns(schema: JsonObject) -> None:
         if not is_portable(pattern):
             del schema["patternProperties"][pattern]
             schema.pop("additionalProperties", None)
+            schema.pop("unevaluatedProperties", None)
             _add_to_description(schema, f"Its keys may match the regular expression {pattern}")

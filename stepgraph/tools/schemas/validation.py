@@ -1,5 +1,6 @@
 """Checking values against a schema in 2020-12, with JavaScript's patterns and with decimal arithmetic."""
 
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from fractions import Fraction
@@ -51,6 +52,7 @@ def _validator_class() -> Json:
         "additionalProperties": _additional_properties,
         "multipleOf": _multiple_of,
         "$ref": _reference,
+        "unevaluatedProperties": _unevaluated_properties,
     }
     return _extended(Draft202012Validator, checks)
 
@@ -110,6 +112,22 @@ def _additional_properties(
     elif isinstance(allowed, dict):
         for name in extras:
             yield from validator.descend(value[name], allowed, path=name)
+
+
+def _unevaluated_properties(
+    validator: Json, allowed: Json, value: Json, schema: JsonObject
+) -> "Iterator[ValidationError]":
+    """The library's check reads the patterns of names with Python's engine, so it gets the names that they match."""
+    from jsonschema import Draft202012Validator
+
+    if not isinstance(value, dict):
+        return
+    names = {name: True for name in value if declared_schemas(schema, name)}
+    spelled_out = {**schema, "properties": names, "patternProperties": {}}
+    try:
+        yield from Draft202012Validator.VALIDATORS["unevaluatedProperties"](validator, allowed, value, spelled_out)
+    except re.error as error:
+        yield fault(f"The names cannot be checked, since the schema's pattern {error.pattern!r} is not supported here")
 
 
 def declared_schemas(schema: JsonObject, name: str) -> list[Json]:
