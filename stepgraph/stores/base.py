@@ -56,7 +56,7 @@ FORMAT_VERSION = 2
 
 
 class Store(ABC):
-    """Where threads are kept. Subclass it to keep them somewhere else.
+    """Where threads are kept. To keep them somewhere else, subclass this or the simpler `KeyValueStore`.
 
     Every method blocks, may be called from any OS thread, and raises `StoreError` if the medium fails. A write that
     raised, or was interrupted, was made whole or not at all, and the caller cannot tell which. The only thing left to

@@ -50,16 +50,6 @@ class _Thread:
             head = without_writer(head)
         return head
 
-    def head_after(self, commit: Commit) -> Head | None:
-        old, new = self.head, commit.head
-        if not old or not new:
-            return new or old
-        if new.queue is None and old.queue is not None:
-            new = new._replace(queue=old.queue)
-        if commit.seen not in (None, self.posted):
-            new = new._replace(due=earliest(old.due, new.due))
-        return new
-
     def inbox_after(self, commit: Commit) -> tuple[dict[str, Blob], int]:
         """The inbox, and the number of items ever posted."""
         if not commit.taken and not commit.inbox:
@@ -151,7 +141,7 @@ class MemoryStore(Store, ForkAware):
         thread = self._held_by(lease)
         if not thread:
             return lost(lease.thread)
-        head, entries = thread.head_after(commit), thread.entries_before(commit)
+        head, entries = commit.head_over(thread.head, thread.posted), thread.entries_before(commit)
         inbox, posted = thread.inbox_after(commit)
         length, waiting = len(entries) + len(commit.entries), len(inbox)
         # Waiters cannot look until the lock is free, so they may be told first.
@@ -190,7 +180,7 @@ class MemoryStore(Store, ForkAware):
                 return None
             kept = self._threads[thread]
             position = Position(kept.key, len(kept.entries))
-            if after and after.identity == position.identity and after.length <= position.length:
+            if after and position.continues(after):
                 return Loaded(head, None, kept.entries[after.length :], position, is_continuation=True)
             return Loaded(head, kept.snapshot, kept.entries[kept.snapshot_length :], position)
 

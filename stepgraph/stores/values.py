@@ -61,6 +61,14 @@ class Position(NamedTuple):
     identity: Hashable
     length: int
 
+    def continues(self, earlier: "Position") -> bool:
+        """Tell whether the entries up to here begin with the entries up to another position.
+
+        Args:
+            earlier: The other position.
+        """
+        return self.identity == earlier.identity and self.length >= earlier.length
+
 
 class Loaded(NamedTuple):
     """A thread as of one moment.
@@ -177,6 +185,22 @@ class Commit(NamedTuple):
     def has_data(self) -> bool:
         """Whether it changes anything that must outlast a power cut. A bare release does not."""
         return bool(self.entries or self.head or self.taken or self.inbox or self.rewritten)
+
+    def head_over(self, stored: Head | None, posted: int) -> Head | None:
+        """Work out the head that this commit leaves, by the rules for `queue` and `seen`.
+
+        Args:
+            stored: The thread's head before the commit.
+            posted: How many items had been posted to the thread before the commit.
+        """
+        head = self.head
+        if not stored or not head:
+            return head or stored
+        if head.queue is None and stored.queue is not None:
+            head = head._replace(queue=stored.queue)
+        if self.seen not in (None, posted):
+            head = head._replace(due=earliest(stored.due, head.due))
+        return head
 
 
 @dataclass(frozen=True)

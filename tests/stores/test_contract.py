@@ -1,9 +1,14 @@
 """Each of our stores keeps the contract, with and without encryption."""
 
+import threading
+
 import pytest
 
 from stepgraph.stores.encryption.keys import generate_key
+from stepgraph.stores.key_value import KeyValueStore
 from stepgraph.testing import StoreContract
+from tests.support.servers import until
+from tests.support.stored import claim, started
 
 
 class TestPlainStore(StoreContract):
@@ -22,3 +27,48 @@ class TestEncryptedStore(StoreContract):
     @pytest.fixture
     def other(self, store, place, opened):
         return opened(place, key=self.KEY)
+
+
+class DictStore(KeyValueStore):
+    lock = threading.Lock()
+
+    def __init__(self, rows, **options):
+        super().__init__(**options)
+        self.rows = rows
+
+    def get_row(self, key):
+        with self.lock:
+            return self.rows.get(key)
+
+    def scan_rows(self, start, stop):
+        with self.lock:
+            return sorted(row for row in self.rows.items() if start <= row[0] < stop)
+
+    def write_rows(self, key, expected, changes):
+        with self.lock:
+            if self.rows.get(key) != expected:
+                return False
+            self.rows.update(changes)
+            for removed in [name for name, value in changes.items() if value is None]:
+                del self.rows[removed]
+            return True
+
+
+class TestKeyValueStore(StoreContract):
+    @pytest.fixture
+    def store(self):
+        return DictStore({}, lease_seconds=100)
+
+    @pytest.fixture
+    def other(self, store):
+        return DictStore(store.rows, lease_seconds=100)
+
+    def test_a_lease_is_renewed_while_its_writer_lives_and_lapses_when_it_dies(self, other):
+        writer = DictStore(other.rows, lease_seconds=0.2)
+        lease = started(writer)
+        granted = other.rows["thread/t"]
+        until(lambda: other.rows["thread/t"] != granted)
+        writer._keeper.forget([lease.fence])
+        until(lambda: other.head("t").status == "stalled")
+        other.delete([claim(other)])
+        assert other.rows == {}

@@ -97,6 +97,46 @@ def test_no_checkpoint_changes_the_pages_under_a_read_whose_files_were_read(plac
     assert store._file.read(slow_read) == [(b"old",)]
 
 
+@linux_only
+def test_processes_that_read_their_files_all_the_time_lose_nothing(place, opened, pytestconfig):
+    code = """
+import pathlib, sys, threading
+from contextlib import suppress
+from stepgraph.stores import open_store
+from tests.support.stored import claim, started, written
+
+path, thread = pathlib.Path(sys.argv[1]), sys.argv[2]
+store, done = open_store(path, durability="process"), threading.Event()
+lease = started(store, thread)
+
+def touch_files():
+    for file in path.parent.iterdir():
+        with suppress(FileNotFoundError):
+            file.open("rb").close()
+
+def read():
+    assert set(store.read(thread, 1, 999)) <= {b"x" * 3000} and store.head(thread).status == "running"
+
+def repeat(work):
+    while not done.wait(0.0005):
+        work()
+
+for work in (touch_files, read, read):
+    threading.Thread(target=repeat, args=[work]).start()
+try:
+    for _ in range(40):
+        store.append(lease, b"x" * 3000)
+        store.scrub()
+finally:
+    done.set()
+"""
+    options = {"stderr": subprocess.PIPE, "text": True, "cwd": pytestconfig.rootpath}
+    processes = [subprocess.Popen([sys.executable, "-c", code, place, thread], **options) for thread in "ab"]
+    assert [process.communicate()[1] for process in processes] == ["", ""]
+    assert [len(opened(place).read(thread, 0, 999)) for thread in "ab"] == [41, 41]
+    assert plain_client(place, "PRAGMA integrity_check") == "[('ok',)]"
+
+
 def test_the_last_to_close_leaves_one_whole_file(place, store, other):
     written(store)
     other.head("t")

@@ -12,8 +12,8 @@ from psycopg_pool import ConnectionPool
 
 from stepgraph.errors import StoreError, ThreadError, ThreadLostError
 from stepgraph.stores.base import Store, busy, lost, unknown
+from stepgraph.stores.leases import LeaseKeeper
 from stepgraph.stores.postgres.connections import Pool
-from stepgraph.stores.postgres.leases import LeaseKeeper
 from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
 from stepgraph.stores.postgres.rows import CommitBatch, read_head
 from stepgraph.stores.postgres.schema import INDEXED_CHARACTERS
@@ -126,7 +126,8 @@ class PostgresStore(Store):
     def __repr__(self) -> str:
         return f"PostgresStore({self._link.name}, schema={self.schema!r})"
 
-    def _renew(self, keys: list[int], tokens: list[int]) -> list[int]:
+    def _renew(self, leases: list[Lease]) -> list[int]:
+        keys, tokens = [lease.key for lease in leases], [lease.fence for lease in leases]
         statement = f"SELECT {self._s}.renew({self._lease}, $1::bigint[], $2::bigint[])"
         # One frozen backend must not let all leases lapse, so the next renewal soon tries another connection.
         seconds = max(SHORTEST_SILENCE, self._lease_seconds / 3)

@@ -3,7 +3,7 @@
 - Each write holds a lock on the log file. So writers take turns, and no write runs at the same moment as a checkpoint,
   which can corrupt the file in SQLite before 3.51.3.
 - On Linux, an open connection repeats SQLite's two "in use" locks, so that no other process deletes the log or resets
-  its index. A read also holds the lock that keeps a checkpoint from changing pages under it.
+  its index. A read also holds the locks that keep the pages of its moment from being overwritten.
 
 Ctrl-C may come at any instant. So each lock is taken inside a `try`, and its `finally` calls only C functions.
 """
@@ -28,10 +28,12 @@ Work = Callable[[sqlite3.Connection], T]
 
 HAS_RANGE_LOCKS = sys.platform == "linux"
 
-# The first byte and the length of SQLite's locks, from https://sqlite.org/walformat.html.
-DATABASE_IN_USE = 0x40000002, 510
-INDEX_IN_USE = 128, 1
-NO_CHECKPOINT = 123, 1
+# The first and last bytes of SQLite's locks, from https://sqlite.org/walformat.html. A checkpoint needs the first of
+# the five readers' locks to itself, and starting the log afresh needs all the other four.
+DATABASE_IN_USE = 0x40000002, 0x400001FF
+INDEX_IN_USE = 128, 128
+NO_CHECKPOINT = 123, 123
+NO_LOG_RESET = 127, 127
 
 # A short log is reused sooner, and overwriting a file syncs faster than growing it.
 SETTINGS = """
@@ -47,7 +49,7 @@ class _Handles:
     def __init__(self, path: Path) -> None:
         self.name = new_token()
         self.synchronous: str | None = None
-        self.no_checkpoint: RangeLock | None = None
+        self.read_lock: RangeLock | None = None
         self._path = path
         self._files = ExitStack()
         self._database: FileIO | None = None
@@ -68,11 +70,11 @@ class _Handles:
         self.try_write_lock = partial(try_file_lock, log)
         self.end_write_lock = file_unlocker(log)
         if self._database:
-            self._in_use = RangeLock(self._database, *DATABASE_IN_USE)
+            self._in_use = RangeLock(self._database, DATABASE_IN_USE)
             wait_for(self._in_use.try_lock)
             index = self._files.enter_context(FileIO(f"{self._path}-shm"))
-            wait_for(RangeLock(index, *INDEX_IN_USE).try_lock)
-            self.no_checkpoint = RangeLock(index, *NO_CHECKPOINT)
+            wait_for(RangeLock(index, INDEX_IN_USE).try_lock)
+            self.read_lock = RangeLock(index, NO_CHECKPOINT, NO_LOG_RESET)
 
     def close(self) -> None:
         try:
@@ -141,11 +143,11 @@ class Connection(ForkAware):
         """Call `work` in a transaction in which all statements see the same moment."""
         with self.lock:
             handles = self._opened()
-            db, no_checkpoint = handles.db, handles.no_checkpoint
+            db, read_lock = handles.db, handles.read_lock
             try:
                 self.is_busy = True
-                if no_checkpoint:
-                    wait_for(no_checkpoint.try_lock)
+                if read_lock:
+                    wait_for(read_lock.try_lock)
                 db.execute("BEGIN")
                 return work(db)
             finally:
@@ -153,8 +155,8 @@ class Connection(ForkAware):
                 try:
                     db.rollback()
                 finally:
-                    if no_checkpoint:
-                        no_checkpoint.unlock()
+                    if read_lock:
+                        read_lock.unlock()
 
     def write(self, work: Work[T], synchronous: str) -> T:
         """Call `work` as the file's only writer. A transaction that it leaves open is rolled back."""

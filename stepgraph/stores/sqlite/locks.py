@@ -71,21 +71,27 @@ def wait_for(try_lock: Callable[[], bool]) -> None:
 
 
 class RangeLock:
-    """A lock on some bytes of a file, which SQLite's own locks on those bytes respect. Only Linux has these."""
+    """A shared lock on some bytes of a file, which SQLite's own locks on those bytes respect. Only Linux has these.
 
-    def __init__(self, file: FileIO, start: int, length: int, *, shared: bool = True) -> None:
-        def request(kind: int) -> Callable[[], object]:
-            return partial(
-                fcntl.fcntl, file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
-            )
+    Args:
+        file: The open file that is to own the lock.
+        ranges: The first and the last byte of each range, in ascending order.
+    """
 
-        self._lock = request(fcntl.F_RDLCK if shared else fcntl.F_WRLCK)
-        self.unlock: Unlock = request(fcntl.F_UNLCK)
+    def __init__(self, file: FileIO, *ranges: tuple[int, int]) -> None:
+        def request(kind: int, first: int, last: int) -> Callable[[], object]:
+            flock = struct.pack("hhqqi4x", kind, os.SEEK_SET, first, last - first + 1, 0)
+            return partial(fcntl.fcntl, file, fcntl.F_OFD_SETLK, flock)
+
+        self._requests = [request(fcntl.F_RDLCK, first, last) for first, last in ranges]
+        self.unlock: Unlock = request(fcntl.F_UNLCK, ranges[0][0], ranges[-1][1])
 
     def try_lock(self) -> bool:
         """Take the lock, unless somebody else has one that conflicts."""
         try:
-            self._lock()
+            for request in self._requests:
+                request()
         except (BlockingIOError, PermissionError):
+            self.unlock()
             return False
         return True

@@ -59,7 +59,7 @@ def entries(db: sqlite3.Connection, key: int, start: int, limit: int = NO_LIMIT)
 def load(db: sqlite3.Connection, key: int, head: Head, after: Position | None) -> Loaded:
     """Do what `Store.load` says, for a thread that was found."""
     position = Position(key, length_of(db, key))
-    if after and after.identity == key and after.length <= position.length:
+    if after and position.continues(after):
         return Loaded(head, None, entries(db, key, after.length), position, is_continuation=True)
     start, snapshot = db.execute("SELECT length, data FROM snapshots WHERE key = ?", (key,)).fetchone() or (0, None)
     return Loaded(head, snapshot, entries(db, key, start), position)

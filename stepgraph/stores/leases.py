@@ -1,6 +1,6 @@
 """Keeping this process's leases alive, and hearing when one has been taken.
 
-A lease ends by the database's clock unless it is renewed, so whatever a process forgets, by dying or by failing to
+A lease ends by the clock unless it is renewed, so whatever a process forgets, by dying or by failing to
 release, comes free by itself. Safety does not rest on that clock: each commit checks its token.
 """
 
@@ -22,18 +22,18 @@ class LeaseKeeper(ForkAware):
     """Renews leases in the background, for as long as there are any.
 
     Args:
-        renew: Extends the leases with the given keys and tokens, and returns the tokens that are no longer good.
+        renew: Extends some leases, and returns the tokens of those that are no longer good.
         lease_seconds: How long a lease lasts without renewal.
     """
 
-    def __init__(self, renew: Callable[[list[int], list[int]], Iterable[int]], lease_seconds: float) -> None:
+    def __init__(self, renew: Callable[[list[Lease]], Iterable[int]], lease_seconds: float) -> None:
         self._renew = renew
         self._pause = min(LOOK_SECONDS, lease_seconds / 5)
         self._start_afresh()
         watch_forks(self)
 
     def _start_afresh(self) -> None:
-        self._keys: dict[int, int] = {}
+        self._leases: dict[int, Lease] = {}
         self._lock = threading.RLock()
         self._is_renewing = False
 
@@ -45,24 +45,24 @@ class LeaseKeeper(ForkAware):
     def keep(self, lease: Lease) -> None:
         """Renew this lease from now on."""
         with self._lock:
-            self._keys[lease.fence] = lease.key
+            self._leases[lease.fence] = lease
             if not self._is_renewing:
                 # The job sets the flag itself, so that Ctrl-C here cannot leave it set with no job running.
                 in_background(self._keep_renewing)
 
     def holds(self, token: int) -> bool:
         """Whether the lease was good at the last renewal."""
-        return token in self._keys
+        return token in self._leases
 
     def forget(self, tokens: Iterable[int]) -> None:
         """Stop renewing these leases."""
         for token in tokens:
-            self._keys.pop(token, None)
+            self._leases.pop(token, None)
 
     def renew(self) -> None:
         """Renew all leases now, and forget those that were taken."""
-        if keys := self._keys.copy():
-            self.forget(self._renew(list(keys.values()), list(keys)))
+        if leases := list(self._leases.copy().values()):
+            self.forget(self._renew(leases))
 
     def _keep_renewing(self) -> None:
         with self._lock:
@@ -77,5 +77,5 @@ class LeaseKeeper(ForkAware):
     def _is_renewing_still(self) -> bool:
         time.sleep(self._pause)
         with self._lock:
-            self._is_renewing = bool(self._keys)
+            self._is_renewing = bool(self._leases)
             return self._is_renewing
