@@ -31,6 +31,7 @@ from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.policies import Cache, Retry
 from stepgraph.graphs.topology import Drawable
+from stepgraph.models.anthropic import AnthropicChat
 from stepgraph.models.chat import ChatModel, Delta, Request
 from stepgraph.models.dashscope import DashScopeChat
 from stepgraph.models.fallback import Fallback
@@ -47,6 +48,7 @@ from stepgraph.models.messages import (
 from stepgraph.models.named import model_named
 from stepgraph.models.openai import OpenAIChat
 from stepgraph.models.prices import Prices
+from stepgraph.models.responses import OpenAIResponses
 from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
@@ -99,6 +101,7 @@ __all__ = [
     "END",
     "START",
     "AgentState",
+    "AnthropicChat",
     "Approval",
     "Approve",
     "Archive",
@@ -138,6 +141,7 @@ __all__ = [
     "NodeFinished",
     "NodeStarted",
     "OpenAIChat",
+    "OpenAIResponses",
     "OpenCall",
     "OutcomeUnknownError",
     "OutputError",

@@ -1,154 +1,93 @@
-"""Between our messages and the OpenAI-style dicts that users and providers write."""
+"""Between our messages and the dicts that users, providers and other libraries write."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import orjson
+from stepgraph.models.histories.calls import arguments_text, parse_call
+from stepgraph.models.histories.entries import is_pair, read_entry
+from stepgraph.models.histories.joining import read_history
+from stepgraph.models.messages import (
+    AssistantMessage,
+    File,
+    Json,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 
-from stepgraph.errors import StateError, did_you_mean, way_over
-from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
+__all__ = ["KINDS", "Prompt", "arguments_text", "as_dict", "as_message", "as_messages", "parse_call"]
 
-Prompt = str | Message | Sequence[Message | Mapping[str, Any] | tuple[str, str] | str]
+Prompt = str | Message | Mapping[str, Json] | Sequence[Message | Mapping[str, Json] | Sequence[str]]
+"""What a model can be asked: a string, a message, or a sequence of the things that `as_message` reads."""
 
 KINDS = frozenset({SystemMessage, UserMessage, AssistantMessage, ToolMessage})
-_ROLES = ("system", "developer", "user", "assistant", "tool")
-_ALIASES = {"human": "user", "ai": "assistant"}
-
-
-def parse_call(name: str, arguments: object, **fields: Any) -> ToolCall:
-    """A call from arguments as a provider sends them. What is no JSON object sets `error`, and is never repaired."""
-    try:
-        if isinstance(arguments, str) and arguments.strip():
-            orjson.loads(arguments)  # Refuses NaN and lone surrogates, but would round long integers.
-            arguments = json.loads(arguments)
-        elif arguments is None or isinstance(arguments, str):
-            arguments = {}
-        if isinstance(arguments, dict):
-            return ToolCall(name, arguments, **fields)
-        error = f"The arguments must be a JSON object, not {arguments_text(arguments)[:80]}."
-    except orjson.JSONDecodeError as fault:
-        error = f"The arguments are not valid JSON: {fault}."
-    except (StateError, RecursionError):
-        error = "The arguments are nested too deeply."
-    return ToolCall(name, error=error, **fields)
-
-
-arguments_text = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def as_messages(prompt: Prompt) -> Sequence[Message]:
-    """A prompt as a sequence of our messages. One that already is such a sequence is not copied."""
-    if not isinstance(prompt, (list, tuple)) or _is_pair(prompt):
-        if isinstance(prompt, str | tuple) or not isinstance(prompt, Sequence):
-            return (as_message(prompt),)
-    elif KINDS.issuperset(map(type, prompt)):
-        return prompt
-    return tuple(map(as_message, prompt))
+    """Read a prompt, or a whole history as OpenAI, Ollama, Qwen-Agent or LangChain stores it.
+
+    A result without an id is paired with its call, and a reply that was stored in several pieces is joined. A sequence
+    that already holds only our messages is returned as it is.
+
+    Raises:
+        ValueError: An entry cannot be read without losing part of it. The error says which entry, and why.
+    """
+    if isinstance(prompt, (list, tuple)) and KINDS.issuperset(map(type, prompt)):
+        return prompt  # type: ignore[return-value]
+    if isinstance(prompt, str) or not isinstance(prompt, Sequence) or (type(prompt) is tuple and is_pair(prompt)):
+        return (as_message(prompt),)
+    return read_history(prompt)
 
 
-def _is_pair(value: object) -> bool:
-    return type(value) is tuple and len(value) == 2 and value[0] in (*_ROLES, *_ALIASES)
+def as_message(value: object) -> Message:
+    """Read one message: one of ours, a string (the user's), a `(role, text)` pair, or a dict that `as_messages` reads.
 
-
-def as_message(value: Any) -> Message:
-    """Our message, a string as a `UserMessage`, a (role, text) pair or an OpenAI-style dict. Raises ValueError."""
-    if isinstance(value, Message):
-        return value
-    if isinstance(value, str):
-        return UserMessage(value)
-    if _is_pair(value):
-        value = {"role": _ALIASES.get(value[0], value[0]), "content": value[1]}
-    if not isinstance(value, Mapping):
-        raise ValueError(
-            f"A message is a string, a stepgraph message or a dict, not {type(value).__name__}.{way_over(value)}"
-        )
-    role = value.get("role")
-    if role not in _ROLES:
-        raise ValueError(f"A message has the unknown role {role!r}.{did_you_mean(role, _ROLES)}")
-    if value.get("content") is None and not (role == "assistant" and ("content" in value or "tool_calls" in value)):
-        raise ValueError(f"A {role} message needs a 'content'.")
-    message = _from_dict(value, role)
-    return replace(message, id=value["id"]) if isinstance(value.get("id"), str) else message
-
-
-def _from_dict(value: Mapping[str, Any], role: str) -> Message:
-    text, images = _content("" if value.get("content") is None else value["content"], role)
-    if role == "user":
-        return UserMessage(text, images=images)
-    if role == "assistant":
-        reasoning = _text(value, "reasoning_content") or _text(value, "reasoning")
-        return AssistantMessage(text, tool_calls=_calls(value.get("tool_calls") or ()), reasoning=reasoning)
-    if role != "tool":
-        return SystemMessage(text)
-    if not (call_id := _text(value, "tool_call_id")):
+    Raises:
+        ValueError: It cannot be read without losing part of it, or it is a tool's result that names no call.
+    """
+    message = read_entry(value)
+    if isinstance(message, ToolMessage) and not message.call_id and message is not value:
         raise ValueError("A tool message needs a 'tool_call_id', the id of the call that it answers.")
-    return ToolMessage(text, call_id=call_id, name=_text(value, "name"))
+    return message
 
 
-def _text(owner: Mapping[str, Any], key: str) -> str:
-    value = owner.get(key) or ""
-    if not isinstance(value, str):
-        raise ValueError(f"The {key!r} in a message is text, not {type(value).__name__}.")
-    return value
+def as_dict(message: Message) -> dict[str, Json]:
+    """Return a message as a dict in the shape of OpenAI's chat completions, with our own call ids and tool names."""
+    result: dict[str, Json] = {"role": message.role, "content": message.content}
+    if isinstance(message, ToolMessage):
+        result["tool_call_id"] = message.call_id
+    elif not isinstance(message, SystemMessage) and message.name:
+        result["name"] = message.name
+    if isinstance(message, AssistantMessage):
+        return result | _reply_fields(message)
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in getattr(message, "images", ())]
+    parts += map(file_part, getattr(message, "files", ()))
+    if parts:
+        result["content"] = parts + [{"type": "text", "text": message.content}] * bool(message.content)
+    return result
 
 
-def _content(content: object, role: str) -> tuple[str, list[str]]:
-    if isinstance(content, str):
-        return content, []
-    if not isinstance(content, list | tuple):
-        raise ValueError(f"The content of a message is text or a list of parts, not {type(content).__name__}.")
-    texts, images = [], []
-    for part in content:
-        part = part if isinstance(part, Mapping) else {"text": part}
-        image = part.get("image_url") or part.get("image")
-        url = image.get("url") if isinstance(image, Mapping) else image
-        if "text" in part:
-            texts.append(_text(part, "text"))
-        elif role == "user" and isinstance(url, str):
-            images.append(url)
-        else:
-            raise ValueError(
-                f"A {role} message cannot hold the part {part.get('type', list(part))!r}. "
-                "A part is text or, in a user message, an image with a URL."
-            )
-    return "\n".join(texts), images
+def _reply_fields(reply: AssistantMessage) -> dict[str, Json]:
+    fields: dict[str, Json] = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
+    if reply.tool_calls:
+        fields["tool_calls"] = [call_dict(call, call.id, call.name) for call in reply.tool_calls]
+    for call, written in zip(reply.tool_calls, fields.get("tool_calls", ()), strict=True):
+        written |= {key: value for key, value in (call.extra or {}).items() if key not in ("block", "item")}
+    return fields
 
 
-def _calls(calls: object) -> Iterable[ToolCall]:
-    for call in calls if isinstance(calls, list | tuple) else [None]:
-        if isinstance(call, ToolCall):
-            yield call
-            continue
-        function = call.get("function") if isinstance(call, Mapping) else None
-        if not isinstance(call, Mapping) or not isinstance(function, Mapping) or not _text(function, "name"):
-            raise ValueError("'tool_calls' is a list of {'id': ..., 'function': {'name': ..., 'arguments': ...}}.")
-        call_id = _text(call, "id")
-        extra = {key: item for key, item in call.items() if key not in ("id", "type", "function", "index")}
-        yield parse_call(function["name"], function.get("arguments"), id=call_id, provider_id=call_id, extra=extra)
-
-
-def call_dict(call: ToolCall, call_id: str, name: str) -> dict[str, Any]:
-    """A call in OpenAI's shape. Its arguments are always a JSON object, since providers refuse anything else."""
+def call_dict(call: ToolCall, call_id: str, name: str) -> dict[str, Json]:
+    """Return a call in OpenAI's shape. Its arguments are always a JSON object, since providers refuse anything else."""
     function = {"name": name, "arguments": arguments_text(call.arguments)}
     return {"id": call_id, "type": "function", "function": function}
 
 
-def as_dict(message: Message) -> dict[str, Any]:
-    """The OpenAI-style dict of a message, with our own call ids and tool names."""
-    result: dict[str, Any] = {"role": message.role, "content": message.content}
-    if isinstance(message, ToolMessage):
-        result["tool_call_id"] = message.call_id
-    elif isinstance(message, AssistantMessage):
-        if message.reasoning:
-            result["reasoning_content"] = message.reasoning
-        if message.tool_calls:
-            result["tool_calls"] = [
-                {**call_dict(call, call.id, call.name), **(call.extra or {})} for call in message.tool_calls
-            ]
-    elif isinstance(message, UserMessage) and message.images:
-        result["content"] = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
-        if message.content:
-            result["content"].append({"type": "text", "text": message.content})
-    return result
+def file_part(file: File) -> dict[str, Json]:
+    """Return a file as a content part of OpenAI's chat completions."""
+    if file.is_image:
+        return {"type": "image_url", "image_url": {"url": file.as_url()}}
+    if file.data and file.media_type in ("audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3"):
+        kind = "wav" if "wav" in file.media_type else "mp3"
+        return {"type": "input_audio", "input_audio": {"data": file.as_base64(), "format": kind}}
+    return {"type": "file", "file": {"filename": file.filename(), "file_data": file.as_url()}}

@@ -1,49 +1,47 @@
-"""A provider's error as a `ModelError`, and whether it is worth another attempt: by its code, then by its status."""
+"""What a `ModelError` says about the request: too long, refused for its content, or merely throttled.
 
+Providers have no common codes for these, so an error is judged by its status and its words. That works for custom
+models too.
+"""
+
+import functools
 import re
-import time
-from collections.abc import Mapping
-from typing import Any
 
 from stepgraph.errors import ModelError
 
-_FINAL = re.compile(
-    r"InvalidParameter|Arrearage|DataInspectionFailed|CommodityNotPurchased|BillOverdue|InvalidApiKey|AccessDenied"
-    r"|FreeTierOnly|ModelNotFound",
-    re.IGNORECASE,
-)
-_PASSING = re.compile(
-    r"Throttling|InternalError|SystemError|ModelServiceFailed|ModelServingError|ModelUnavailable|RequestTimeOut"
-    r"|limitrequests|limitburstrate|ratelimit|servererror|overloaded|serviceunavailable",
-    re.IGNORECASE,
-)
-_FREE_QUOTA = re.compile(r"\bfree\b|免费", re.IGNORECASE)
-_OVERFLOW = re.compile(
+_OVERFLOW = (
     r"context[ _-]?(length|window|size|limit)"
     r"|(prompt|input|request|conversation|message)s? (is |are |was )?too (long|large)"
     r"|too many (input |total )?tokens|range of input length|(input|prompt) (length|token count|tokens).{0,40}exceed"
     r"|exceed\w* .{0,40}(token limit|number of tokens|message tokens|model.s (max|limit))|max(imum)?.(prompt|model).len"
     r"|reduce the length of the (messages|prompt|input)|request_too_large|string_above_max_length|tokens \+ .?max_new"
-    r"|exceeded limit on max bytes|超[出过].{0,12}(上下文|最大长度|长度限制)",
-    re.IGNORECASE,
+    r"|exceeded limit on max bytes|超[出过].{0,12}(上下文|最大长度|长度限制)"
 )
-_REFUSED_INPUT = re.compile(
+_REFUSED_INPUT = (
     r"data.?inspection.?failed|content.?(filter|policy|management|moderation|exists risk)|moderation|inappropriate"
-    r"|invalid.prompt|usage polic|prohibited.content|responsibleai|safety (system|reasons|filter)|sensitive|敏感"
-    r"|(was|were|been) flagged|unsupported.(file|image|media)|(invalid|corrupt\w*).(image|file|pdf|base64)"
-    r"|image.parse|(download|process|decod|fetch)\w* .{0,24}(image|file|pdf|media|multimodal)"
+    r"|invalid.prompt|(usage|bio).polic|prohibited.content|responsibleai|safety (system|reasons|filter)"
+    r"|(?<!case.)\bsensitive|敏感|(was|were|been) flagged|unsupported.(file|image|media)"
+    r"|(invalid|corrupt\w*|empty).(image|file|pdf|base64)|image.(parse|too|file)"
+    r"|(download|process|decod|fetch)\w*[ _].{0,24}(image|file|pdf|media|multimodal)"
     r"|(image|pdf|document)\b.{0,60}(not valid|invalid|illegal|exceed|too large|not support|only support)"
-    r"|not support\w* .{0,16}(image|vision|file|multimodal)|not a multimodal",
-    re.IGNORECASE,
+    r"|not support\w* .{0,16}(image|vision|file|multimodal)|not a multimodal"
 )
-_INPUT_STATUSES = (None, 200, 400, 403, 413, 415, 422, 451, 500)
+_THROTTLE_CODE = r"throttling|rate.?limit|limit.(requests|burst)"
+_STATUSES_ABOUT_INPUT = (None, 200, 400, 403, 413, 415, 422, 451, 500)
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern at its first use, since most processes never see an error."""
+    return re.compile(pattern, re.IGNORECASE)
 
 
 def is_overflow(error: ModelError) -> bool:
     """Whether a request was too long for the model, so that a shorter one may succeed."""
-    if error.status == 413:
+    # OpenAI answers 429 to a request that is larger than a whole minute's allowance of tokens.
+    if error.status == 413 or (error.status == 429 and "Request too large" in str(error)):
         return True
-    return error.status in _INPUT_STATUSES and bool(_OVERFLOW.search(f"{error.code} {error}"))
+    return error.status in _STATUSES_ABOUT_INPUT and bool(_compiled(_OVERFLOW).search(f"{error.code} {error}"))
 
 
 def is_refused_input(error: ModelError) -> bool:
@@ -51,45 +49,11 @@ def is_refused_input(error: ModelError) -> bool:
 
     That is moderation, or an image or a file that it cannot take.
     """
-    if error.status not in _INPUT_STATUSES or is_overflow(error):
+    if error.status not in _STATUSES_ABOUT_INPUT or is_overflow(error):
         return False
-    return bool(_REFUSED_INPUT.search(f"{error.code} {error}"))
+    return bool(_compiled(_REFUSED_INPUT).search(f"{error.code} {error}"))
 
 
-def is_retryable(code: str, status: int, message: str, *, dashscope: bool) -> bool:
-    code = code.replace("_", "")
-    if _FINAL.search(code):
-        return False
-    if code in ("insufficientquota", "Throttling.AllocationQuota"):
-        # At OpenAI this is an unpaid bill. At DashScope it is a limit on tokens a minute, or the end of a free tier.
-        return (dashscope or code != "insufficientquota") and not _FREE_QUOTA.search(message)
-    return bool(_PASSING.search(code)) or status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
-
-
-def failure(body: Mapping[str, Any], status: int, *, dashscope: bool) -> ModelError:
-    """The error that a body or a frame describes, flat as at DashScope or nested under `error` as elsewhere."""
-    inner = body.get("error")
-    fields = inner if isinstance(inner, dict) else body
-    message = str(fields.get("message") or fields.get("detail") or inner or body or "no details")
-    code = str(fields.get("code") or fields.get("type") or "")
-    for stated in (fields.get("status_code"), fields.get("code")):
-        if status == 200 and isinstance(stated, int) and 400 <= stated < 600:
-            status = stated
-    return ModelError(
-        message,
-        code=code or None,
-        status=status,
-        # Only DashScope puts a request id beside its error, so this also recognises it behind a gateway.
-        retryable=is_retryable(code, status, message, dashscope=dashscope or "request_id" in body),
-    )
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response asks us to wait, given as milliseconds, seconds or a date."""
-    from email.utils import mktime_tz, parsedate_tz
-
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) * unit
-    date = parsedate_tz(headers.get("retry-after", ""))
-    return max(0, mktime_tz(date) - time.time()) if date else None
+def is_throttle(error: ModelError) -> bool:
+    """Whether the provider asks for fewer requests, so that the same one will succeed later."""
+    return error.retryable and (error.status == 429 or bool(_compiled(_THROTTLE_CODE).search(error.code or "")))

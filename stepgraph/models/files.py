@@ -97,6 +97,12 @@ class File(Immutable):
         """Whether its media type is that of an image. A `File` of a PNG is sent as an image too."""
         return self.media_type.startswith("image/")
 
+    def filename(self) -> str:
+        """Return its name, or one that is made up from its media type, for providers that demand one."""
+        import mimetypes
+
+        return self.name or f"file{mimetypes.guess_extension(self.media_type) or ''}"
+
     def as_base64(self) -> str:
         """Return the content in base64, or an empty string if the file is given by its URL."""
         return binascii.b2a_base64(self.data or b"", newline=False).decode()

@@ -115,21 +115,25 @@ class SystemMessage(Immutable):
     Attributes:
         content: The instructions.
         id: An id of your choice. An input message whose id the thread holds is not added again.
+        cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
     """
 
     role: ClassVar[str] = "system"
     content: str
     id: str | None = None
+    cache: bool = False
 
-    def __init__(self, content: str, *, id: str | None = None) -> None:
+    def __init__(self, content: str, *, id: str | None = None, cache: bool = False) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
         self.__dict__["content"] = content
         if id:
             self.__dict__["id"] = id
+        if cache:
+            self.__dict__["cache"] = True
 
     def __repr__(self) -> str:
-        return _repr(self, "id")
+        return _repr(self, "id", "cache")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -142,6 +146,7 @@ class UserMessage(Immutable):
         files: The `Image` and `File` objects that go with the text.
         name: Who is speaking, in a conversation among several people.
         id: An id of your choice. An input message whose id the thread holds is not added again.
+        cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
     """
 
     role: ClassVar[str] = "user"
@@ -150,6 +155,7 @@ class UserMessage(Immutable):
     files: tuple[File, ...] = ()
     name: str = ""
     id: str | None = None
+    cache: bool = False
 
     def __init__(
         self,
@@ -159,6 +165,7 @@ class UserMessage(Immutable):
         files: Iterable[File] | File = (),
         name: str = "",
         id: str | None = None,
+        cache: bool = False,
     ) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
@@ -174,9 +181,11 @@ class UserMessage(Immutable):
             fields["name"] = name
         if id:
             fields["id"] = id
+        if cache:
+            fields["cache"] = True
 
     def __repr__(self) -> str:
-        return _repr(self, "files", "name", "id")
+        return _repr(self, "files", "name", "id", "cache")
 
 
 @dataclass(frozen=True, init=False, repr=False)

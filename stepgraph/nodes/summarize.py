@@ -4,8 +4,8 @@ from stepgraph.errors import GraphError, ModelError
 from stepgraph.graphs.node import NodeKind
 from stepgraph.models.chat import ChatModel
 from stepgraph.models.convert import as_dict
-from stepgraph.models.encoding import dumps
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, UserMessage
+from stepgraph.models.wire.encoding import dumps
 from stepgraph.nodes.model import check_model
 from stepgraph.nodes.state import AgentState, LoopNode, Summary
 from stepgraph.nodes.transcript import cut_point, fingerprint, valid_summary

@@ -59,7 +59,7 @@ class ScriptedModel(ChatModel):
 
     def call(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Any) -> AssistantMessage:
         if options or self.defaults:
-            return self._next(self._request(messages, tools, options, stream=False))
+            return self._next(self.build_request(messages, tools, options, stream=False))
         # A run's history is read-only and holds our messages, so it needs no look inside.
         known = type(messages) is FrozenList and messages and type(messages[0]) in KINDS and type(messages[-1]) in KINDS
         return self._next(Request(self.name, messages if known else as_messages(messages), tools, options))  # type: ignore[arg-type]
@@ -77,8 +77,14 @@ class ScriptedModel(ChatModel):
         for delta in self.reply(request):
             yield delta
 
-    def _labelled(self, message: AssistantMessage, request: Request) -> AssistantMessage:
-        return message  # A message in the script is given exactly as it was written.
+    def label_reply(self, message: AssistantMessage, request: Request) -> AssistantMessage:
+        """Leave the reply as it is, so that a message in the script is given exactly as it was written."""
+        return message
+
+    def cost(self, reply: AssistantMessage) -> float | None:
+        """Price a reply as any model does. The price tables are loaded only if the reply names a real model."""
+        is_unlisted = not self.prices and (reply.model or self.name) == "scripted"
+        return None if is_unlisted else super().cost(reply)
 
     def _next(self, request: Request) -> AssistantMessage:
         if type(request.messages) is list:

@@ -34,4 +34,4 @@ def test_with_a_model(cli, monkeypatch, dialect):
 
 def test_mistakes(cli):
     cli("demo", "Is it raining?").refuses("--model")
-    cli("demo", "--model", "qwen-plus").refuses("dashscope:qwen-plus")
+    cli("demo", "--model", "qwen-plus").refuses("dashscope:qwen")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stepgraph.models.connections import connections
 from stepgraph.models.fallback import Fallback
+from stepgraph.models.http.connections import connections
 from stepgraph.models.openai import OpenAIChat
 from tests.support.provider import Fail, Provider, Reply
 
@@ -67,7 +67,7 @@ def test_a_connection_that_was_idle_too_long_is_closed(provider, monkeypatch):
     with model.stream("Hi") as first:
         next(first)
         model.call("Hi")
-        monkeypatch.setattr("stepgraph.models.connections.IDLE_SECONDS", 0)
+        monkeypatch.setattr("stepgraph.models.http.connections.IDLE_SECONDS", 0)
         list(first)
     with model.stream("Hi") as third:
         next(third)
@@ -109,7 +109,7 @@ def test_the_usual_proxy_variables_are_followed(provider, monkeypatch):
 
 
 def test_connections_are_kept_for_only_so_many_servers(provider, monkeypatch):
-    monkeypatch.setattr("stepgraph.models.connections.KEPT_ORIGINS", 1)
+    monkeypatch.setattr("stepgraph.models.http.connections.KEPT_ORIGINS", 1)
     provider.add("a", "b")
     with Provider(["c"]) as other:
         for each in (provider, other, provider):

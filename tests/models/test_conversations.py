@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from stepgraph.errors import ModelError
-from stepgraph.models import encoding
+from stepgraph.models.convert import as_dict, as_messages
 from stepgraph.models.messages import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage
+from stepgraph.models.wire import encoding
 from stepgraph.testing import ChatModelSuite
-from tests.support.provider import Call, Fail, Provider, Reply
+from tests.support.provider import Call, Fail, Provider, Received, Reply
+from tests.support.refusals import refusal
 
 
 def tools(*names):
@@ -124,10 +126,7 @@ def test_old_messages_and_tools_are_not_encoded_again(provider, dialect, monkeyp
     encoded, dumps = [], encoding.dumps
     monkeypatch.setattr(encoding, "dumps", lambda value: encoded.append(value) or dumps(value))
     model.call(history, offered)
-    assert [value.get("role") for value in encoded if "role" in value or isinstance(value, list)] == [
-        "assistant",
-        "tool",
-    ]
+    assert [each.get("role") for value in encoded if isinstance(value, list) for each in value] == ["assistant", "tool"]
     assert len(provider.requests[1].messages) == 5
 
 
@@ -158,7 +157,8 @@ def test_images(provider, dialect):
         ["Hi", ToolMessage("ok", call_id="a")],
     ],
 )
-def test_the_server_refuses_an_unpaired_history(provider, dialect, history):
-    with pytest.raises(ModelError, match="call") as caught:
-        provider.model(dialect).call(history)
-    assert (caught.value.status, len(provider.refused)) == (400, 1)
+def test_an_unpaired_history_is_mended_where_the_server_would_refuse_it(provider, dialect, history):
+    as_it_is = Received("/v1/chat/completions", {}, {"messages": [*map(as_dict, as_messages(history))]}, 0)
+    assert "call" in refusal(as_it_is)
+    provider.add("Fine.")
+    assert provider.model(dialect).call(history).content == "Fine."

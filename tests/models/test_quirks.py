@@ -140,12 +140,12 @@ def test_nulls_missing_keys_and_a_late_usage(read):
             {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 99}},
         )
     )
-    assert (reply.content, reply.usage) == ("<think>hm</think>Yes", Usage(3, 4, 92))
+    assert (reply.content, reply.reasoning, reply.usage) == ("Yes", "hm", Usage(3, 4, 92))
 
 
-def test_a_refusal_is_the_text_and_usage_may_be_absent(read):
+def test_a_refusal_has_its_own_finish_reason_and_usage_may_be_absent(read):
     reply = read(sse(frame("stop", content=None, refusal="I will not.")))
-    assert (reply.content, reply.usage) == ("I will not.", None)
+    assert (reply.content, reply.finish_reason, reply.usage) == ("I will not.", "refusal", None)
 
 
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
@@ -166,7 +166,9 @@ def test_content_that_switches_between_parts_and_text(read, sent_back):
 def test_signed_reasoning_is_read_once_and_sent_back_whole(read, sent_back):
     block, sealed = {"type": "reasoning.text", "index": 0}, {"type": "reasoning.encrypted", "data": "x"}
     words = [frame(reasoning=word, reasoning_details=[{**block, "text": word}]) for word in ("Let me ", "see.")]
-    reply = read(sse(*words, frame("stop", reasoning_details=[{**block, "signature": "s"}, sealed, sealed])))
+    reply = read(
+        sse(*words, frame("stop", content="Yes", reasoning_details=[{**block, "signature": "s"}, sealed, sealed]))
+    )
     assert reply.reasoning == "Let me see."
     assert sent_back(reply)["reasoning_details"] == [{**block, "text": "Let me see.", "signature": "s"}, sealed, sealed]
 

@@ -23,6 +23,9 @@ def test_the_folder_holds_recordings():
 @pytest.mark.parametrize("name", NAMES)
 def test_recording(provider, name, pieces):
     expected = json.loads(Path(FOLDER, f"{name}.expected.json").read_bytes())
+    if expected["text"].startswith("<think>"):
+        thought, _, text = expected["text"].removeprefix("<think>").partition("</think>")
+        expected |= {"text": text.strip(), "reasoning": thought.strip()}
     suffix, kind = ("sse", "text/event-stream") if expected["stream"] else ("json", "application/json")
     provider.add(Raw(Path(FOLDER, f"{name}.{suffix}").read_bytes(), expected["status"], kind, pieces))
     endpoint = {"endpoint": "text"} if expected["dialect"] == "dashscope" else {}

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from stepgraph.errors import ModelError
-from stepgraph.models.connections import connections
 from stepgraph.models.dashscope import DashScopeChat
+from stepgraph.models.http.connections import connections
 from stepgraph.models.messages import AssistantMessage, UserMessage
 from stepgraph.models.named import model_named
 from stepgraph.models.openai import OpenAIChat
@@ -271,5 +271,5 @@ def test_models_by_name():
     model = model_named("openai:qwen3:8b")
     assert (type(model), model.name, model.provider) == (OpenAIChat, "qwen3:8b", "openai")
     for name in ("qwen-plus", "dashscope:", "acme:one"):
-        with pytest.raises(ModelError, match="dashscope:qwen-plus"):
+        with pytest.raises(ModelError, match="dashscope:qwen"):
             model_named(name)

@@ -13,14 +13,18 @@ import time
 import urllib.request
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import httpx
+
+from stepgraph.errors import ModelError
 
 IDLE_SECONDS = 30.0
 KEPT_ORIGINS = 16
 
 Origin = tuple[str, str, int | None]
+Lane: TypeAlias = Any
+"""A blocking or an async transport. Which one it is follows from the stack that it belongs to."""
 
 _tls = functools.cache(httpx.create_ssl_context)
 
@@ -30,18 +34,25 @@ class _Lanes:
 
     def __init__(self, kind: type[httpx.HTTPTransport] | type[httpx.AsyncHTTPTransport]) -> None:
         self.kind = kind
-        self.idle: dict[Origin, deque[tuple[float, Any]]] = {}
+        self.idle: dict[Origin, deque[tuple[float, Lane]]] = {}
         # Re-entrant, since the garbage collector may close an abandoned stream at any moment.
         self.lock = threading.RLock()
 
-    def take(self, origin: Origin) -> Any:
+    def take(self, origin: Origin) -> Lane:
         with self.lock:
             if idle := self.idle.get(origin):
                 return idle.pop()[1]
         limits = httpx.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS)
-        return self.kind(verify=_tls(), proxy=_proxy(origin), limits=limits)
+        try:
+            return self.kind(verify=_tls(), proxy=_proxy(origin), limits=limits)
+        except ImportError as error:
+            advice = "Install it with pip install 'httpx[socks]', or name this host in NO_PROXY."
+            raise ModelError(f"The SOCKS proxy needs a package. {advice}", code="proxy_error") from error
+        except (ValueError, httpx.InvalidURL):
+            advice = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take a URL that starts with http://, https:// or socks5://."
+            raise ModelError(f"The proxy's address cannot be used. {advice}", code="proxy_error") from None
 
-    def put(self, origin: Origin, lane: Any) -> list[Any]:
+    def put(self, origin: Origin, lane: Lane) -> list[Lane]:
         """Take `lane` back, and give up the lanes that are no longer worth keeping, for the caller to close."""
         now, expired = time.monotonic(), []
         with self.lock:
@@ -67,7 +78,7 @@ def _proxy(origin: Origin) -> str | None:
 class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A response body that returns its lane when it is closed."""
 
-    def __init__(self, body: Any, lanes: _Lanes, origin: Origin, lane: Any) -> None:
+    def __init__(self, body: Any, lanes: _Lanes, origin: Origin, lane: Lane) -> None:
         self.body = body
         self.give_back = functools.partial(lanes.put, origin, lane)
 

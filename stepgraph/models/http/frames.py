@@ -5,16 +5,25 @@ counts at once, because some gateways leave out the blank line that should end a
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import orjson
 
 from stepgraph.errors import ModelError
+from stepgraph.models.messages import Json
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class Frames:
+    """Splits a body into frames as it arrives.
+
+    Attributes:
+        streamed: Whether the body is an event stream.
+        done: Whether the stream's end marker has come.
+        event: The name of the event whose frame was given last.
+        status: The HTTP status that DashScope stated for that frame.
+    """
+
     def __init__(self) -> None:
         self.streamed = False
         self.done = False
@@ -24,8 +33,8 @@ class Frames:
         self._data = b""
         self._document: list[bytes] = []
 
-    def feed(self, chunk: bytes) -> Iterator[Any]:
-        """The frames that `chunk` completes. `event` and `status` describe the one last given."""
+    def feed(self, chunk: bytes) -> Iterator[Json]:
+        """Give the frames that `chunk` completes."""
         self._unended.append(chunk)
         if b"\n" not in chunk and b"\r" not in chunk:
             return
@@ -45,18 +54,22 @@ class Frames:
                     continue
                 self._data = b""
                 yield frame
-            elif line.isspace():
-                if self._data.strip():
-                    raise _unreadable("A frame of the stream is not JSON", self._data)
-                self.event = b""
-            elif line.startswith(b"event:"):
-                self.event = line[6:].strip()
-            elif line.startswith(b":HTTP_STATUS/") and line[13:16].isdigit():
-                self.status = int(line[13:16])
-            elif not self.streamed and not line.startswith((b":", b"id:")):
-                self._document.append(line)
+            else:
+                self._take_other_line(line)
 
-    def end(self) -> Iterator[Any]:
+    def _take_other_line(self, line: bytes) -> None:
+        if line.isspace():
+            if self._data.strip():
+                raise _unreadable("A frame of the stream is not JSON", self._data)
+            self.event = b""
+        elif line.startswith(b"event:"):
+            self.event = line[6:].strip()
+        elif line.startswith(b":HTTP_STATUS/") and line[13:16].isdigit():
+            self.status = int(line[13:16])
+        elif not self.streamed and not line.startswith((b":", b"id:")):
+            self._document.append(line)
+
+    def end(self) -> Iterator[Json]:
         """What is left at the end of the body: a last frame without its newline, or the whole document."""
         yield from self.feed(b"\n")
         if self._data.strip():

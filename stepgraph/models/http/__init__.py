@@ -1,0 +1,1 @@
+"""The one HTTP model: servers and keys, connections, and reading a response. It knows no provider's format."""

@@ -1,0 +1,308 @@
+"""`OpenAIResponses`: OpenAI's Responses protocol.
+
+Nothing is stored at OpenAI. Each request carries the whole conversation, with the output items of earlier replies in
+their order, and reasoning travels encrypted. So a thread can be resumed, forked or exported like any other.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+
+from stepgraph.models.chat import Request
+from stepgraph.models.convert import parse_call
+from stepgraph.models.http import hosts
+from stepgraph.models.http.errors import provider_error
+from stepgraph.models.http.model import HTTPModel
+from stepgraph.models.http.server import ApiKey, openai_server
+from stepgraph.models.messages import AssistantMessage, File, Json, Message, ToolCall, ToolMessage
+from stepgraph.models.options import TOOL_MODES, effort_of, provider_fields, with_extra
+from stepgraph.models.streams import Delta
+from stepgraph.models.wire.attachments import PDF, is_web_image
+from stepgraph.models.wire.conversation import ORIGIN, Rules
+from stepgraph.models.wire.encoding import Encoder, json_object
+from stepgraph.models.wire.format import Post, ReplyParser, WireFormat, cut_short, no_reply
+from stepgraph.models.wire.results import CALL_PLACE, LAYOUT, TEXT_SPAN, finished_call, read_usage, texts_in_layout
+from stepgraph.models.wire.schemas import openai_format
+
+PATH = "/responses"
+GAP = "\n\n"
+"""What stands between two messages of one reply, or two parts of its reasoning."""
+
+_WITHOUT_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt)|.*-chat")
+_DOCUMENT = re.compile(rf"{PDF}|application/(msword|rtf|vnd\.(ms-|openxmlformats|oasis).*)")
+_FILE_ADVICE = "OpenAI takes PNG, JPEG, GIF and WebP images, PDF and office documents, and text files."
+_TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_EVENTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+
+
+class OpenAIResponses(HTTPModel):
+    """A model at OpenAI, or at any other server that speaks the Responses protocol.
+
+    Args:
+        model: The model's name, such as "gpt-6-sol".
+        api_key: The key, or a function that gives it. By default `OPENAI_API_KEY` goes to OpenAI, to the host in
+            `OPENAI_BASE_URL` and to this machine. Other hosts get no key.
+        base_url: The server, ending in `/v1`, as OpenAI's SDK takes it. By default `OPENAI_BASE_URL`, or else OpenAI.
+        max_retries: How often a failure that may pass is tried again.
+        **settings: `headers`, `timeout` and `log_bodies` as for `HTTPModel`, the other arguments of `ChatModel`, and
+            default options.
+
+    Raises:
+        ModelError: A setting or an option is wrong, or the server is OpenAI's and there is no key.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api_key: ApiKey | None = None,
+        base_url: str | None = None,
+        max_retries: int = 2,
+        **settings: Json,
+    ) -> None:
+        server = openai_server("OpenAIResponses", base_url, api_key, PATH)
+        wire = ResponsesFormat(hosts.host_of(server.base_url))
+        super().__init__(model, wire, server, max_retries=max_retries, **settings)
+
+
+class ResponsesFormat(WireFormat):
+    """OpenAI's Responses protocol."""
+
+    provider = "openai"
+    supported_options = (
+        *("temperature", "top_p", "max_tokens", "max_completion_tokens"),
+        *("thinking", "response_format", "cache", "extra"),
+    )
+    has_structured_output = True
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._encoders: dict[str, ItemEncoder] = {}
+
+    def check_options(self, options: Mapping[str, Json]) -> None:
+        effort_of(options.get("thinking"), "OpenAIResponses")
+
+    def post(self, request: Request) -> Post:
+        if request.model not in self._encoders:
+            rules = Rules(f"responses {self._host} {request.model}", _takes_file, _FILE_ADVICE, files_in_results=True)
+            self._encoders[request.model] = ItemEncoder(rules)
+        encoder = self._encoders[request.model]
+        conversation = encoder.conversation(request)
+
+        fields = provider_fields(request.options)
+        fields["max_output_tokens"] = fields.pop("max_completion_tokens", fields.pop("max_tokens", None))
+        fields["text"] = _text_format(fields.pop("response_format", None), request.options.get("output_schema"))
+        fields["instructions"] = conversation.system and conversation.system.content
+        fields["store"] = False
+        if (choice := conversation.tool_choice) is not None:
+            fields["tool_choice"] = choice if choice in TOOL_MODES else {"type": "function", "name": choice}
+        if effort := effort_of(request.options.get("thinking"), "OpenAIResponses"):
+            fields["reasoning"] = {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
+        if not _WITHOUT_REASONING.match(request.model):
+            fields["include"] = ["reasoning.encrypted_content"]
+        fields = with_extra(fields, request.options, {"model": request.model, "stream": request.stream})
+        body = json_object(fields, tools=conversation.tools, input=conversation.messages)
+        return Post(PATH, body, ItemParser(request, encoder))
+
+
+def _takes_file(file: File) -> bool:
+    return is_web_image(file) or bool(_DOCUMENT.fullmatch(file.media_type))
+
+
+def _text_format(response_format: Json, schema: Json) -> Json:
+    if response_format:  # It is given as for chat completions, where the schema is nested.
+        flat = {key: value for key, value in response_format.items() if key != "json_schema"}
+        return {"format": flat | dict(response_format.get("json_schema", {}))}
+    described = schema and openai_format(schema)
+    return {"format": {"type": "json_schema", **described}} if described else None
+
+
+class ItemEncoder(Encoder):
+    """Writes messages as input items."""
+
+    def write_tool(self, name: str, description: str, parameters: Mapping[str, Json]) -> Json:
+        # Left to itself, this protocol is strict, which makes the model fill in every optional argument.
+        return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
+    def write_messages(self, messages: list[Message], *, mark_end: bool) -> list[Json]:
+        items = []
+        for message in messages:
+            if isinstance(message, AssistantMessage):
+                items += _reply_items(message)
+            elif isinstance(message, ToolMessage):
+                items.append({"type": "function_call_output", "call_id": message.call_id, "output": _content(message)})
+            else:
+                items.append({"role": "user", "content": _content(message)})
+        return items
+
+
+def _content(message: Message) -> Json:
+    files = getattr(message, "files", ())
+    if not files:
+        return message.content
+    return [*map(_file_part, files)] + [{"type": "input_text", "text": message.content}] * bool(message.content)
+
+
+def _file_part(file: File) -> dict[str, Json]:
+    if file.is_image:
+        return {"type": "input_image", "image_url": file.as_url(), "detail": "auto"}
+    if file.url:
+        return {"type": "input_file", "file_url": file.url}
+    return {"type": "input_file", "filename": file.filename(), "file_data": file.as_url()}
+
+
+def _reply_items(reply: AssistantMessage) -> list[Json]:
+    layout = (reply.extra or {}).get(LAYOUT, ())
+    spans = [part[TEXT_SPAN] for item in layout if item["type"] == "message" for part in item["content"]]
+    texts, calls = texts_in_layout(reply, spans), map(_call_item, reply.tool_calls)
+    items = [{"role": "assistant", "content": reply.content}] if reply.content and not spans else []
+    for item in layout:
+        if item["type"] == "message":
+            parts = [_text_part(part, text) for part in item["content"] if (text := next(texts))]
+            items += [{**item, "content": parts}] * bool(parts)
+        else:
+            items += filter(None, [next(calls, None) if item == CALL_PLACE else item])
+    items += calls
+    while items[-1].get("type") == "reasoning":
+        items.pop()  # OpenAI refuses reasoning that nothing follows.
+    return items
+
+
+def _text_part(part: Mapping[str, Json], text: str) -> dict[str, Json]:
+    kept = {key: value for key, value in part.items() if key != TEXT_SPAN}
+    return kept | {"refusal": text} if part["type"] == "refusal" else {"annotations": [], **kept, "text": text}
+
+
+def _call_item(call: ToolCall) -> dict[str, Json]:
+    kept = dict((call.extra or {}).get("item", {}))
+    # The arguments go back as the model spelt them, unless they have since been edited.
+    if "arguments" not in kept or parse_call("", kept["arguments"]).arguments != call.arguments:
+        kept["arguments"] = _compact(call.arguments)
+    return {"type": "function_call", "call_id": call.id, "name": call.name, **kept}
+
+
+class ItemParser(ReplyParser):
+    """Collects the output items of a reply. In a stream, an item counts only once it is done."""
+
+    def __init__(self, request: Request, encoder: Encoder) -> None:
+        self._request = request
+        self._encoder = encoder
+        self._done: dict[int, dict[str, Json]] = {}
+        self._response: dict[str, Json] | None = None
+        self._text_place: object = None
+        self._reasoning_place: object = None
+
+    def add_document(self, document: dict[str, Json]) -> None:
+        if not isinstance(document.get("output"), list):
+            raise no_reply(document)
+        self._response = document
+
+    def add_event(self, event: dict[str, Json]) -> Delta | None:
+        kind = event.get("type")
+        if kind in _TEXT_EVENTS and event["delta"]:
+            place, earlier = event.get("output_index", 0), self._text_place
+            self._text_place = place
+            return Delta(event["delta"] if earlier in (place, None) else GAP + event["delta"])
+        if kind in _REASONING_EVENTS and event["delta"]:
+            place, earlier = (event.get("output_index"), event.get("summary_index")), self._reasoning_place
+            self._reasoning_place = place
+            return Delta(reasoning=event["delta"] if earlier in (place, None) else GAP + event["delta"])
+        if kind == "response.output_item.done":
+            self._add_done(event.get("output_index", 0), event["item"])
+        elif kind in _LAST_EVENTS:
+            self._response = {"status": kind.removeprefix("response."), **event["response"]}
+        elif kind == "error":
+            raise provider_error(event, 200)
+        return None
+
+    def _add_done(self, index: int, item: dict[str, Json]) -> None:
+        if item not in self._done.values():
+            # Some servers give every item the same index.
+            self._done[max(self._done) + 1 if index in self._done else index] = item
+
+    def finish(self) -> Delta:
+        reason = self._reason()
+        response = self._response or {}
+        items = [self._done[index] for index in sorted(self._done)]
+        if len(items) < len(response.get("output") or ()):
+            done = {item.get("id"): item for item in items if item.get("id")}
+            items = [done.get(item.get("id"), item) for item in response["output"]]
+        keeps_ids = all(_can_go_back(item) for item in items)
+        calls = [self._call(item, reason, items, keeps_ids) for item in items if item["type"] == "function_call"]
+        text, layout = _layout(items)
+        if reason == "stop":
+            reason = _stop_reason(items, calls)
+        message = AssistantMessage(
+            text,
+            tool_calls=calls,
+            reasoning=GAP.join(filter(None, (part.get("text") for item in items for part in _reasoning_parts(item)))),
+            finish_reason=reason,
+            usage=read_usage(response.get("usage")),
+            extra={ORIGIN: self._encoder.rules.origin, LAYOUT: layout} if keeps_ids else None,
+            model=response.get("model"),
+        )
+        return Delta(message=message)
+
+    def _reason(self) -> str:
+        response = self._response
+        if response is None:
+            raise cut_short()
+        status = response.get("status") or "completed"
+        if status == "completed":
+            return "stop"
+        if status == "failed":
+            raise provider_error(response if response.get("error") else {"code": "server_error"}, 200)
+        if status != "incomplete":
+            raise cut_short("incomplete_reply")
+        reason = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
+        return "length" if reason == "max_output_tokens" else reason
+
+    def _call(self, item: dict[str, Json], reason: str, items: list[dict[str, Json]], keeps_ids: bool) -> ToolCall:
+        is_cut = item.get("status") in ("incomplete", "in_progress") or (reason != "stop" and item is items[-1])
+        kept = {
+            key: value for key, value in item.items() if value is not None and key not in ("type", "call_id", "name")
+        }
+        parsed = parse_call("", arguments := kept.pop("arguments", ""))
+        if isinstance(arguments, str) and parsed.arguments and arguments != _compact(parsed.arguments):
+            kept["arguments"] = arguments
+        return finished_call(
+            self._encoder.own_name(self._request, item.get("name") or ""),
+            arguments,
+            provider_id=item.get("call_id") or "",
+            extra={"item": kept} if kept and keeps_ids else {},
+            cut_by=reason if is_cut else None,
+        )
+
+
+def _can_go_back(item: dict[str, Json]) -> bool:
+    """Whether an item is whole without OpenAI's store. If reasoning is not, the ids of what follows it are refused."""
+    return item["type"] != "reasoning" or bool(item.get("encrypted_content") or item.get("content"))
+
+
+def _reasoning_parts(item: dict[str, Json]) -> list[dict[str, Json]]:
+    return (item.get("summary") or item.get("content") or []) if item["type"] == "reasoning" else []
+
+
+def _stop_reason(items: list[dict[str, Json]], calls: list[ToolCall]) -> str:
+    if calls:
+        return "tool_calls"
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    return "refusal" if any(part["type"] == "refusal" for part in parts) else "stop"
+
+
+def _layout(items: list[dict[str, Json]]) -> tuple[str, list[dict[str, Json]]]:
+    """Return the text of a reply, and its items with only the place of each text and call."""
+    text, layout = "", []
+    for item in items:
+        kept = {key: value for key, value in item.items() if value is not None}
+        if item["type"] == "message":
+            kept["content"], gap = [], GAP if text else ""
+            for part in item["content"]:
+                if piece := part.get("text") or part.get("refusal"):
+                    text, gap = text + gap + piece, ""
+                    rest = {key: part[key] for key in part if key not in ("text", "refusal") and part[key] is not None}
+                    kept["content"].append(rest | {TEXT_SPAN: [len(text) - len(piece), len(text)]})
+        layout.append(CALL_PLACE if item["type"] == "function_call" else kept)
+    return text, layout

@@ -1,0 +1,1 @@
+"""What wire formats share: making a conversation valid, encoding it once, and reading replies. No I/O."""

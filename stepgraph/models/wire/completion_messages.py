@@ -1,0 +1,139 @@
+"""Writing messages in the chat completions format, or in DashScope's, which differs only in its content parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from stepgraph.models.convert import call_dict, file_part
+from stepgraph.models.messages import AssistantMessage, File, Json, Message, ToolMessage
+from stepgraph.models.options import TOOL_MODES
+from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS
+from stepgraph.models.wire.completion_replies import REASONING_FIELD
+from stepgraph.models.wire.conversation import Rules
+from stepgraph.models.wire.encoding import Conversation, Encoder, dumps
+from stepgraph.models.wire.think_tags import CLOSE, OPEN
+
+SentReasoning = Literal["all", "in_fields", "with_calls", "none"]
+"""Which reasoning goes back. "in_fields" is all but that which came between tags in the text."""
+
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one server's messages differ from another's.
+
+    Attributes:
+        parts: Whose content parts it takes: OpenAI's, or those of DashScope's "multimodal" endpoint.
+        reasoning: Which reasoning goes back.
+        opaque_fields: The opaque fields that it may be sent.
+        least_reasoning: The `reasoning_content` that a reply with calls must have, even if it had none.
+        unsigned_call: The fields that stand in for a signature on a call that another model made.
+    """
+
+    parts: Literal["openai", "multimodal"] = "openai"
+    reasoning: SentReasoning = "in_fields"
+    opaque_fields: tuple[str, ...] = (*OPAQUE_FIELDS, "reasoning_details", "encrypted_content")
+    least_reasoning: str | None = None
+    unsigned_call: Mapping[str, Json] | None = None
+
+
+def sent_reasoning(setting: bool | None, usual: SentReasoning) -> SentReasoning:
+    """Apply a model's `send_reasoning` setting to what its provider usually gets."""
+    if setting is None:
+        return usual
+    return "all" if setting else "none"
+
+
+def tool_choice(conversation: Conversation) -> Json:
+    """Write the request's `tool_choice`."""
+    choice = conversation.tool_choice
+    return choice if choice is None or choice in TOOL_MODES else {"type": "function", "function": {"name": choice}}
+
+
+class CompletionEncoder(Encoder):
+    """Writes messages as dicts with a role and a content."""
+
+    def __init__(self, rules: Rules, dialect: Dialect) -> None:
+        super().__init__(rules, dialect)
+        self._dialect = dialect
+
+    def write_tool(self, name: str, description: str, parameters: Mapping[str, Json]) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+    def write_messages(self, messages: list[Message], *, mark_end: bool) -> list[Json]:
+        return [self._message(message, is_marked=mark_end and message is messages[-1]) for message in messages]
+
+    def with_system(self, conversation: Conversation, *, is_marked: bool) -> list[bytes]:
+        """Return the members of the array of messages, the system message first."""
+        if conversation.system is None:
+            return conversation.messages
+        return [dumps(self._message(conversation.system, is_marked=is_marked)), *conversation.messages]
+
+    def _message(self, message: Message, *, is_marked: bool) -> dict[str, Json]:
+        is_marked = is_marked or (self.rules.cache_marks and getattr(message, "cache", False))
+        written = {"role": message.role, "content": self._content(message, is_marked)}
+        if isinstance(message, ToolMessage):
+            written["tool_call_id"] = message.call_id
+        elif name := getattr(message, "name", ""):
+            written["name"] = name
+        if isinstance(message, AssistantMessage):
+            self._add_calls(message, written)
+            self._add_reasoning(message, written)
+        return written
+
+    def _content(self, message: Message, is_marked: bool) -> Json:
+        files: tuple[File, ...] = getattr(message, "files", ())
+        text = message.content
+        parts: list[dict[str, Json]]
+        if self._dialect.parts == "multimodal":
+            parts = [{_media_kind(file): file.as_url()} for file in files] + [{"text": text}] * bool(text)
+        elif files or is_marked:
+            parts = [*map(file_part, files)] + [{"type": "text", "text": text}] * bool(text)
+        else:
+            return text
+        if not parts:
+            return "" if isinstance(message, ToolMessage) else []
+        if is_marked:
+            parts[-1] |= _CACHE_MARK
+        return parts
+
+    def _add_calls(self, reply: AssistantMessage, written: dict[str, Json]) -> None:
+        calls = [call_dict(call, call.id, call.name) | self._opaque(call.extra) for call in reply.tool_calls]
+        if calls:
+            written["tool_calls"] = calls
+            if self._dialect.unsigned_call and not reply.tool_calls[0].extra:
+                calls[0] |= self._dialect.unsigned_call
+        written |= self._opaque(reply.extra)
+
+    def _add_reasoning(self, reply: AssistantMessage, written: dict[str, Json]) -> None:
+        wanted = self._dialect.reasoning
+        place = (reply.extra or {}).get(REASONING_FIELD)
+        if wanted == "none" or (wanted == "with_calls" and not reply.tool_calls):
+            written.pop("reasoning_details", None)
+            return
+        if place == "tags":
+            if wanted == "all" and isinstance(written["content"], str):
+                written["content"] = f"{OPEN}\n{reply.reasoning}\n{CLOSE}\n\n{reply.content}"
+        elif place == "content":
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
+            written["content"] = [thinking] + [{"type": "text", "text": reply.content}] * bool(reply.content)
+        elif (reply.reasoning or place) and "reasoning_details" not in written:
+            written[place or "reasoning_content"] = reply.reasoning
+        self._add_least_reasoning(written)
+
+    def _add_least_reasoning(self, written: dict[str, Json]) -> None:
+        least = self._dialect.least_reasoning
+        if (
+            least is not None
+            and "tool_calls" in written
+            and written.keys().isdisjoint(("reasoning", "reasoning_details"))
+        ):
+            written["reasoning_content"] = written.get("reasoning_content") or least
+
+    def _opaque(self, extra: Mapping[str, Json] | None) -> dict[str, Json]:
+        return {key: extra[key] for key in self._dialect.opaque_fields if key in extra} if extra else {}
+
+
+def _media_kind(file: File) -> str:
+    return "image" if file.is_image else file.media_type.partition("/")[0]

@@ -1,0 +1,181 @@
+"""Reading a reply in the chat completions format, or in DashScope's, which differs only in its envelope."""
+
+import re
+
+from stepgraph.errors import ModelError
+from stepgraph.models.chat import Request
+from stepgraph.models.messages import AssistantMessage, Json, ToolCall
+from stepgraph.models.streams import Delta
+from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS, CallFragments, PartialCall
+from stepgraph.models.wire.conversation import ORIGIN, PLAIN_ID
+from stepgraph.models.wire.encoding import Encoder
+from stepgraph.models.wire.format import ReplyParser, cut_short, no_reply
+from stepgraph.models.wire.results import finished_call, read_usage
+from stepgraph.models.wire.think_tags import ThinkSplitter, UnopenedTags
+
+REASONING_FIELD = "reasoning_field"
+"""The key in a reply's `extra` that says where its reasoning came: in which field, in "content" parts, or in "tags"."""
+
+_REASONS = {
+    **dict.fromkeys(("max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("end_turn", "eos", "eos_token", "stop_sequence"), "stop"),
+    **dict.fromkeys(("function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("sensitive", "safety", "recitation"), "content_filter"),
+}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource", "network_error", "cancelled", "timeout")
+_PLAIN_FIELDS = frozenset({"content", "role"})
+_PLAIN_ID = re.compile(f"({PLAIN_ID})?")
+
+
+class CompletionParser(ReplyParser):
+    """Merges the choices of a response into one message."""
+
+    def __init__(self, request: Request, encoder: Encoder, unopened_tags: UnopenedTags) -> None:
+        self._request = request
+        self._encoder = encoder
+        self._unopened_tags = unopened_tags
+        self._splitter = ThinkSplitter(hold_back=unopened_tags.expected_of(request.model))
+        self._fragments = CallFragments()
+        self._reasoning: list[str] = []
+        self._extra: dict[str, Json] = {}
+        self._usage: Json = None
+        self._model: Json = None
+        self._reason: str | None = None
+        self._came_in_deltas = False
+        self._is_refusal = False
+
+    def add_event(self, event: dict[str, Json]) -> Delta | None:
+        choice = self._first_choice(event)
+        if part := choice.get("delta"):
+            self._came_in_deltas = True
+        elif (part := choice.get("message")) and self._came_in_deltas:
+            part = {"tool_calls": part.get("tool_calls")}  # Some servers close a stream with the whole reply again.
+        return self._add_part(part, is_whole=False) if part else None
+
+    def add_document(self, document: dict[str, Json]) -> None:
+        choice = self._first_choice(document)
+        if not choice:
+            raise no_reply(document)
+        if self._reason is None and "output" in document:
+            raise cut_short("incomplete_reply")  # DashScope always gives a reason, unless it ran out of time.
+        if self._reason is None:
+            self._reason = "incomplete" if "finish_reason" in choice else "unstated"
+        self._add_part(choice.get("message") or {}, is_whole=True)
+
+    def finish(self) -> Delta:
+        if self._reason is None:
+            raise cut_short()
+        if self._reason in _BROKEN_OFF:
+            raise ModelError("The provider broke off its reply.", code=self._reason, retryable=True)
+        last = self._splitter.end()
+        self._unopened_tags.note(self._request.model, self._splitter.was_unopened)
+        partial_calls = self._fragments.calls()
+        calls = [self._finished(call, is_last=call is partial_calls[-1]) for call in partial_calls]
+        reasoning = "".join(self._reasoning + self._splitter.reasoning)
+        last.message = AssistantMessage(
+            "".join(self._splitter.text),
+            tool_calls=calls,
+            reasoning=reasoning,
+            finish_reason=self._finish_reason(calls),
+            usage=read_usage(self._usage),
+            extra=self._opaque_fields(reasoning, calls),
+            model=self._model if isinstance(self._model, str) else None,
+        )
+        return last
+
+    def _first_choice(self, frame: dict[str, Json]) -> dict[str, Json]:
+        self._usage = frame.get("usage") or self._usage  # Counts are cumulative, so the last ones stand.
+        self._model = self._model or frame.get("model")
+        choice: dict[str, Json]
+        for choice in (frame.get("output") or frame).get("choices") or ():
+            if not choice.get("index"):
+                reason = choice.get("finish_reason")
+                if reason and reason != "null" and self._reason != "length":
+                    self._reason = _REASONS.get(reason.lower(), reason.lower())
+                return choice
+        return {}
+
+    def _add_part(self, part: dict[str, Json], *, is_whole: bool) -> Delta | None:
+        text = part.get("content")
+        if type(text) is str and _PLAIN_FIELDS.issuperset(part):
+            return self._splitter.add(text)
+        reasoning = self._take_reasoning(part)
+        self._take_the_rest(part, is_whole)
+        if not text and (text := part.get("refusal")):
+            self._is_refusal = True
+        delta = self._splitter.add(_text_of(text)) if text else None
+        if not reasoning:
+            return delta
+        return Delta(delta.text, reasoning + delta.reasoning) if delta else Delta(reasoning=reasoning)
+
+    def _take_reasoning(self, part: dict[str, Json]) -> str:
+        place, reasoning = "reasoning_content", part.get("reasoning_content")
+        if not reasoning and part.get("reasoning"):
+            place, reasoning = "reasoning", part["reasoning"]
+        if not reasoning and type(content := part.get("content")) is list:
+            thinking = "".join(_text_of(each["thinking"]) for each in content if "thinking" in each)
+            place, reasoning = ("content", thinking) if thinking else (place, reasoning)
+        if reasoning:
+            self._extra[REASONING_FIELD] = place
+            self._reasoning.append(reasoning)
+            self._splitter.expect_no_tags()
+        elif reasoning == "":
+            self._extra.setdefault(REASONING_FIELD, place)  # DeepSeek wants even an empty field back.
+        return reasoning or ""
+
+    def _take_the_rest(self, part: dict[str, Json], is_whole: bool) -> None:
+        for fragment in part.get("tool_calls") or ():
+            self._fragments.add(fragment, is_whole=is_whole)
+        if part.get("function_call") and not part.get("tool_calls"):
+            self._fragments.add({"function": part["function_call"]}, is_whole=is_whole)
+        for detail in part.get("reasoning_details") or ():
+            _add_detail(self._extra.setdefault("reasoning_details", []), detail)
+        for key in OPAQUE_FIELDS:
+            if part.get(key):
+                self._extra[key] = part[key]
+        if (sealed := part.get("encrypted_content")) and sealed != self._extra.get("encrypted_content"):
+            self._extra["encrypted_content"] = self._extra.get("encrypted_content", "") + sealed
+
+    def _finished(self, call: PartialCall, *, is_last: bool) -> ToolCall:
+        if self._reason in ("length", "content_filter"):
+            # The last call is suspect even if it parses: some servers close the JSON of a call that they cut short.
+            is_cut = is_last or not call.is_whole()
+        else:
+            is_cut = self._reason not in ("stop", "tool_calls") and is_last and not call.is_whole()
+        name = self._encoder.own_name(self._request, call.name)
+        cut_by = self._reason if is_cut else None
+        return finished_call(name, call.arguments, provider_id=call.id, extra=call.extra, cut_by=cut_by)
+
+    def _finish_reason(self, calls: list[ToolCall]) -> str | None:
+        if self._reason not in ("stop", "unstated"):
+            return self._reason
+        if calls:
+            return "tool_calls"
+        return "refusal" if self._is_refusal else "stop"
+
+    def _opaque_fields(self, reasoning: str, calls: list[ToolCall]) -> dict[str, Json]:
+        extra = self._extra
+        if reasoning and not self._reasoning:
+            extra[REASONING_FIELD] = "tags"
+        elif not reasoning and not calls:
+            extra.pop(REASONING_FIELD, None)
+        if extra or any(call.extra or not _PLAIN_ID.fullmatch(call.provider_id) for call in calls):
+            extra[ORIGIN] = self._encoder.rules.origin
+        return extra
+
+
+def _text_of(parts: str | list[dict[str, Json]]) -> str:
+    return parts if isinstance(parts, str) else "".join([part.get("text") or "" for part in parts])
+
+
+def _add_detail(blocks: list[dict[str, Json]], detail: dict[str, Json]) -> None:
+    """OpenRouter streams each signed block of reasoning in pieces, and wants it back whole."""
+    continues = blocks and all(blocks[-1].get(key) == detail.get(key) for key in ("type", "index"))
+    if not continues or "data" in detail:
+        blocks.append(detail)
+        return
+    for key, value in detail.items():
+        if value and key in ("text", "summary"):
+            blocks[-1][key] = (blocks[-1].get(key) or "") + value
+        elif value:
+            blocks[-1][key] = value

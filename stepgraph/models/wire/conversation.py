@@ -1,0 +1,199 @@
+"""The one place that makes a conversation valid for the provider that gets it, whoever wrote the history.
+
+A history is split into *exchanges*: a reply and everything up to the next one. The first exchange has no reply. Each
+is made valid on its own, so its encoding can be kept while the conversation grows. The result keeps these rules:
+
+- There is one system message at most, and it comes first.
+- The user speaks first and last, roles alternate, and no message is empty.
+- Each call has a usable id that no other call has, and exactly one result, which follows it.
+- Reasoning and opaque fields go only to the model that made them.
+- A file that the provider cannot take is an error if the user has just sent it, and otherwise a note to the model.
+"""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from stepgraph.models.messages import (
+    AssistantMessage,
+    File,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from stepgraph.models.wire.attachments import sendable
+
+ORIGIN = "origin"
+"""The key in a reply's `extra` that names the format, the host and the model that its opaque fields belong to."""
+
+NO_RESULT = "No result was recorded for this call. It may or may not have run."
+CONTINUE = "Continue."
+ACKNOWLEDGEMENT = "I have the results."
+PLAIN_ID = r"[A-Za-z0-9_-]{1,40}"
+
+_SAFE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What one provider asks of a conversation, beyond the rules that all share.
+
+    Attributes:
+        origin: The mark of the replies that this model made.
+        takes_file: Whether a file can be sent as it is.
+        file_advice: What to tell the user about a file that cannot.
+        call_id: The pattern that the id of a call must fit, unless this model made it.
+        reserved_names: Tool names that the provider forbids.
+        files_in_results: Whether a tool's result can hold files. If not, they follow in a user message.
+        speaker_names: Whether a message has a field for who is speaking. If not, a user's name opens the text.
+        user_after_result: Whether the user may speak straight after a tool's result.
+        cache_marks: Whether a message can mark the end of a prefix to cache.
+    """
+
+    origin: str
+    takes_file: Callable[[File], bool] = field(repr=False)
+    file_advice: str
+    call_id: str = PLAIN_ID
+    reserved_names: tuple[str, ...] = ()
+    files_in_results: bool = False
+    speaker_names: bool = False
+    user_after_result: bool = True
+    cache_marks: bool = False
+
+    def alias(self, name: str) -> str:
+        """Return the name under which a tool travels. It depends on nothing else, so every process agrees."""
+        if _SAFE_NAME.fullmatch(name) and name not in self.reserved_names:
+            return name
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:55] or "tool"
+        return f"{stem}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def split(messages: Sequence[Message]) -> tuple[SystemMessage | None, list[list[Message]]]:
+    """Join the system messages into one, leave out empty replies, and split the rest into exchanges."""
+    instructions: list[SystemMessage] = []
+    exchange: list[Message] = []
+    exchanges = [exchange]
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            if message.tool_calls or _has_text(message):
+                exchange = [message]
+                exchanges.append(exchange)
+        elif not isinstance(message, SystemMessage):
+            exchange.append(message)
+        elif _has_text(message):
+            instructions.append(message)
+    if len(instructions) < 2:
+        return next(iter(instructions), None), exchanges
+    text = "\n\n".join(message.content for message in instructions)
+    return SystemMessage(text, cache=any(message.cache for message in instructions)), exchanges
+
+
+def choose_ids(reply: AssistantMessage, taken: set[str], rules: Rules) -> list[str]:
+    """Give each call the provider's id if that will do, or else our own, or else one that is derived from ours."""
+    is_own = (reply.extra or {}).get(ORIGIN) == rules.origin
+    chosen: list[str] = []
+    for call in reply.tool_calls:
+        usable = [each for each in (call.provider_id, call.id) if re.fullmatch(rules.call_id, each)]
+        if is_own and call.provider_id:
+            usable.insert(0, call.provider_id)
+        wire_id = next((each for each in usable if each not in taken and each not in chosen), "")
+        attempt = len(taken) + len(chosen)
+        while not wire_id or wire_id in taken or wire_id in chosen:
+            # Nine letters and digits suit every provider, Mistral included.
+            wire_id = hashlib.sha256(f"{attempt} {call.id!a}".encode()).hexdigest()[:9]
+            attempt += 1
+        chosen.append(wire_id)
+    return chosen
+
+
+def valid_exchange(exchange: Sequence[Message], ids: Sequence[str], rules: Rules, *, is_last: bool) -> list[Message]:
+    """Return an exchange as it is to be sent: its reply, one result for each call, and one user message at most.
+
+    The calls of the result have the ids and the names that go on the wire.
+
+    Raises:
+        ModelError: The user's newest message has a file that the provider cannot take.
+    """
+    valid: list[Message] = []
+    spoken = [message for message in exchange if isinstance(message, UserMessage)]
+    newest = spoken[-1] if is_last and spoken else None
+    said = [_valid_user(message, rules, is_newest=message is newest) for message in spoken]
+    if exchange and isinstance(reply := exchange[0], AssistantMessage):
+        results, carried = _valid_results(reply.tool_calls, ids, exchange, rules)
+        valid += [_valid_reply(reply, ids, rules), *results]
+        said = carried + said
+    user = _joined(said, keeps_mark=rules.cache_marks and (is_last or not valid))
+    if not ids:
+        return [*valid, user or UserMessage(CONTINUE)]
+    if user and not rules.user_after_result:
+        valid.append(AssistantMessage(ACKNOWLEDGEMENT))
+    return [*valid, user] if user else valid
+
+
+def _has_text(message: Message) -> bool:
+    return bool(message.content) and not message.content.isspace()
+
+
+def _valid_reply(reply: AssistantMessage, ids: Sequence[str], rules: Rules) -> AssistantMessage:
+    origin = (reply.extra or {}).get(ORIGIN)
+    # A reply that names no model at all was imported or written by hand, for whichever model is given it.
+    is_own = origin == rules.origin or (origin is None and reply.model is None)
+    calls = [
+        ToolCall(rules.alias(call.name), call.arguments, id=wire_id, extra=call.extra if is_own else None)
+        for call, wire_id in zip(reply.tool_calls, ids, strict=True)
+    ]
+    text = reply.content if _has_text(reply) else ""
+    name = reply.name if _fits_name_field(reply.name, rules) else ""
+    if not is_own:
+        return AssistantMessage(text, tool_calls=calls, name=name)
+    return AssistantMessage(text, tool_calls=calls, name=name, reasoning=reply.reasoning, extra=reply.extra)
+
+
+def _valid_results(
+    calls: Sequence[ToolCall], ids: Sequence[str], exchange: Sequence[Message], rules: Rules
+) -> tuple[list[ToolMessage], list[UserMessage]]:
+    """Return the results in the order of their calls, and user messages for the files that results cannot hold."""
+    waiting: dict[str, list[ToolMessage]] = {}
+    for message in reversed(exchange):
+        if isinstance(message, ToolMessage):
+            waiting.setdefault(message.call_id, []).append(message)
+    results, carried = [], []
+    for call, wire_id in zip(calls, ids, strict=True):
+        found = waiting.get(call.id) or waiting.get(call.provider_id)
+        result = found.pop() if found else ToolMessage(NO_RESULT, call_id=call.id, is_error=True)
+        text, files = sendable(result, rules.takes_file)
+        if files and not rules.files_in_results:
+            carried.append(UserMessage(f"These files are from the call {wire_id} of {call.name}.", files=files))
+            text, files = text or "The result is in the files of the next user message.", []
+        results.append(ToolMessage(text, call_id=wire_id, is_error=result.is_error, files=files))
+    return results, carried
+
+
+def _valid_user(message: UserMessage, rules: Rules, *, is_newest: bool) -> UserMessage:
+    text, files = sendable(message, rules.takes_file, refuse_with=rules.file_advice if is_newest else None)
+    if not message.name or _fits_name_field(message.name, rules):
+        return UserMessage(text, files=files, name=message.name, cache=message.cache)
+    return UserMessage(f"{message.name}: {text}", files=files, cache=message.cache)
+
+
+def _fits_name_field(name: str, rules: Rules) -> bool:
+    return rules.speaker_names and bool(_SAFE_NAME.fullmatch(name))
+
+
+def _joined(messages: list[UserMessage], *, keeps_mark: bool) -> UserMessage | None:
+    """Join user messages into one. Providers take four cache marks, so only the outer exchanges keep theirs."""
+    names = {message.name for message in messages}
+    name = names.pop() if len(names) == 1 else ""
+    texts = [
+        message.content if message.name == name else f"{message.name}: {message.content}"
+        for message in filter(_has_text, messages)
+    ]
+    files = [file for message in messages for file in message.files]
+    if not texts and not files:
+        return None
+    is_marked = keeps_mark and any(message.cache for message in messages)
+    return UserMessage("\n\n".join(texts), files=files, name=name, cache=is_marked)

@@ -1,0 +1,144 @@
+"""Reasoning that a server leaves in the text, between `<think>` and `</think>`.
+
+Some chat templates write the opening tag into the prompt, so that only the closing tag comes. Nothing before that tag
+shows that the text is reasoning, so a stream has by then passed it on as text. The finished message is right either
+way. For a model that is known to do this, the text is held back until it is clear what it is.
+"""
+
+import re
+from typing import Literal
+
+from stepgraph.models.streams import Delta
+
+OPEN, CLOSE = "<think>", "</think>"
+
+_THINKS_FIRST = re.compile(r"qwq|deepseek-r1|-thinking|minimax-m", re.IGNORECASE)
+
+
+class UnopenedTags:
+    """Remembers which models of one server leave out the opening tag. Until one has replied, its name decides."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, bool] = {}
+
+    def expected_of(self, model: str) -> bool:
+        """Whether the next reply of `model` is likely to start inside its reasoning."""
+        return self._seen.get(model, bool(_THINKS_FIRST.search(model)))
+
+    def note(self, model: str, came: bool) -> None:
+        """Record whether a reply had a closing tag alone."""
+        self._seen[model] = came
+
+
+class ThinkSplitter:
+    """Splits a reply's text into reasoning and answer, piece by piece.
+
+    Attributes:
+        text: The pieces of the answer so far.
+        reasoning: The pieces of the reasoning so far.
+        was_unopened: Whether a closing tag came without an opening one.
+    """
+
+    def __init__(self, *, hold_back: bool = False) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.was_unopened = False
+        self._state: Literal["start", "thinking", "after", "unsure", "answer"] = "start"
+        self._hold_back = hold_back
+        self._pending = ""
+
+    def expect_no_tags(self) -> None:
+        """Note that the server sends reasoning in a field of its own, so that a later closing tag is only text."""
+        self._hold_back = False
+        if self._state == "start" and not self._pending:
+            self._state = "answer"
+
+    def add(self, piece: str) -> Delta | None:
+        """Take in a piece of the text, and return what can be shown now."""
+        is_plain = self._state == "answer" or (self._state == "unsure" and not self._pending and "<" not in piece)
+        if is_plain:
+            return self._answer(piece)
+        piece, self._pending = self._pending + piece, ""
+        if self._state == "start":
+            return self._at_start(piece)
+        if self._state == "thinking":
+            return self._in_thought(piece)
+        if self._state == "after":
+            return self._after_thought(piece, "")
+        return self._look_for_close(piece)
+
+    def end(self) -> Delta:
+        """Return whatever was kept back, now that no more text will come."""
+        rest, self._pending = self._pending, ""
+        if self._state == "thinking":
+            self.reasoning.append(rest.rstrip())
+            return Delta(reasoning=rest.rstrip())
+        if self._state == "unsure" and rest.endswith(CLOSE):
+            last = self._look_for_close(rest + "\n")
+            if self.was_unopened:
+                return last or Delta()
+            self.text[-1] = rest
+        else:
+            self.text.append(rest)
+        return Delta("".join(self.text) if self._hold_back else rest)
+
+    def _answer(self, piece: str) -> Delta | None:
+        self.text.append(piece)
+        return Delta(piece) if piece and not self._hold_back else None
+
+    def _at_start(self, piece: str) -> Delta | None:
+        opening = piece.lstrip()
+        if opening.startswith(OPEN):
+            self._state, self._hold_back = "thinking", False
+            return self._in_thought(opening.removeprefix(OPEN))
+        if OPEN.startswith(opening):
+            self._pending = piece
+            return None
+        self._state = "unsure"
+        return self._look_for_close(piece)
+
+    def _in_thought(self, piece: str) -> Delta | None:
+        thought, closed, rest = piece.partition(CLOSE)
+        if not self.reasoning:
+            thought = thought.lstrip()
+        ready = thought.rstrip() if closed else _before_partial_tag(thought).rstrip()
+        if ready:
+            self.reasoning.append(ready)
+        if closed:
+            return self._after_thought(rest, ready)
+        self._pending = thought[len(ready) :]
+        return Delta(reasoning=ready) if ready else None
+
+    def _after_thought(self, piece: str, thought: str) -> Delta | None:
+        answer = piece.lstrip()
+        self._state = "answer" if answer else "after"
+        self.text.append(answer)
+        return Delta(answer, thought) if answer or thought else None
+
+    def _look_for_close(self, piece: str) -> Delta | None:
+        before, closed, after = piece.partition(CLOSE)
+        if not closed or not after:
+            ready = before if closed else _before_partial_tag(piece)
+            self._pending = piece[len(ready) :]
+            return self._answer(ready)
+        thought = "".join(self.text) + before
+        if _is_quoted(thought, after):
+            return self._answer(piece)
+        unshown = thought.strip() if self._hold_back or not any(self.text) else before.rstrip()
+        self.text.clear()
+        self.reasoning.append(thought.strip())
+        self.was_unopened, self._hold_back = True, False
+        return self._after_thought(after, unshown)
+
+
+def _before_partial_tag(text: str) -> str:
+    """Return `text` without an ending that may turn out to be the closing tag."""
+    start = text.rfind("<", -len(CLOSE))
+    return text[:start] if start >= 0 and CLOSE.startswith(text[start:]) else text
+
+
+def _is_quoted(before: str, after: str) -> bool:
+    """Whether a closing tag is part of an answer: in code, in JSON, beside an opening tag, or amid a sentence."""
+    if OPEN in before or before.count("`") % 2 or before.lstrip().startswith(('{"', "{\n", '["', "[{")):
+        return True
+    return before.endswith((" ", '"', "'", "(")) and not after.startswith(("\n", "\r"))
