@@ -223,7 +223,7 @@ def _checksum(conversation: Conversation, origin: str) -> tuple[int, bool]:
 
 def _began_without_thinking(conversation: Conversation, origin: str) -> bool:
     """Whether the request continues tool rounds that lack thinking, as those of another model do."""
-    rounds = []
+    rounds: list[Mapping[str, Json]] = []
     for exchange, encoded in zip(reversed(conversation.stored), reversed(conversation.exchanges), strict=True):
         if not encoded.ids or (rounds and any(isinstance(message, UserMessage) for message in exchange)):
             break

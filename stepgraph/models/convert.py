@@ -34,7 +34,7 @@ def as_messages(prompt: Prompt) -> Sequence[Message]:
         ValueError: An entry cannot be read without losing part of it. The error says which entry, and why.
     """
     if isinstance(prompt, (list, tuple)) and KINDS.issuperset(map(type, prompt)):
-        return prompt  # type: ignore[return-value]
+        return prompt
     if isinstance(prompt, str) or not isinstance(prompt, Sequence) or (type(prompt) is tuple and is_pair(prompt)):
         return (as_message(prompt),)
     return read_history(prompt)

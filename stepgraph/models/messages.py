@@ -53,7 +53,7 @@ def _as_files(files: Iterable[File] | File) -> tuple[File, ...]:
     for file in given:
         if not isinstance(file, File):
             raise TypeError(f"files takes Image and File objects; got {type(file).__name__}. Wrap it: Image(source).")
-    return given  # type: ignore[return-value]
+    return given
 
 
 def _repr(message: object, *optional: str) -> str:

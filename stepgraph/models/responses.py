@@ -157,7 +157,7 @@ def _reply_items(reply: AssistantMessage) -> list[Json]:
     layout = (reply.extra or {}).get(LAYOUT, ())
     spans = [part[TEXT_SPAN] for item in layout if item["type"] == "message" for part in item["content"]]
     texts, calls = texts_in_layout(reply, spans), map(_call_item, reply.tool_calls)
-    items = [{"role": "assistant", "content": reply.content}] if reply.content and not spans else []
+    items: list[Json] = [{"role": "assistant", "content": reply.content}] if reply.content and not spans else []
     for item in layout:
         if item["type"] == "message":
             parts = [_text_part(part, text) for part in item["content"] if (text := next(texts))]

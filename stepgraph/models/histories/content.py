@@ -112,7 +112,7 @@ def _add_reply_part(read: Content, part: dict[str, Json]) -> bool:
 
 def _add_file(read: Content, part: dict[str, Json], role: str) -> None:
     is_image = "image" in str(part.get("type")) or not part.keys().isdisjoint(_IMAGE_KEYS)
-    inner = next((part[key] for key in (*_IMAGE_KEYS, *_FILE_KEYS) if key in part), {})
+    inner: Json = next((part[key] for key in (*_IMAGE_KEYS, *_FILE_KEYS) if key in part), {})
     fields = {**part, **inner} if isinstance(inner, Mapping) else {**part, "url": inner}
     if "text" in (fields.get("type"), fields.get("source_type")):
         read.texts.append(text_of(fields, "data"))  # It is a document of plain text.

@@ -172,7 +172,7 @@ class BlockParser(ReplyParser):
             _close(*self._open.popitem()[1])
         if stop_reason == "pause_turn" and len(self._earlier_usages) < MAX_CONTINUATIONS:
             return self._continuation()
-        reason = _REASONS.get(stop_reason, stop_reason)
+        reason = _REASONS.get(stop_reason, str(stop_reason))
         calls = [self._call(block, reason, unfinished) for block in self._blocks if block["type"] == "tool_use"]
         message = AssistantMessage(
             self._joined("text"),

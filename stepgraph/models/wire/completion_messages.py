@@ -16,7 +16,7 @@ from stepgraph.models.wire.think_tags import CLOSE, OPEN
 SentReasoning = Literal["all", "in_fields", "with_calls", "none"]
 """Which reasoning goes back. "in_fields" is all but that which came between tags in the text."""
 
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+_CACHE_MARK: dict[str, Json] = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,8 @@ class CompletionParser(ReplyParser):
     def _first_choice(self, frame: dict[str, Json]) -> dict[str, Json]:
         self._usage = frame.get("usage") or self._usage  # Counts are cumulative, so the last ones stand.
         self._model = self._model or frame.get("model")
-        choice: dict[str, Json]
-        for choice in (frame.get("output") or frame).get("choices") or ():
+        choices: list[dict[str, Json]] = (frame.get("output") or frame).get("choices") or []
+        for choice in choices:
             if not choice.get("index"):
                 reason = choice.get("finish_reason")
                 if reason and reason != "null" and self._reason != "length":

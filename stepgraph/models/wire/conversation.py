@@ -11,9 +11,10 @@ is made valid on its own, so its encoding can be kept while the conversation gro
 """
 
 import hashlib
+import itertools
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from stepgraph.models.messages import (
@@ -72,6 +73,16 @@ class Rules:
         return f"{stem}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
+def valid_conversation(messages: Sequence[Message], rules: Rules) -> list[Message]:
+    """Return a whole conversation as it is to be sent, for a model that does its own encoding."""
+    system, exchanges = split(messages)
+    valid: list[Message] = [system] if system else []
+    taken: set[str] = set()
+    for exchange in exchanges:
+        valid += valid_exchange(exchange, take_ids(exchange, taken, rules), rules, is_last=exchange is exchanges[-1])
+    return valid
+
+
 def split(messages: Sequence[Message]) -> tuple[SystemMessage | None, list[list[Message]]]:
     """Join the system messages into one, leave out empty replies, and split the rest into exchanges."""
     instructions: list[SystemMessage] = []
@@ -92,22 +103,27 @@ def split(messages: Sequence[Message]) -> tuple[SystemMessage | None, list[list[
     return SystemMessage(text, cache=any(message.cache for message in instructions)), exchanges
 
 
-def choose_ids(reply: AssistantMessage, taken: set[str], rules: Rules) -> list[str]:
-    """Give each call the provider's id if that will do, or else our own, or else one that is derived from ours."""
+def take_ids(exchange: Sequence[Message], taken: set[str], rules: Rules) -> list[str]:
+    """Choose the ids under which the calls of an exchange travel, and add them to those that are `taken`."""
+    reply = exchange[0] if exchange else None
+    if not isinstance(reply, AssistantMessage):
+        return []
     is_own = (reply.extra or {}).get(ORIGIN) == rules.origin
-    chosen: list[str] = []
+    ids = []
     for call in reply.tool_calls:
-        usable = [each for each in (call.provider_id, call.id) if re.fullmatch(rules.call_id, each)]
-        if is_own and call.provider_id:
-            usable.insert(0, call.provider_id)
-        wire_id = next((each for each in usable if each not in taken and each not in chosen), "")
-        attempt = len(taken) + len(chosen)
-        while not wire_id or wire_id in taken or wire_id in chosen:
-            # Nine letters and digits suit every provider, Mistral included.
-            wire_id = hashlib.sha256(f"{attempt} {call.id!a}".encode()).hexdigest()[:9]
-            attempt += 1
-        chosen.append(wire_id)
-    return chosen
+        ids.append(next(each for each in _usable_ids(call, rules, is_own) if each not in taken))
+        taken.add(ids[-1])
+    return ids
+
+
+def _usable_ids(call: ToolCall, rules: Rules, is_own: bool) -> Iterator[str]:
+    """Give the provider's id if that will do, then our own, and then endless ones that are derived from ours."""
+    if is_own and call.provider_id:
+        yield call.provider_id
+    yield from (each for each in (call.provider_id, call.id) if re.fullmatch(rules.call_id, each))
+    for attempt in itertools.count():
+        # Nine letters and digits suit every provider, Mistral included.
+        yield hashlib.sha256(f"{attempt} {call.id!a}".encode()).hexdigest()[:9]
 
 
 def valid_exchange(exchange: Sequence[Message], ids: Sequence[str], rules: Rules, *, is_last: bool) -> list[Message]:

@@ -18,7 +18,7 @@ from stepgraph.models.chat import Request, ToolSpec
 from stepgraph.models.messages import AssistantMessage, Json, Message, SystemMessage
 from stepgraph.models.options import bad_option
 from stepgraph.models.wire.attachments import has_files
-from stepgraph.models.wire.conversation import Rules, choose_ids, split, valid_exchange
+from stepgraph.models.wire.conversation import Rules, take_ids, split, valid_exchange
 
 KEPT_TOOL_LISTS = 64
 
@@ -143,10 +143,7 @@ class Encoder(ABC):
         return kept
 
     def _encoded(self, exchange: list[Message], taken: set[str], *, is_last: bool, mark_end: bool) -> Exchange:
-        ids = []
-        if exchange and isinstance(exchange[0], AssistantMessage):
-            ids = choose_ids(exchange[0], taken, self.rules)
-            taken.update(ids)
+        ids = take_ids(exchange, taken, self.rules)
         valid = valid_exchange(exchange, ids, self.rules, is_last=is_last)
         data = dumps(self.write_messages(valid, mark_end=mark_end))[1:-1]
         return Exchange(data, zlib.crc32(data), ids, exchange[1:])

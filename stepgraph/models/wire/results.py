@@ -53,7 +53,7 @@ def _first(counts: Mapping[str, Json], *names: str) -> int:
 
 LAYOUT = "layout"
 TEXT_SPAN = "span"
-CALL_PLACE = {"type": "call"}
+CALL_PLACE: dict[str, Json] = {"type": "call"}
 
 
 def texts_in_layout(reply: AssistantMessage, spans: Sequence[Sequence[int]]) -> Iterator[str]:
