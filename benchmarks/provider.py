@@ -31,7 +31,7 @@ def _completion(step):
         message |= {"content": "", "tool_calls": [{"id": step.id, "type": "function", "function": function}]}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
-    body = {"id": "chat-1", "object": "chat.completion", "created": 1, "model": "qwen-plus"}
+    body = {"id": "chat-1", "object": "chat.completion", "created": 1, "model": "stand-in"}
     return Raw(json.dumps(body | {"choices": [choice], "usage": usage}).encode(), content_type="application/json")
 
 

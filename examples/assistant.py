@@ -2,7 +2,7 @@
 
     stepgraph chat examples/assistant.py:graph
 
-It needs no key: a few rules stand in for the model. To use a real one, set ASSISTANT_MODEL=dashscope:qwen-plus.
+It needs no key: a few rules stand in for the model. To use a real one, set ASSISTANT_MODEL=dashscope:NAME.
 """
 
 import os

@@ -61,7 +61,7 @@ def rules(messages: Sequence[Message]) -> str | list[ToolCall]:
     return "".join(text for name, text in results.items() if name != "clock") or f"现在是 {results['clock'][11:16]}。"
 
 
-model: ChatModel = ScriptedModel(rules)  # For Qwen: DashScopeChat("qwen-plus"), with DASHSCOPE_API_KEY set.
+model: ChatModel = ScriptedModel(rules)  # For Qwen: DashScopeChat(), with DASHSCOPE_API_KEY set.
 tools, system = [clock, set_alarm, weather], "你是一个生活助手，请用中文简短回答。"
 automatic = Runtime(tool_loop(model, tools, system=system))
 manual = Runtime(tool_loop(model, tools, system=system, execute_tools=False))

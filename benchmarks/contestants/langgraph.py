@@ -196,7 +196,7 @@ def _remote_agent(job, **options):
     from langchain_openai import ChatOpenAI
 
     options |= {"base_url": f"{job.url}/v1", "api_key": "none", "stream_usage": True, "http_socket_options": ()}
-    return _agent(job, model=ChatOpenAI(model="qwen-plus", **options))
+    return _agent(job, model=ChatOpenAI(model="stand-in", **options))
 
 
 def remote(job):

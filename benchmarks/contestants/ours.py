@@ -94,8 +94,8 @@ async def concurrent(job):
 
 def _remote_model(job):
     if job.variant == "DashScope":
-        return stepgraph.DashScopeChat("qwen-plus", base_url=f"{job.url}/api/v1", api_key="none")
-    return stepgraph.OpenAIChat("qwen-plus", base_url=f"{job.url}/v1", api_key="none")
+        return stepgraph.DashScopeChat("stand-in", base_url=f"{job.url}/api/v1", api_key="none")
+    return stepgraph.OpenAIChat("stand-in", base_url=f"{job.url}/v1", api_key="none")
 
 
 def remote(job):

@@ -52,7 +52,7 @@ async def remote(job):
     from benchmarks.contestants.openai_client import http_client
 
     async with AsyncOpenAI(base_url=f"{job.url}/v1", api_key="none", http_client=http_client()) as client:
-        agent = Agent(OpenAIChatModel("qwen-plus", provider=OpenAIProvider(openai_client=client)), tools=[fetch])
+        agent = Agent(OpenAIChatModel("stand-in", provider=OpenAIProvider(openai_client=client)), tools=[fetch])
         with job.timed():
             ends = await asyncio.gather(*(_converse(job, agent) for _ in job.threads))
     return [(_transcript(result), tokens) for result, tokens in ends]

@@ -46,8 +46,7 @@ def check_model(model: object) -> None:
     if not isinstance(model, ChatModel):
         given = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise GraphError(
-            f"The model is a ChatModel, such as DashScopeChat('qwen-plus'), not {given}. "
-            f"It comes first.{way_over(model)}"
+            f"The model is a ChatModel, such as DashScopeChat(), not {given}. It comes first.{way_over(model)}"
         )
 
 

@@ -15,7 +15,7 @@ from stepgraph.cli.prompts import Later, Prompter
 from stepgraph.cli.terminal.formatting import command_line, show_pause
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.graphs.answers import Approve
-from stepgraph.models.named import model_named
+from stepgraph.models.named import EXAMPLE_NAME, model_named
 from stepgraph.runtime.calls import thread_name
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.views.picture import draw
@@ -24,7 +24,8 @@ from stepgraph.views.picture import draw
 def demo(
     question: Annotated[str | None, Argument(metavar="[QUESTION]", help="What to ask the real model.")] = None,
     model: Annotated[
-        str | None, Option("--model", metavar="MODEL", help="A real model: dashscope:qwen-plus or openai:NAME.")
+        str | None,
+        Option("--model", metavar="MODEL", help=f"A real model: {EXAMPLE_NAME}, openai:NAME or anthropic:NAME."),
     ] = None,
     base_url: Annotated[str | None, Option("--base-url", metavar="URL", help="Where that model is served.")] = None,
     store: Annotated[Path, Option("--store", metavar="FILE", help="The SQLite file.")] = Path("stepgraph-demo.db"),
@@ -35,7 +36,7 @@ def demo(
     from stepgraph.cli.commands import demo_app
 
     if model is None and (question or base_url):
-        raise CommandError("The scripted model knows one question. Name a real one: --model dashscope:qwen-plus.")
+        raise CommandError(f"The scripted model knows one question. Name a real one: --model {EXAMPLE_NAME}.")
     graph = demo_app.graph(None if model is None else model_named(model, base_url))
     screen, thread, question = Screen(sys.stdout), f"demo-{thread_name(None)[:8]}", question or demo_app.QUESTION
     if model is None:

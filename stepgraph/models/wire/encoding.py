@@ -15,10 +15,10 @@ import orjson
 
 from stepgraph.errors import ModelError
 from stepgraph.models.chat import Request, ToolSpec
-from stepgraph.models.messages import AssistantMessage, Json, Message, SystemMessage
+from stepgraph.models.messages import Json, Message, SystemMessage
 from stepgraph.models.options import bad_option
 from stepgraph.models.wire.attachments import has_files
-from stepgraph.models.wire.conversation import Rules, take_ids, split, valid_exchange
+from stepgraph.models.wire.conversation import Rules, split, take_ids, valid_exchange
 
 KEPT_TOOL_LISTS = 64
 

@@ -73,7 +73,9 @@ def _strict(schema: Json, require_all: bool) -> dict[str, Json]:
     return _closed(schema, strict, remarks, require_all)
 
 
-def _closed(schema: Mapping[str, Json], strict: dict[str, Json], remarks: list[str], require_all: bool) -> dict[str, Json]:
+def _closed(
+    schema: Mapping[str, Json], strict: dict[str, Json], remarks: list[str], require_all: bool
+) -> dict[str, Json]:
     if "$ref" in schema:  # A reference may have nothing beside it but definitions.
         return {"$ref": schema["$ref"]} | {key: strict[key] for key in strict.keys() & {"$defs"}}
     if remarks:
