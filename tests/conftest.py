@@ -8,6 +8,7 @@ from tests.support.ways import MODES, Way
 os.environ.update(
     DASHSCOPE_BASE_URL="http://127.0.0.1:9/api/v1",
     DASHSCOPE_HTTP_BASE_URL="http://127.0.0.1:9/api/v1",
+    ANTHROPIC_BASE_URL="http://127.0.0.1:9",
     OPENAI_BASE_URL="http://127.0.0.1:9/v1",
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",

@@ -2,14 +2,15 @@ import asyncio
 
 import pytest
 
-from tests.support.provider import DIALECTS, Provider
+from tests.support.provider import DIALECTS, PROTOCOLS, Provider
 
 
 @pytest.fixture(autouse=True)
 def no_settings_of_the_user(monkeypatch, tmp_path):
     for name in ("OPENAI_API_KEY", "DASHSCOPE_API_KEY", "DASHSCOPE_WORKSPACE", "DASHSCOPE_WORKSPACE_ID"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.delenv("DASHSCOPE_REGION", raising=False)
+    for name in ("DASHSCOPE_REGION", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DASHSCOPE_CONFIG", str(tmp_path / "config.toml"))
     monkeypatch.setenv("DASHSCOPE_API_KEY_FILE_PATH", str(tmp_path / "key"))
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -25,6 +26,31 @@ def provider():
 @pytest.fixture(params=DIALECTS)
 def dialect(request):
     return request.param
+
+
+@pytest.fixture(params=PROTOCOLS)
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def strict():
+    with Provider(strict=True) as provider:
+        yield provider
+    assert not provider.refused
+
+
+@pytest.fixture(params=["call", "stream"])
+def get(request):
+    """Gets a model's reply whole or streamed, and checks that a stream's pieces add up to it."""
+
+    def streamed(model, /, *args, **options):
+        *pieces, last = model.stream(*args, **options)
+        assert "".join(piece.text for piece in pieces) == last.message.content
+        assert "".join(piece.reasoning for piece in pieces) == last.message.reasoning
+        return last.message
+
+    return streamed if request.param == "stream" else lambda model, /, *args, **options: model.call(*args, **options)
 
 
 @pytest.fixture(params=["call", "acall", "stream", "astream"])

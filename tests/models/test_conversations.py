@@ -10,7 +10,7 @@ from stepgraph.models.convert import as_dict, as_messages
 from stepgraph.models.messages import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage
 from stepgraph.models.wire import encoding
 from stepgraph.testing import ChatModelSuite
-from tests.support.provider import Call, Fail, Provider, Received, Reply
+from tests.support.provider import PROTOCOLS, Call, Fail, Provider, Received, Reply
 from tests.support.refusals import refusal
 
 
@@ -25,7 +25,7 @@ def answered(*replies):
     return history
 
 
-@pytest.mark.parametrize("model", [("openai",), ("dashscope",), ("dashscope", "qwen3.8-max")], ids=":".join)
+@pytest.mark.parametrize("model", [*((each,) for each in PROTOCOLS), ("dashscope", "qwen3.8-max")], ids=":".join)
 class TestProviders(ChatModelSuite):
     @pytest.fixture(autouse=True)
     def settings(self, model, request):

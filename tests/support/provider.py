@@ -1,7 +1,7 @@
-"""A model provider on loopback that speaks both chat completions and DashScope's native protocol.
+"""A model provider on loopback that speaks chat completions, DashScope's protocol, Anthropic's and OpenAI's Responses.
 
     with Provider([ToolCall("weather", {"city": "Oslo"}), "It is cold."]) as provider:
-        model = provider.model("openai")        # or "dashscope"; keywords go to the constructor
+        model = provider.model("openai")        # or another of PROTOCOLS; keywords go to the constructor
         ...
         assert provider.requests[1].messages[-1]["role"] == "tool"
 
@@ -17,7 +17,8 @@ can be added with `provider.add(...)`. The dialect follows the path, and the rep
 
 Like a real provider, it answers 400 to a request with a call that lacks its one result, a result that lacks its call,
 arguments that are no JSON object, a bad tool name, or an empty list of tools. Such a request uses up no step, and its
-reason is kept in `provider.refused`. For a model in another process, pass on `provider.url(dialect)` and `KEY`.
+reason is kept in `provider.refused`. With `strict=True`, it also refuses what the provider that the model's name
+belongs to would. For a model in another process, pass on `provider.url(dialect)` and `KEY`.
 """
 
 import itertools
@@ -32,10 +33,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from stepgraph.models.messages import AssistantMessage, ToolCall
 from stepgraph.models.named import model_named
+from tests.support.block_protocols import anthropic_frames, events, responses_frames
 from tests.support.refusals import refusal
 
 KEY = "sk-loopback-0123456789"
 DIALECTS = ("openai", "dashscope")
+PROTOCOLS = (*DIALECTS, "anthropic", "responses")
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Reply:
     """`delay` comes before the response. After `after` frames, a stream `ends` in one of these ways:
 
     "close" (cleanly, but too early), "drop" (the connection is cut), "stall" (until the client hangs up), or a `Fail`.
+    `blocks` are Anthropic's blocks or OpenAI's items, which come between the reasoning and the text.
     """
 
     text: str = ""
@@ -62,6 +66,7 @@ class Reply:
     delay: float = 0
     after: int = 1
     ends: "str | Fail | None" = None
+    blocks: list = field(default_factory=list)
 
 
 @dataclass
@@ -95,6 +100,11 @@ class Received:
     hung_up: threading.Event = field(default_factory=threading.Event)
 
     @property
+    def protocol(self):
+        by_path = {"messages": "anthropic", "responses": "responses", "generation": "dashscope"}
+        return by_path.get(self.path.partition("?")[0].rpartition("/")[2], "openai")
+
+    @property
     def native(self):
         return "/services/aigc/" in self.path
 
@@ -108,6 +118,8 @@ class Received:
 
     @property
     def messages(self):
+        if self.protocol == "responses":
+            return self.body["input"]
         return (self.body["input"] if self.native else self.body)["messages"]
 
     @property
@@ -116,11 +128,12 @@ class Received:
 
     @property
     def tool_names(self):
-        return [tool["function"]["name"] for tool in self.parameters.get("tools", ())]
+        return [tool.get("function", tool).get("name") for tool in self.parameters.get("tools", ())]
 
 
 class Provider:
-    def __init__(self, script=()):
+    def __init__(self, script=(), *, strict=False):
+        self.strict = strict
         self.requests = []
         self.refused = []
         self._function = script if callable(script) else None
@@ -136,10 +149,13 @@ class Provider:
         self._steps.extend(steps)
 
     def url(self, dialect="openai"):
-        return f"http://127.0.0.1:{self._server.server_port}" + ("/api/v1" if dialect == "dashscope" else "/v1")
+        return f"http://127.0.0.1:{self._server.server_port}" + {"dashscope": "/api/v1", "anthropic": ""}.get(
+            dialect, "/v1"
+        )
 
     def model(self, dialect="openai", name="qwen-plus", **settings):
-        return model_named(f"{dialect}:{name}", self.url(dialect), **{"api_key": KEY, **settings})
+        prefix = "openai-responses" if dialect == "responses" else dialect
+        return model_named(f"{prefix}:{name}", self.url(dialect), **{"api_key": KEY, **settings})
 
     def close(self):
         self._closing.set()
@@ -157,7 +173,7 @@ class Provider:
 
     def _step(self, request):
         self.requests.append(request)
-        if reason := refusal(request):
+        if reason := refusal(request, strict=self.strict):
             self.refused.append(reason)
             return Fail(400, "InvalidParameter", reason)
         if self._function:
@@ -205,7 +221,12 @@ class _Handler(BaseHTTPRequestHandler):
     def send_reply(self, request, reply):
         self.provider._closing.wait(reply.delay)
         calls = [_wire_call(call, f"wire_{next(self.provider._serial)}") for call in reply.calls]
-        frames = _frames(request, reply, calls) if request.stream else [_document(request, reply, calls)]
+        if request.protocol == "anthropic":
+            frames = anthropic_frames(request, reply, calls, _finish_reason(reply))
+        elif request.protocol == "responses":
+            frames = responses_frames(request, reply, calls, _finish_reason(reply), next(self.provider._serial))
+        else:
+            frames = _frames(request, reply, calls) if request.stream else [_document(request, reply, calls)]
         if reply.ends:
             frames = frames[: reply.after] if request.stream else [frames[0][:20]]
         if isinstance(reply.ends, Fail):
@@ -284,11 +305,16 @@ def _frames(request, reply, calls):
 
 
 def _error(request, fail):
+    if request.protocol == "anthropic":
+        return _json({"type": "error", "error": {"type": fail.code, "message": fail.message}, "request_id": "req-1"})
     error = {"code": fail.code or None, "message": fail.message}
     return _json({**error, "request_id": "req-1"} if request.native else {"error": error})
 
 
 def _error_frame(request, fail):
+    if request.protocol == "responses":
+        failed = {"status": "failed", "error": {"code": fail.code, "message": fail.message}, "output": []}
+        return events({"type": "response.failed", "response": failed})[0]
     status = b":HTTP_STATUS/%d\n" % fail.status if request.native else b""
     return b"event:error\n%bdata:%b\n\n" % (status, _error(request, fail))
 

@@ -3,10 +3,16 @@
 import json
 import re
 
+from tests.support.strict_rules import anthropic_faults, chat_faults, responses_faults
 
-def refusal(request):
+
+def refusal(request, *, strict=False):
     """Why `request` is invalid, or None."""
-    return next(_faults(request), None)
+    if request.protocol == "anthropic":
+        return next(anthropic_faults(request), None)
+    if request.protocol == "responses":
+        return next(responses_faults(request), None)
+    return next(_faults(request), None) or (next(chat_faults(request), None) if strict else None)
 
 
 def _faults(request):
@@ -26,11 +32,16 @@ def _faults(request):
         yield "result_format must be message"
     if request.native and request.stream and not parameters.get("incremental_output"):
         yield "incremental_output must be true"
-    if request.native and any(isinstance(m["content"], list) != request.multimodal for m in request.messages):
+    shaped = [message for message in request.messages if (message["role"], message["content"]) != ("tool", "")]
+    if request.native and any(_has_native_parts(message["content"]) != request.multimodal for message in shaped):
         yield "content has the other endpoint's shape"
     names += [call["function"]["name"] for message in request.messages for call in message.get("tool_calls", ())]
     yield from (f"bad tool name {name!r}" for name in names if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name))
     yield from _history_faults(request.messages)
+
+
+def _has_native_parts(content):
+    return isinstance(content, list) and not any("type" in part for part in content)
 
 
 def _history_faults(messages):
