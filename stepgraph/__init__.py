@@ -52,7 +52,7 @@ from stepgraph.models.responses import OpenAIResponses
 from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
-from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
+from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.nodes.gates import Guard, allow_only, limit_calls
 from stepgraph.nodes.loop import tool_loop
 from stepgraph.nodes.model import CallModel
@@ -155,6 +155,7 @@ __all__ = [
     "Prices",
     "Private",
     "Reject",
+    "ReplyDiscarded",
     "Report",
     "Request",
     "Respond",
@@ -168,6 +169,7 @@ __all__ = [
     "Send",
     "StateError",
     "StateGraph",
+    "Steered",
     "StepLimitError",
     "StepgraphError",
     "Store",

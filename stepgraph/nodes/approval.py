@@ -12,7 +12,7 @@ from stepgraph.graphs.control import Ask, Command
 from stepgraph.graphs.node import NodeKind
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.gates import Gate, Names
-from stepgraph.nodes.state import AgentState, Verdict, digest
+from stepgraph.nodes.state import AgentState, Changes, Verdict, digest
 from stepgraph.runtime.context import Context
 from stepgraph.state.updates import Overwrite
 
@@ -47,11 +47,13 @@ class Approval(Gate):
     def route(self, state: AgentState) -> Literal["approved", "edited"]:
         waiting = (each for each in state["calls"].values() if each.is_open)
         return (
-            "edited" if any(verdict.decision == "edit" for each in waiting for verdict in each.verdicts) else "approved"
+            "edited"
+            if any(verdict.decision in ("edit", "outdated") for each in waiting for verdict in each.verdicts)
+            else "approved"
         )
 
-    def call(self, key: str, ctx: Context) -> AgentState | Ask:
-        each = ctx.state["calls"][key]
+    def call(self, key: str, ctx: Context) -> Changes | Ask:
+        each = self.open_call(key, ctx)
         try:
             # A `when` that forgot to return must not let every call through.
             if self._when and not (needed := self._when(each.call, ctx=ctx)) and needed is not None:
@@ -61,11 +63,11 @@ class Approval(Gate):
         late = None if self._patience is None else Reject("Nobody approved it in time.")
         return Ask(each.call, kind="approval", timeout=self._patience, default=late)
 
-    def on_answer(self, item: str, question: ToolCall, answer: Any, ctx: Context) -> AgentState:
+    def on_answer(self, item: str, question: ToolCall, answer: Any, ctx: Context) -> Changes:
         answer = as_decision(answer, TO_APPROVAL)
         # The verdict covers the call that was shown, whatever the state has come to hold since.
         verdict = Verdict(self._name, "allow", digest(question), by=answer.by)
-        changes: AgentState = {}
+        changes: Changes = {}
         if isinstance(answer, Reject):
             verdict = replace(
                 verdict, decision="refuse", text=f"A reviewer rejected this call. {answer.reason}".strip()
@@ -79,8 +81,7 @@ class Approval(Gate):
             text = answer.result if isinstance(answer.result, str) else tool.render(answer.result)
             verdict = replace(verdict, decision="respond", text=text)
             changes = {"direct": {item: answer.result}} if tool.return_direct else {}
-        each = ctx.state["calls"].get(item)
-        return changes | {"calls": {item: each.judged(verdict)}} if each else {}
+        return changes | self.record_verdict(item, question, verdict, ctx)
 
     def on_fork(self, state: AgentState) -> Command | None:
         def granted(verdict: Verdict) -> bool:

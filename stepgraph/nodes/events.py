@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
-from stepgraph.models.messages import ToolCall, ToolMessage
+from stepgraph.models.messages import Message, ToolCall, ToolMessage
 from stepgraph.runtime.events import Event
 
 
 @dataclass
 class Token(Event):
-    """A piece of the model's reply: of its text, or of its reasoning."""
+    """A piece of the model's reply.
+
+    Attributes:
+        text: A piece of its text, or "".
+        reasoning: A piece of its reasoning, or "".
+    """
 
     type = "token"
     text: str
@@ -16,14 +21,49 @@ class Token(Event):
 
 
 @dataclass
+class ReplyDiscarded(Event):
+    """The reply whose tokens came last was no answer. It is not stored, and the model is asked again.
+
+    Attributes:
+        reason: "empty_reply", "reasoning_only", "missing_tool_calls" or "tool_call_in_text".
+    """
+
+    type = "reply_discarded"
+    reason: str
+
+
+@dataclass
+class Steered(Event):
+    """Input that came during the turn has joined it. The tokens that follow answer it.
+
+    Attributes:
+        messages: The messages that joined.
+    """
+
+    type = "steered"
+    messages: list[Message]
+
+
+@dataclass
 class ToolStarted(Event):
+    """A tool is about to run.
+
+    Attributes:
+        call: The call, with its final arguments.
+    """
+
     type = "tool_started"
     call: ToolCall
 
 
 @dataclass
 class ToolFinished(Event):
-    """A call has its result. A refused call has this event and no `ToolStarted`."""
+    """A call has its result. A refused call has this event and no `ToolStarted`.
+
+    Attributes:
+        call: The call, with its final arguments.
+        result: What the model is given.
+    """
 
     type = "tool_finished"
     call: ToolCall

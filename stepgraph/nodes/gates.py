@@ -1,28 +1,38 @@
 """Gates: nodes before `tools` that judge each open call by itself. They fail closed."""
 
 import copy
+import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeAlias
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import Callback
 from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.graphs.paths import Paths
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.eligibility import Eligibility
-from stepgraph.nodes.model import tool_names
-from stepgraph.nodes.state import AgentState, LoopNode, OpenCall
+from stepgraph.nodes.options import check_count, tool_names
+from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall, Verdict
 from stepgraph.runtime.context import Context
 from stepgraph.tools.tool import Tool
+from stepgraph.tools.values import means
 
 log = logging.getLogger("stepgraph.tools")
-Names = Iterable[Any] | None
+Names: TypeAlias = Iterable[object] | None
+"""Tools or their names, or None for every tool."""
 
 
 class Gate(LoopNode):
-    """Runs one task for each open call to the named tools, or to any, that it has not yet allowed."""
+    """Runs one task for each open call to the named tools, or to any, that it has not yet allowed.
+
+    Attributes:
+        names: The names of the tools whose calls it judges, or None for all.
+    """
 
     kind: NodeKind = "gate"
     _name = ""
@@ -34,58 +44,150 @@ class Gate(LoopNode):
         self.each = self._to_judge
 
     def covers(self, tool: str) -> bool:
+        """Whether it judges calls to this tool."""
         return self.names is None or tool in self.names
 
+    def restricts(self, tool: str) -> bool:
+        """Whether it may keep a call to this tool from running."""
+        return self.covers(tool)
+
+    def open_call(self, key: str, ctx: Context) -> OpenCall:
+        """The call to judge, with everything that its tool would now be given."""
+        each: OpenCall = ctx.state["calls"][key]
+        return each.completed(self._tools)
+
+    def record_verdict(self, key: str, shown: ToolCall, verdict: Verdict, ctx: Context) -> Changes:
+        """The update that stores a person's verdict on the call that they were shown.
+
+        If the tool has since come to take more than was shown, a verdict that would let it run is stored as outdated,
+        so that the gate asks again.
+        """
+        each = ctx.state["calls"].get(key)
+        if each is None:
+            return {}
+        as_shown = replace(each, call=shown)
+        if verdict.decision in ("allow", "edit") and as_shown.completed(self._tools) is not as_shown:
+            verdict = replace(verdict, decision="outdated")
+        elif each.call.name == shown.name and each.completed(self._tools) is not each:
+            each = as_shown if means(each.call.arguments, shown.arguments) else each
+        return {"calls": {key: each.judged(verdict)}}
+
     def _to_judge(self, state: AgentState) -> list[str]:
-        return [
-            key
-            for key, each in state["calls"].items()
-            if self.covers(each.call.name) and each.is_open and not each.is_allowed_by(self._name)
-        ]
+        covered = [each for each in state["calls"].values() if each.is_open and self.covers(each.call.name)]
+        return [each.call.id for each in covered if not self._has_allowed(each)]
+
+    def _has_allowed(self, each: OpenCall) -> bool:
+        return each.is_allowed_by(self._name) and each.completed(self._tools) is each
 
     def bind(self, name: str, graph: GraphBuilder) -> Node:
         super().bind(name, graph)
-        tools = {key: tool for node in graph.nodes.values() for key, tool in getattr(node, "tools", {}).items()}
-        if wrong := sorted(self._mentioned - tools.keys()):
-            raise GraphError(
-                *(f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in wrong)
-            )
-        runners = {key for key, node in graph.nodes.items() if node.kind == "tools"}
-        openers = [key for key, node in graph.nodes.items() if isinstance(node, Eligibility)]
-        if runners and runners.isdisjoint(Paths(graph).after(name, without=openers)):
-            raise GraphError(
-                f"Node {name!r} would judge no call before it runs: a gate stands between eligibility and tools. "
-                f"Use insert_before({min(runners)!r}, ...)."
-            )
+        # The tools are looked up when they are needed, since those of an MCP server can change.
+        tools = ChainMap(*[node.tools for node in reversed(graph.nodes.values()) if hasattr(node, "tools")])
+        unknown = sorted(self._mentioned - tools.keys())
+        problems = [f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in unknown]
+        problems += _misplacement(name, graph)
+        problems += _ways_around(self, name, tools, graph)
+        if problems:
+            raise GraphError(*problems)
         bound = copy.copy(self)
         bound._name, bound._tools, bound.each = name, tools, bound._to_judge
         return bound
 
 
-class Guard(Gate):
-    """`check(call)` returns None to allow a call, or the reason to refuse it, which the model is told.
+def gates_before(runner: str, graph: GraphBuilder) -> dict[str, Gate]:
+    """The gates that stand on every path to a node, by name."""
+    gates = {name: node for name, node in graph.nodes.items() if isinstance(node, Gate)}
+    if not gates:
+        return {}
+    paths = Paths(graph)
+    return {name: gate for name, gate in gates.items() if not paths.bypass(name, runner)}
 
-    It may be async, and may take the state or a Context as well. If it raises or returns anything else, the call is
-    refused and the cause is logged.
+
+def _misplacement(name: str, graph: GraphBuilder) -> Iterator[str]:
+    runners = {key for key, node in graph.nodes.items() if node.kind == "tools"}
+    openers = [key for key, node in graph.nodes.items() if isinstance(node, Eligibility)]
+    if runners and runners.isdisjoint(Paths(graph).after(name, without=openers)):
+        yield (
+            f"Node {name!r} would judge no call before it runs: a gate stands between eligibility and tools. "
+            f"Use insert_before({min(runners)!r}, ...)."
+        )
+
+
+def _descendants(graph: GraphBuilder, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, GraphBuilder]]:
+    """Every graph inside this one, at any depth, with the path to it."""
+    for name, node in graph.nodes.items():
+        for key, child in node.graphs.items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                inner = (*path, key or name)
+                yield "/".join(inner), child
+                yield from _descendants(child, inner, seen)
+
+
+def _same_tool(one: Tool, other: Tool) -> bool:
+    """A tool is the same under another name, and behind a decorator."""
+    return one.name == other.name or inspect.unwrap(one.fn) == inspect.unwrap(other.fn)
+
+
+def _ungated_tools(graph: GraphBuilder, gate: Gate) -> Iterator[tuple[str, Tool]]:
+    """The tools that a graph runs behind no gate as strong as this one, each with the name of its node."""
+    for name, node in graph.nodes.items():
+        if node.kind != "tools":
+            continue
+        own = [each for each in gates_before(name, graph).values() if each.kind in (gate.kind, "approval")]
+        for tool in getattr(node, "tools", {}).values():
+            if tool.name not in getattr(node, "ungated", ()) and not any(each.restricts(tool.name) for each in own):
+                yield name, tool
+
+
+def _ways_around(gate: Gate, name: str, tools: Mapping[str, Tool], graph: GraphBuilder) -> Iterator[str]:
+    """Describe each place where a child graph would run, unjudged, a tool that this gate restricts."""
+    for path, child in _descendants(graph, (), {id(graph)}):
+        for runner, tool in _ungated_tools(child, gate):
+            if not any(gate.restricts(own.name) and _same_tool(own, tool) for own in tools.values()):
+                continue
+            fix = f"approve=[{tool.name!r}]" if gate.kind == "approval" else "the same guard"
+            yield (
+                f"Node {name!r} gates the tool {tool.name!r}, but '{path}/{runner}' runs it with no such gate. "
+                f"Give that loop {fix}, or ungated=[{tool.name!r}] if it is meant to run there unchecked."
+            )
+
+
+class Guard(Gate):
+    """A gate that lets a function allow or refuse each call.
+
+    If the function raises, or returns anything but None or text, the call is refused and the cause is logged.
+
+    Args:
+        check: `check(call)` returns None to allow the call, or the reason to refuse it, which the model is told. It
+            may be async, and may take the state and `ctx` too.
+        names: The tools whose calls it judges, or their names. By default it judges all.
+
+    Raises:
+        GraphError: If `check` is no function or has a wrong signature.
     """
 
+    @suggests_keywords
     def __init__(self, check: Callable[..., str | Awaitable[str | None] | None], names: Names = None) -> None:
         super().__init__(names)
         self._check = Callback(check, "A Guard's check", ["call"])
-        self._is_async = self._check.is_async
 
     def action(self) -> Action:
-        return self.with_options(acall=self._ajudge) if self._is_async else self.with_options(call=self._judge)
+        if self._check.is_async:
+            return self.with_options(acall=self._ajudge)
+        return self.with_options(call=self._judge)
 
-    def _judge(self, key: str, ctx: Context) -> AgentState:
-        each = ctx.state["calls"][key]
+    def _judge(self, key: str, ctx: Context) -> Changes:
+        each = self.open_call(key, ctx)
         return self._verdict(each, ctx.wait(self._check(each.call, ctx=ctx)))
 
-    async def _ajudge(self, key: str, ctx: Context) -> AgentState:
-        each = ctx.state["calls"][key]
-        return self._verdict(each, await self._check(each.call, ctx=ctx))
+    async def _ajudge(self, key: str, ctx: Context) -> Changes:
+        each = self.open_call(key, ctx)
+        checking = self._check(each.call, ctx=ctx)
+        assert isinstance(checking, Awaitable)
+        return self._verdict(each, await checking)
 
-    def _verdict(self, each: OpenCall, reason: object) -> AgentState:
+    def _verdict(self, each: OpenCall, reason: object) -> Changes:
         if reason is None:
             return {"calls": {each.call.id: each.allow(self._name)}}
         if not isinstance(reason, str):
@@ -93,22 +195,44 @@ class Guard(Gate):
             log.error("The guard %r is faulty. %s", self._name, reason)
         return {"calls": {each.call.id: each.refuse(self._name, reason or "This call is not allowed.")}}
 
-    def on_failure(self, item: str, error: Exception, ctx: Context) -> AgentState:
+    def on_failure(self, item: str, error: Exception, ctx: Context) -> Changes:
         each = ctx.state["calls"][item]
         log.error("The guard %r failed on a call to %r, which was refused.", self._name, each.call.name, exc_info=error)
         return self._verdict(each, f"This call was not run: its check failed with {type(error).__name__}.")
 
 
-def allow_only(names: Iterable[Any]) -> Guard:
-    """A guard that refuses every tool but these."""
-    allowed = frozenset(tool_names(names))
-    guard = Guard(lambda call: None if call.name in allowed else f"The tool {call.name!r} is not allowed here.")
-    guard._mentioned = allowed
-    return guard
+class _AllowList(Guard):
+    def __init__(self, names: Iterable[object]) -> None:
+        super().__init__(self._refusal)
+        self._mentioned = frozenset(tool_names(names))
+
+    def restricts(self, tool: str) -> bool:
+        return tool not in self._mentioned
+
+    def _refusal(self, call: ToolCall) -> str | None:
+        return f"The tool {call.name!r} is not allowed here." if self.restricts(call.name) else None
+
+
+def allow_only(names: Iterable[object]) -> Guard:
+    """Make a guard that refuses every tool but these.
+
+    Args:
+        names: The tools that may run, or their names.
+    """
+    return _AllowList(names)
 
 
 def limit_calls(limit: int | Mapping[str, int]) -> Guard:
-    """A guard that lets each tool, or each of those named, run this many times in a turn."""
+    """Make a guard that lets a tool run only so many times in a turn.
+
+    Args:
+        limit: The number for each tool, or a dict of numbers by the names of the tools to limit.
+
+    Raises:
+        GraphError: If a limit is no whole number of 0 or more.
+    """
+    for number in limit.values() if isinstance(limit, Mapping) else [limit]:
+        check_count("The limit of limit_calls", number, 0)
 
     def check(call: ToolCall, state: AgentState) -> str | None:
         most = limit[call.name] if isinstance(limit, Mapping) else limit

@@ -1,31 +1,32 @@
 """`tool_loop`, which only wires the public nodes."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import cast
 
 from typing_extensions import TypeVar
 
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.graph import StateGraph
-from stepgraph.models.chat import ChatModel
+from stepgraph.keywords import suggests_keywords
 from stepgraph.nodes.agents import TeamState, handoff_targets
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
-from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel, Offer, Options, System, check_model
+from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel
+from stepgraph.nodes.options import Model, Offer, Options, System, Tools
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState
 from stepgraph.nodes.tools import RunTools
-from stepgraph.tools.tool import collect_tools
 
 A = TypeVar("A", bound=AgentState, default=AgentState)
 
 
+@suggests_keywords
 def tool_loop(
-    model: ChatModel,
-    tools: object = (),
+    model: Model,
+    tools: Tools = (),
     *,
     system: System = None,
-    approve: Iterable[Any] = (),
+    approve: Iterable[object] = (),
     max_rounds: int | None = 25,
     on_tool_error: ErrorPolicy = "report",
     state: type[A] | None = None,
@@ -33,51 +34,88 @@ def tool_loop(
     execute_tools: bool = True,
     parallel: bool = True,
     should_run: Callable[..., bool] | None = None,
-    wrap_tool: Callable[..., Any] | None = None,
+    wrap_tool: Callable[..., object] | None = None,
     offer: Offer | None = None,
+    ungated: Iterable[object] = (),
     max_tool_calls: int | None = None,
     max_total_tokens: int | None = None,
+    max_cost: float | None = None,
     max_repeats: int | None = None,
     max_result_chars: int | None = MAX_RESULT_CHARS,
     window: int | None = None,
-    output_type: Any = None,
+    output_type: object = None,
     output_retries: int = 2,
 ) -> StateGraph[A]:
-    """The graph of a tool-calling agent: model, eligibility, tools, handle_error and return_direct.
+    """Make the graph of a tool-calling agent: model, eligibility, tools, handle_error and return_direct.
 
-    `approve` names the tools that wait for a person, at a required node "approval". Without `execute_tools`, every
-    call waits at a required node "manual", for the caller to `Respond` or `Approve`. The other options go to the nodes.
+    Each function among the options may take the state and `ctx` after its own arguments.
+
+    Args:
+        model: The model, or a function that picks one for each call.
+        tools: A list of functions, `Tool`s, and objects with `@tool` methods.
+        system: The system prompt, or a function that writes it.
+        approve: The tools that wait for a person, or their names. They wait at a required node, "approval".
+        max_rounds: The most replies with calls in a turn.
+        on_tool_error: What becomes of an exception from a tool: "report", "raise", a function of the call and its
+            `Failure`, or a dict of those by exception type.
+        state: A subclass of `AgentState` with fields of your own.
+        options: Model options, or a function that gives them.
+        execute_tools: If false, every call waits at a required node, "manual", for the caller to `Respond` or
+            `Approve`.
+        parallel: If false, a round's calls run one at a time, and each sees the state changes of those before it.
+        should_run: A function of the reply. If it is false, no call runs and the turn ends as "not_run".
+        wrap_tool: `wrap_tool(call, run)` is called in place of each tool, and `run()` calls the tool.
+        offer: A function that gives the tools to offer now, or their names.
+        ungated: The tools that are meant to run here unchecked, although a graph around this one gates them.
+        max_tool_calls: The most calls in a turn.
+        max_total_tokens: The tokens after which a turn runs no more tools.
+        max_cost: The cost after which a turn runs no more tools, in the currency of the models' prices.
+        max_repeats: The most rounds in a row that may repeat the calls of the round before.
+        max_result_chars: How many characters of each tool result the model is sent.
+        window: How many of the latest messages the model is sent. By default it gets all.
+        output_type: The type of the final answer, which becomes `run.output`.
+        output_retries: How often an answer that does not fit `output_type` is sent back to the model.
+
+    Returns:
+        An ordinary graph, which can be rewired before it is given to a `Runtime`.
+
+    Raises:
+        GraphError: If an option has a wrong value, or a function has a wrong signature.
+        ToolError: If a tool is declared wrongly, or two have the same name.
     """
-    check_model(model)
-    named = collect_tools(tools)
-    tools = list(named.values())
-    shared = {"offer": offer, "output_type": output_type}
     caller = CallModel(
-        model, tools, system=system, options=options, window=window, max_result_chars=max_result_chars, **shared
+        model,
+        tools,
+        system=system,
+        options=options,
+        offer=offer,
+        window=window,
+        max_result_chars=max_result_chars,
+        output_type=output_type,
     )
     eligibility = Eligibility(
-        tools,
+        caller.tools,
         max_rounds=max_rounds,
         max_tool_calls=max_tool_calls,
         max_total_tokens=max_total_tokens,
+        max_cost=max_cost,
         max_repeats=max_repeats,
         should_run=should_run,
+        offer=offer,
+        output_type=output_type,
         output_retries=output_retries,
-        **shared,
     )
-    runner = RunTools(tools, wrap_tool=wrap_tool, parallel=parallel)
-    onward = {"tool_calls": "tools", "answer": END, "limit": "model"} | (
-        {} if output_type is None else {"retry": "model"}
-    )
+    runner = RunTools(caller.tools, wrap_tool=wrap_tool, parallel=parallel, ungated=ungated)
+    after_reply = {"tool_calls": "tools", "answer": END, "limit": "model"}
+    if output_type is not None:
+        after_reply["retry"] = "model"
+    after_tools = {"ok": "model", "error": "handle_error", "direct": "return_direct"}
 
-    kind: Any = state or (TeamState if handoff_targets(named) else AgentState)
-    graph: StateGraph[A] = StateGraph(kind, input="messages", output="output")
+    usual_state = TeamState if handoff_targets(caller.tools) else AgentState
+    graph = StateGraph(state or cast("type[A]", usual_state), input="messages", output="output")
     graph.add_node("model", caller).add_edge(START, "model").add_edge("model", "eligibility")
-    graph.add_node("eligibility", eligibility).add_conditional_edges("eligibility", eligibility.route, onward)
-    graph.add_node("tools", runner)
-    graph.add_conditional_edges(
-        "tools", runner.route, {"ok": "model", "error": "handle_error", "direct": "return_direct"}
-    )
+    graph.add_node("eligibility", eligibility).add_conditional_edges("eligibility", eligibility.route, after_reply)
+    graph.add_node("tools", runner).add_conditional_edges("tools", runner.route, after_tools)
     graph.add_node("handle_error", HandleError(on_tool_error)).add_edge("handle_error", "model")
     graph.add_node("return_direct", ReturnDirect()).add_edge("return_direct", END)
     if approve:

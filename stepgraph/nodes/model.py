@@ -1,150 +1,169 @@
 """The `model` node."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from stepgraph.errors import GraphError, StateError, did_you_mean, way_over
+from stepgraph.errors import GraphError, StateError
+from stepgraph.graphs.callbacks import Callback
 from stepgraph.graphs.node import Action, NodeKind
-from stepgraph.models.chat import ChatModel, Delta
+from stepgraph.keywords import suggests_keywords
+from stepgraph.models.chat import ChatModel
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
-from stepgraph.nodes.events import Token
-from stepgraph.nodes.output import output_instruction
-from stepgraph.nodes.state import AgentState, LoopNode
-from stepgraph.nodes.transcript import Transcript, valid_summary
+from stepgraph.nodes.exchange import Exchange, Question
+from stepgraph.nodes.options import Model, ModelChoice, Offer, Options, System, ToolOffer, Tools, check_count
+from stepgraph.nodes.output import OutputType
+from stepgraph.nodes.shortening import shortened
+from stepgraph.nodes.state import AgentState, Changes, LoopNode, TurnCounters
+from stepgraph.nodes.transcript import HistoryLimits, Transcript, current_instructions, valid_summary
 from stepgraph.runtime.context import Context
 from stepgraph.tools.tool import Tool, collect_tools
 
-Offer = Callable[[Any], Iterable[Any]]
-"""From the state, the tools to offer now, or their names."""
-System = str | Callable[[Any], str | None] | None
-Options = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
-
 MAX_RESULT_CHARS = 100_000
-
-
-def tool_names(tools: Iterable[Any] | str) -> list[str]:
-    """The names of tools that are given by name, as Tools, or as functions."""
-    tools = [tools] if isinstance(tools, str) or callable(tools) else tools
-    if not isinstance(tools, Iterable):
-        raise GraphError(f"List the tools, or their names, in place of {tools!r}. Approval() with none asks for all.")
-    return [each if isinstance(each, str) else _name_of(each) for each in tools]
-
-
-def _name_of(tool: object) -> str:
-    return str(getattr(tool, "__name__", None) or getattr(tool, "name", None) or repr(tool))
-
-
-def offered(tools: Mapping[str, Tool], offer: Offer, state: AgentState) -> dict[str, Tool]:
-    names = set(tool_names(offer(state)))
-    for name in names - tools.keys():
-        raise GraphError(f"offer gave {name!r}, which is none of the loop's tools.{did_you_mean(name, tools)}")
-    return {name: tool for name, tool in tools.items() if name in names}
-
-
-def check_model(model: object) -> None:
-    if not isinstance(model, ChatModel):
-        given = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
-        raise GraphError(
-            f"The model is a ChatModel, such as DashScopeChat(), not {given}. It comes first.{way_over(model)}"
-        )
 
 
 class CallModel(LoopNode):
     """Calls the model, streaming if someone listens, and adds its reply to the messages.
 
-    `system` and `options` may be functions of the state. A `tool_choice` that forces a call holds for a turn's first
-    reply only. Once a limit is hit, the model is offered no tools.
+    A request that overflows the model's context is shortened and sent again. A reply that is no answer is asked for
+    once more. Once a budget is used up, the model is offered no tools.
+
+    Args:
+        model: The model, or a function of the state and `ctx` that picks one.
+        tools: The tools to offer.
+        system: The system prompt, or a function of the state and `ctx` that writes it.
+        options: Model options, or a function of the state and `ctx` that gives them. A fixed `tool_choice` that
+            forces a call holds for a turn's first reply only.
+        offer: A function of the state and `ctx` that gives the tools to offer now, or their names.
+        window: How many of the latest messages are sent. By default all are.
+        max_result_chars: How many characters of each tool result are sent.
+        output_type: The type of the final answer, which the model is asked to write as JSON.
+
+    Attributes:
+        model: The model, or None if a function picks it.
+        tools: The tools by name.
+
+    Raises:
+        GraphError: If an option has a wrong value, or a function has a wrong signature.
+        ModelError: If the model lacks one of the `options`.
     """
 
     kind: NodeKind = "model"
 
+    @suggests_keywords
     def __init__(
         self,
-        model: ChatModel,
-        tools: object = (),
+        model: Model,
+        tools: Tools = (),
         *,
         system: System = None,
         options: Options = None,
         offer: Offer | None = None,
         window: int | None = None,
         max_result_chars: int | None = MAX_RESULT_CHARS,
-        output_type: Any = None,
+        output_type: object = None,
     ) -> None:
-        check_model(model)
-        if not (system is None or isinstance(system, str) or callable(system)):
-            raise GraphError(f"system is text or a function of the state, not a {type(system).__name__}.")
-        if any(size is not None and size < 1 for size in (window, max_result_chars)):
-            raise GraphError("window and max_result_chars are 1 or more, or None.")
-        if isinstance(options, Mapping):
-            model.check_options(options)
-        self.model = model
+        self._choice = ModelChoice(model)
+        self.model = self._choice.fixed
+        _check_prompt(self.model, system, options)
+        check_count("window", window, 1)
+        check_count("max_result_chars", max_result_chars, 1)
         self.tools = collect_tools(tools)
-        self._all = tuple(self.tools.values())
-        self._options, self._offer, self._window, self._max_result = options or {}, offer, window, max_result_chars
-        self._instruction = "" if output_type is None else output_instruction(output_type)
-        own = options.get("tool_choice") if isinstance(options, Mapping) else None
-        self._forces_a_call = own not in ("auto", "none") if own else model.forces_a_call()
-        self._system = system
+        self._limits = HistoryLimits(window, max_result_chars)
+        self._output = None if output_type is None else OutputType(output_type)
+        self._offer = None if offer is None else ToolOffer(offer)
+        self._write_system = Callback(system, "system", plain=True) if callable(system) else None
         self._fixed_system = None if callable(system) else self._system_message(system)
+        self._write_options = Callback(options, "options", plain=True) if callable(options) else None
+        self._fixed_options = dict(options) if isinstance(options, Mapping) else {}
 
     def action(self) -> Action:
-        return replace(super().action(), streams_async=self.model.cancellable)
+        return replace(super().action(), streams_async=self.model is not None and self.model.cancellable)
+
+    def call(self, state: AgentState, ctx: Context) -> Changes:
+        exchange = Exchange(self._question(state, ctx), ctx)
+        return self._changes(exchange.run(), exchange, state, ctx)
+
+    async def acall(self, state: AgentState, ctx: Context) -> Changes:
+        exchange = Exchange(self._question(state, ctx), ctx)
+        return self._changes(await exchange.arun(), exchange, state, ctx)
+
+    def _question(self, state: AgentState, ctx: Context) -> Question:
+        thread, counters = state["messages"], state["tally"]
+        if not thread:
+            raise StateError("There is no message to send to the model. Give the run a question as its input.")
+        summary = valid_summary(state.get("summary"), thread)
+        transcript = ctx.scratch[self] = self._limits.transcript(thread, summary, ctx.scratch.get(self))
+        messages = self._limits.request(self._system(ctx), thread, transcript, summary, counters.replies)
+
+        def shorten(size: int) -> list[Message]:
+            return shortened(messages, size, current_instructions(messages, thread, counters.replies))
+
+        model = self._choice.pick(ctx)
+        options = self._options(model, counters, ctx)
+        return Question(model, messages, shorten, self._tools(counters, ctx), options, self.tools, ctx.streaming)
+
+    def _system(self, ctx: Context) -> SystemMessage | None:
+        if self._write_system is None:
+            return self._fixed_system
+        text = self._write_system(ctx=ctx)
+        if not isinstance(text, str | None):
+            raise GraphError(f"The function given as system must return text or None; got a {type(text).__name__}.")
+        return self._system_message(text)
 
     def _system_message(self, text: str | None) -> SystemMessage | None:
-        return SystemMessage(whole) if (whole := "\n\n".join(filter(None, (text, self._instruction)))) else None
+        parts = [text] if text else []
+        if self._output:
+            parts.append(self._output.instruction)
+        return SystemMessage("\n\n".join(parts)) if parts else None
 
-    def _request(self, state: AgentState, ctx: Context) -> tuple[Transcript, list[Message], Sequence[Tool], Any]:
-        messages, tally = state["messages"], state["tally"]
-        if not messages:
-            raise StateError("There is no message to send to the model. Give the run a question as its input.")
-        summary = valid_summary(state["summary"], messages) if "summary" in state else None
-        transcript: Transcript | None = ctx.scratch.get(self)
-        if not (transcript and transcript.summary is summary and transcript.follow(messages)):
-            transcript = ctx.scratch[self] = Transcript(self._max_result, summary)
-            transcript.follow(messages)
-        system = self._system_message(self._system(state)) if callable(self._system) else self._fixed_system
-        tools = () if tally.stopping else self._all
-        if tools and self._offer:
-            tools = tuple(offered(self.tools, self._offer, state).values())
-        options = self._options(state) if callable(self._options) else self._options
-        if self._forces_a_call and tally.rounds:
-            options = (
-                {"tool_choice": "auto", **options} if callable(self._options) else {**options, "tool_choice": "auto"}
-            )
-        return transcript, transcript.request(system, self._window), tools, options
+    def _tools(self, counters: TurnCounters, ctx: Context) -> Sequence[Tool]:
+        if counters.stopping:
+            return ()
+        if self._offer is None:
+            return self.tools.all
+        return tuple(self._offer.among(self.tools, ctx).values())
 
-    def call(self, state: AgentState, ctx: Context) -> AgentState:
-        transcript, messages, tools, options = self._request(state, ctx)
-        if not ctx.streaming:
-            return _changes(self.model.call(messages, tools, **options), transcript)
-        with self.model.stream(messages, tools, **options) as stream:
-            for delta in stream:
-                _emit(delta, ctx)
-        return _changes(stream.message, transcript)
+    def _options(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
+        options = self._fixed_options
+        if counters.rounds and _forces_a_call(model, options):
+            options = {**options, "tool_choice": "auto"}
+        if self._write_options:
+            options = {**options, **(self._write_options(ctx=ctx) or {})}
+        if self._output and model.has_structured_output and "response_format" not in {**model.defaults, **options}:
+            options = {"output_schema": self._output.schema, **options}
+        return options
 
-    async def acall(self, state: AgentState, ctx: Context) -> AgentState:
-        transcript, messages, tools, options = self._request(state, ctx)
-        if not ctx.streaming:
-            return _changes(await self.model.acall(messages, tools, **options), transcript)
-        async with self.model.astream(messages, tools, **options) as stream:
-            async for delta in stream:
-                _emit(delta, ctx)
-        return _changes(stream.message, transcript)
+    def _changes(self, reply: AssistantMessage, exchange: Exchange, state: AgentState, ctx: Context) -> Changes:
+        transcript: Transcript = ctx.scratch[self]
+        if reply.tool_calls:
+            reply = _with_distinct_call_ids(reply, transcript.call_ids)
+        # A message with an id that the thread holds would not be added.
+        if reply.id and any(message.id == reply.id for message in state["messages"]):
+            reply = replace(reply, id=None)
+        return {"messages": [reply], **exchange.spent()}
 
 
-def _emit(delta: Delta, ctx: Context) -> None:
-    if delta.text or delta.reasoning:
-        ctx.emit(Token(delta.text, delta.reasoning))
+def _check_prompt(model: ChatModel | None, system: object, options: object) -> None:
+    if not (isinstance(system, str | None) or callable(system)):
+        raise GraphError(f"system is text or a function of the state, not a {type(system).__name__}.")
+    if not (isinstance(options, Mapping | None) or callable(options)):
+        raise GraphError(f"options is a dict or a function of the state, not a {type(options).__name__}.")
+    if model is not None and isinstance(options, Mapping):
+        model.check_options(options)
 
 
-def _changes(reply: AssistantMessage, transcript: Transcript) -> AgentState:
-    # Ids key results and approvals, so one that a model repeats is replaced.
-    known, calls = transcript.call_ids, reply.tool_calls
-    for at, call in enumerate(calls):
-        if call.id in known:
-            calls = (*calls[:at], replace(call, id=""), *calls[at + 1 :])
-        known.add(call.id)
-    if calls is not reply.tool_calls:
-        reply = replace(reply, tool_calls=calls)
-    return {"messages": [reply], "usage": reply.usage} if reply.usage else {"messages": [reply]}
+def _forces_a_call(model: ChatModel, options: Mapping[str, object]) -> bool:
+    if choice := options.get("tool_choice"):
+        return choice not in ("auto", "none")
+    return model.forces_a_call()
+
+
+def _with_distinct_call_ids(reply: AssistantMessage, used: set[str]) -> AssistantMessage:
+    """Ids key results and approvals, so one that a model repeats is replaced."""
+    calls = []
+    has_repeats = False
+    for call in reply.tool_calls:
+        has_repeats |= call.id in used
+        calls.append(replace(call, id="") if call.id in used else call)
+        used.add(call.id)
+    return replace(reply, tool_calls=tuple(calls)) if has_repeats else reply

@@ -1,7 +1,7 @@
-"""Structured output: the model is asked for JSON, and its answer is validated. This works with every provider."""
+"""Structured output: the model is asked for JSON of a type, and its answer is validated."""
 
 import re
-from typing import Any
+from functools import cached_property
 
 import orjson
 
@@ -12,19 +12,31 @@ _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-def output_instruction(kind: Any) -> str:
-    if isinstance(kind, dict):
-        raise GraphError("output_type is a class or an annotation, such as a pydantic model, not a JSON Schema.")
-    schema = orjson.dumps(adapter(kind).json_schema()).decode()
-    return f"When you give your final answer, reply with nothing but JSON that fits this JSON Schema:\n{schema}"
+class OutputType:
+    """The type of a loop's final answer.
 
+    Attributes:
+        kind: The class or annotation.
+    """
 
-class OutputReader:
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: object) -> None:
+        if isinstance(kind, dict):
+            raise GraphError("output_type is a class or an annotation, such as a pydantic model, not a JSON Schema.")
         self.kind = kind
         self._adapter = adapter(kind)
 
-    def read(self, text: str) -> Any:
+    @cached_property
+    def schema(self) -> dict[str, object]:
+        """Its JSON Schema, for a provider with structured output of its own."""
+        return self._adapter.json_schema()
+
+    @cached_property
+    def instruction(self) -> str:
+        """What the system prompt says about it. This works with every provider."""
+        schema = orjson.dumps(self.schema).decode()
+        return f"When you give your final answer, reply with nothing but JSON that fits this JSON Schema:\n{schema}"
+
+    def read(self, text: str) -> object:
         """The value in a reply, which may be in one code fence. Raises OutputError, written for the model."""
         from pydantic import ValidationError
 

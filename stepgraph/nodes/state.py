@@ -9,21 +9,24 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Required, TypeAlias, TypedDict
 
 import orjson
 
 from stepgraph.archive.results import Failure
-from stepgraph.errors import GraphError, StateError
-from stepgraph.frozen import FrozenDict, Immutable, freeze
+from stepgraph.errors import ArgumentError, GraphError, StateError
+from stepgraph.frozen import BUILT_IN, FrozenDict, Immutable, freeze
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.node import Node
 from stepgraph.journal.codec import Codec
 from stepgraph.models.convert import KINDS, as_messages
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage
 from stepgraph.state.fields import Append, Merge, PerTurn, Private
+from stepgraph.tools.tool import Tool
 
-Outcome = Literal["ok", "direct", "refused", "failed", "unknown"]
+Outcome = Literal["ok", "direct", "refused", "superseded", "failed", "unknown"]
+Changes: TypeAlias = dict[str, object]
+"""What a node of the loop returns: updates by the name of their field."""
 _codec = cache(Codec)
 
 
@@ -37,14 +40,24 @@ def digest(call: ToolCall) -> str:
 
 @dataclass(frozen=True)
 class Verdict(Immutable):
-    """What a gate decided. `text` is the reason of a refusal or the result of a response; `arguments` are an edit's."""
+    """What a gate decided about a call.
+
+    Attributes:
+        gate: The gate's name.
+        decision: "allow", "refuse", "respond" or "edit". It is "outdated" for an answer about arguments that the tool
+            would no longer get, because the tool has changed.
+        digest: Identifies the tool and the arguments that were judged.
+        text: The reason for a refusal, or the result of a response.
+        by: Who decided, if a person did.
+        arguments: The new arguments of an edit.
+    """
 
     gate: str
-    decision: Literal["allow", "refuse", "respond", "edit"]
+    decision: Literal["allow", "refuse", "respond", "edit", "outdated"]
     digest: str
     text: str = ""
     by: str | None = None
-    arguments: Mapping[str, Any] | None = None
+    arguments: Mapping[str, object] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arguments", freeze(self.arguments))
@@ -52,16 +65,25 @@ class Verdict(Immutable):
 
 @dataclass(frozen=True, init=False)
 class OpenCall(Immutable):
-    """A call of the current round. `call` has the final arguments, and `given` what was sent, if that differs."""
+    """A call of the current round. Its methods return changed copies.
+
+    Attributes:
+        call: The call, with its final arguments.
+        given: The arguments as the model sent them, if those differ.
+        verdicts: What the gates have decided.
+        edited: Whether a reviewer changed its arguments.
+        outcome: How it ended, or None while it has no result. "superseded" is a handoff that came after another.
+        failure: What its tool raised.
+    """
 
     call: ToolCall
-    given: Mapping[str, Any] | None = None
+    given: Mapping[str, object] | None = None
     verdicts: tuple[Verdict, ...] = ()
     edited: bool = False
     outcome: Outcome | None = None
     failure: Failure | None = None
 
-    def __init__(self, call: ToolCall, **more: Any) -> None:
+    def __init__(self, call: ToolCall, **more: object) -> None:
         fields = self.__dict__
         fields["call"] = call
         if more:
@@ -78,12 +100,31 @@ class OpenCall(Immutable):
         """Whether it may still run."""
         return self.outcome is None and self.closing is None
 
+    @property
+    def has_run(self) -> bool:
+        """Whether it has ended otherwise than by being held back."""
+        return self.outcome not in (None, "refused", "superseded")
+
+    def completed(self, tools: Mapping[str, Tool]) -> "OpenCall":
+        """This call, or a copy with more arguments if its tool would be given more than it shows.
+
+        That happens when a deploy adds a parameter, or a node sets arguments and leaves out those with a default.
+        """
+        try:
+            arguments = tools[self.call.name].complete(self.call.arguments, self.given)
+        except (KeyError, ArgumentError):
+            return self  # It cannot run at all, which the model is told when it is tried.
+        if arguments is self.call.arguments or arguments == self.call.arguments:
+            return self
+        return replace(self, call=replace(self.call, arguments=arguments))
+
     def is_allowed_by(self, gate: str) -> bool:
         """Whether that gate allowed it as it is now."""
         allowed = {verdict.digest for verdict in self.verdicts if verdict.gate == gate and verdict.decision == "allow"}
         return bool(allowed) and digest(self.call) in allowed
 
     def judged(self, verdict: Verdict) -> "OpenCall":
+        """A copy with one more verdict."""
         return replace(self, verdicts=(*self.verdicts, verdict))
 
     def allow(self, gate: str) -> "OpenCall":
@@ -94,11 +135,12 @@ class OpenCall(Immutable):
         """A copy that will not run. The model gets `reason` as an error result."""
         return self.judged(Verdict(gate, "refuse", "", reason))
 
-    def with_arguments(self, arguments: Mapping[str, Any]) -> "OpenCall":
+    def with_arguments(self, arguments: Mapping[str, object]) -> "OpenCall":
         """A copy with other arguments. A gate that has judged it must judge it again before it runs."""
         return replace(self, call=replace(self.call, arguments=arguments), given=None)
 
     def ended(self, outcome: Outcome) -> "OpenCall":
+        """A copy that has this outcome."""
         twin = object.__new__(OpenCall)
         twin.__dict__.update(self.__dict__, outcome=outcome)
         return twin
@@ -111,8 +153,18 @@ def _keep_verdicts(old: OpenCall, new: OpenCall) -> OpenCall:
 
 
 @dataclass(frozen=True, init=False)
-class Tally(Immutable):
-    """What a turn has used. `ran` counts each tool's calls in earlier rounds; `stopping` names a limit once hit."""
+class TurnCounters(Immutable):
+    """What a turn has used so far.
+
+    Attributes:
+        rounds: The replies with calls.
+        calls: The calls in those replies.
+        ran: How often each tool has run in earlier rounds.
+        last: Identifies the calls of the latest round, if repeats are counted.
+        repeats: How many rounds in a row have repeated the one before.
+        retries: The answers that were sent back because they did not fit `output_type`.
+        stopping: The name of the budget that is used up, if any.
+    """
 
     rounds: int = 0
     calls: int = 0
@@ -122,16 +174,31 @@ class Tally(Immutable):
     retries: int = 0
     stopping: str | None = None
 
-    def __init__(self, rounds: int = 0, calls: int = 0, ran: Mapping[str, int] | None = None, **more: Any) -> None:
+    def __init__(self, rounds: int = 0, calls: int = 0, ran: Mapping[str, int] | None = None, **more: object) -> None:
         fields = self.__dict__
         fields["rounds"], fields["calls"], fields["ran"] = rounds, calls, FrozenDict(ran or ())
         if more:
             fields.update({name: value for name, value in more.items() if value})
 
+    @property
+    def replies(self) -> int:
+        """How many replies the model has given in this turn."""
+        return self.rounds + self.retries
+
+
+# Threads store it under this name.
+BUILT_IN[".Tally"] = BUILT_IN.pop(".TurnCounters")
+
 
 @dataclass(frozen=True)
 class Summary(Immutable):
-    """What the model is told in place of the first `count` messages. `check` shows whether those are still the same."""
+    """What the model is told in place of a thread's first messages.
+
+    Attributes:
+        text: The summary.
+        count: How many messages it stands for.
+        check: A fingerprint of the last of them, which shows whether they are still the same.
+    """
 
     text: str
     count: int
@@ -149,18 +216,36 @@ add_messages = Append(_new_messages, KINDS)
 """The reducer of a list of messages. It appends messages, strings, (role, text) pairs and OpenAI-style dicts."""
 
 
-class AgentState(TypedDict, total=False):
-    """The state of a tool loop. Subclass it to add fields."""
+def add_costs(one: float | None, other: float | None) -> float | None:
+    """The sum of two costs, which is unknown if either is."""
+    if one is None or other is None:
+        return None
+    return one + other
 
-    messages: Annotated[list[Message], add_messages]
+
+class AgentState(TypedDict, total=False):
+    """The state of a tool loop. Subclass it to add fields. All but `messages` and `summary` start afresh each turn.
+
+    Attributes:
+        messages: The whole conversation.
+        output: The turn's answer.
+        usage: The turn's tokens, those of sub-agents and summaries included.
+        usage_cost: What those tokens cost, or None if a price is unknown.
+        finish_reason: Why the turn ended.
+        calls: The current round's calls by id, in call order.
+        direct: The values of this round's return-direct calls, by id.
+        tally: What the turn has used of its budgets.
+        summary: The latest summary that a `Summarize` node made.
+    """
+
+    messages: Required[Annotated[list[Message], add_messages]]
     output: Annotated[Any, PerTurn()]
     usage: Annotated[Usage, operator.add, PerTurn(Usage())]
+    usage_cost: Annotated[float | None, add_costs, PerTurn(0.0)]
     finish_reason: Annotated[str | None, PerTurn()]
     calls: Annotated[dict[str, OpenCall], Merge(_keep_verdicts), PerTurn({}), Private()]
-    """The current round's calls by id, in call order."""
     direct: Annotated[dict[str, Any], operator.or_, PerTurn({}), Private()]
-    """The values of this round's return-direct calls, by id."""
-    tally: Annotated[Tally, PerTurn(Tally()), Private()]
+    tally: Annotated[TurnCounters, PerTurn(TurnCounters()), Private()]
     summary: Summary
 
 
@@ -177,6 +262,7 @@ def last_reply(messages: Sequence[Message]) -> tuple[AssistantMessage | None, Se
 
 
 def error_result(call: ToolCall, text: str) -> ToolMessage:
+    """A result that tells the model why a call did not succeed."""
     return ToolMessage(text, call_id=call.id, name=call.name, is_error=True)
 
 

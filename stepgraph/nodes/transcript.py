@@ -1,30 +1,40 @@
 """The messages that a model is sent, which are not quite those that are stored.
 
 Whatever the thread holds, each call is followed by exactly one result, and each result follows its call. Long results
-are cut, and a window or a summary may stand for older messages. The stored thread stays whole.
+are cut, non-answers and refused input are left out, and a window or a summary may stand for older messages. The stored
+thread stays whole. Messages that a window or a summary hides are not looked at, so they cost nothing.
 """
 
 import zlib
-from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, takewhile
+from typing import get_args
 
 from stepgraph.frozen import FrozenList
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
+from stepgraph.models.replies import NonAnswer
+from stepgraph.nodes.shortening import cut
 from stepgraph.nodes.state import Summary, error_result
 
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
+WITHHELD = "This result is left out, because the model's provider refused it."
+INPUT_REFUSED = "input_refused"
+"""The finish reason of the empty reply that stands in a thread where the provider refused a request."""
+NON_ANSWERS = frozenset(get_args(NonAnswer))
+_NOT_SENT = NON_ANSWERS | {INPUT_REFUSED}
 
 
 def fingerprint(message: Message) -> int:
+    """A number that changes when the message does."""
     return zlib.crc32(ascii(message).encode())
 
 
 def valid_summary(summary: Summary | None, messages: Sequence[Message]) -> Summary | None:
     """The summary, unless the messages that it covers have since been removed or moved."""
-    holds = summary and summary.count <= len(messages) and fingerprint(messages[summary.count - 1]) == summary.check
-    return summary if holds else None
+    if summary and summary.count <= len(messages) and fingerprint(messages[summary.count - 1]) == summary.check:
+        return summary
+    return None
 
 
 def cut_point(messages: Sequence[Message], keep: int) -> int:
@@ -33,82 +43,205 @@ def cut_point(messages: Sequence[Message], keep: int) -> int:
     If the last reply and its results are more than `keep`, they are all kept.
     """
     start = max(0, len(messages) - keep)
-    for at in chain(range(start, len(messages)), range(start - 1, -1, -1)):
-        if type(messages[at]) is not ToolMessage:
-            return at
+    for position in chain(range(start, len(messages)), range(start - 1, -1, -1)):
+        if type(messages[position]) is not ToolMessage:
+            return position
     return 0
 
 
-class Transcript:
-    """Follows a growing thread, and does the work for each message once."""
+def _last(kind: type, messages: Sequence[Message], before: int) -> int:
+    """The position of the last message of that class before the given one, or -1."""
+    for position in range(before - 1, -1, -1):
+        if type(messages[position]) is kind:
+            return position
+    return -1
 
-    def __init__(self, max_result: int | None, summary: Summary | None = None) -> None:
-        self.summary = summary
+
+def _is_refusal(message: Message) -> bool:
+    return type(message) is AssistantMessage and message.finish_reason == INPUT_REFUSED
+
+
+def refusal_mark(messages: Sequence[Message]) -> AssistantMessage:
+    """The message that keeps what the provider has just refused from being sent again.
+
+    The cause is taken to be what came after the last reply. If a request without that has been refused too, the cause
+    is in a history that came as input, so everything that no model has answered here is withheld.
+    """
+    last_reply = _last(AssistantMessage, messages, len(messages))
+    if last_reply >= 0 and _is_refusal(messages[last_reply]):
+        while last_reply >= 0 and not _was_generated(messages[last_reply]):
+            last_reply = _last(AssistantMessage, messages, last_reply)
+    return AssistantMessage(finish_reason=INPUT_REFUSED, extra={"withheld": len(messages) - last_reply - 1})
+
+
+def _was_generated(reply: Message) -> bool:
+    assert type(reply) is AssistantMessage
+    return not _is_refusal(reply) and bool(reply.finish_reason or reply.prompt)
+
+
+def sendable(messages: Iterable[Message]) -> list[Message]:
+    """These messages without non-answers, and without the input that a provider has refused."""
+    kept: list[Message] = []
+    to_withhold = 0
+    for message in reversed(list(messages)):
+        if to_withhold:
+            to_withhold -= 1
+            if type(message) is ToolMessage:
+                kept.append(ToolMessage(WITHHELD, call_id=message.call_id, name=message.name, is_error=True))
+        elif type(message) is not AssistantMessage or message.finish_reason not in _NOT_SENT:
+            kept.append(message)
+        elif message.extra and message.finish_reason == INPUT_REFUSED:
+            to_withhold = message.extra["withheld"]
+    kept.reverse()
+    return kept
+
+
+def turn_question(messages: Sequence[Message], replies: int) -> int:
+    """The position of the user's message that began this turn, in which the model has given that many replies."""
+    position = len(messages)
+    for _ in range(replies):
+        position = max(0, _last(AssistantMessage, messages, position))
+    return _last(UserMessage, messages, position)
+
+
+class Transcript:
+    """A thread's messages from some position on, ready to send. It does the work for each message once.
+
+    Attributes:
+        start: The position in the thread of the first message that it covers.
+        messages: What is sent for the thread's messages from there on.
+        call_ids: The ids of the calls among them.
+    """
+
+    def __init__(self, start: int, max_result: int | None) -> None:
+        self.start = start
+        self.messages: list[Message] = []
         self.call_ids: set[str] = set()
         self._max_result = max_result
         self._seen: list[Message] = []
-        self._sent: list[Message] = []
-        self._questions: list[int] = []
-        self._preamble = 0
 
-    def follow(self, messages: list[Message]) -> bool:
-        """Take in the messages that are new. False if earlier ones have changed, which takes a new Transcript."""
-        new = messages[len(self._seen) :]
-        is_first = not self._seen
-        self._seen += new
-        if self._seen != messages:
+    def follow(self, thread: list[Message]) -> bool:
+        """Take in the messages that are new. False if they change earlier ones, which takes a new Transcript."""
+        new = thread[self.start + len(self._seen) :]
+        if self._seen and any(map(_is_refusal, new)):
             return False
-        if is_first:
-            self._sent += takewhile(lambda message: type(message) is SystemMessage, new)
-            self._preamble = len(self._sent)
-            if self.summary:
-                self._sent.append(UserMessage(f"A summary of our conversation so far:\n{self.summary.text}"))
-            new = new[max(self._preamble, self.summary.count if self.summary else 0) :]
-            self._preamble = len(self._sent)
-        self._add(new)
-        return True
-
-    def _add(self, messages: list[Message]) -> None:
+        self._seen += new
+        if self._seen != (thread[self.start :] if self.start else thread):
+            return False
         calls: Sequence[ToolCall] = ()
         since: list[Message] = []
-        for message in messages:
-            if type(message) is AssistantMessage:
-                if calls or since:
-                    self._close(calls, since)
-                self._sent.append(message)
-                calls, since = message.tool_calls, []
-            else:
+        for message in sendable(new):
+            if type(message) is not AssistantMessage:
                 since.append(message)
-        self._close(calls, since)
+                continue
+            self._add_after_reply(calls, since)
+            self.messages.append(message)
+            calls, since = message.tool_calls, []
+        self._add_after_reply(calls, since)
+        return True
 
-    def _close(self, calls: Sequence[ToolCall], since: list[Message]) -> None:
+    def _add_after_reply(self, calls: Sequence[ToolCall], since: list[Message]) -> None:
         """Add the results of a reply's calls, in call order, and then whatever else came after that reply."""
-        sent, limit = self._sent, self._max_result
         for call in calls:
             self.call_ids.add(call.id)
-            for at, result in enumerate(since):
-                if type(result) is ToolMessage and result.call_id == call.id:
-                    del since[at]
-                    break
-            else:
-                result = error_result(call, NO_RESULT)
-            if limit is not None and len(text := result.content) > limit:
-                result = replace(result, content=f"{text[:limit]}\n[Cut: {len(text) - limit:,} more characters.]")
-            sent.append(result)
+            self.messages.append(self._take_result(call, since))
         for message in since:
-            if type(message) is UserMessage:
-                self._questions.append(len(sent))
             if type(message) is not ToolMessage:
-                sent.append(message)
+                self.messages.append(message)
 
-    def request(self, system: SystemMessage | None, window: int | None) -> list[Message]:
-        """A window keeps, besides, the opening system messages and the user's message that its first one answers."""
-        sent = self._sent
-        if window is not None and (start := cut_point(sent, window)) > self._preamble:
-            asked = self._questions[: bisect_right(self._questions, start)][-1:]
-            sent = [*sent[: self._preamble], *(sent[at] for at in asked if at < start), *sent[start:]]
-        if not system:
-            return FrozenList(sent)
-        request = FrozenList((system,))
-        list.extend(request, sent)
+    def _take_result(self, call: ToolCall, since: list[Message]) -> ToolMessage:
+        for position, result in enumerate(since):
+            if type(result) is ToolMessage and result.call_id == call.id:
+                del since[position]
+                if self._max_result is not None and len(result.content) > self._max_result:
+                    return replace(result, content=cut(result.content, self._max_result))
+                return result
+        return error_result(call, NO_RESULT)
+
+
+@dataclass(frozen=True)
+class HistoryLimits:
+    """How much of a thread a model is sent.
+
+    Attributes:
+        window: The number of latest messages, or None for all.
+        max_result: The characters of each result, or None for all.
+    """
+
+    window: int | None
+    max_result: int | None
+
+    def transcript(self, thread: list[Message], summary: Summary | None, earlier: Transcript | None) -> Transcript:
+        """The transcript of the messages that may be sent. `earlier` is carried on if it still holds."""
+        start = summary.count if summary else 0
+        if self.window is not None:
+            # It starts at a reply, so that each result in it finds its call.
+            start = max(start, _last(AssistantMessage, thread, len(thread) - self.window + 1))
+        if earlier and earlier.start == start and earlier.follow(thread):
+            return earlier
+        transcript = Transcript(start, self.max_result)
+        transcript.follow(thread)
+        return transcript
+
+    def request(
+        self,
+        system: SystemMessage | None,
+        thread: list[Message],
+        transcript: Transcript,
+        summary: Summary | None,
+        replies: int,
+    ) -> list[Message]:
+        """All the messages of a request, in a turn in which the model has given that many `replies`.
+
+        Where older messages are hidden, the opening system messages and the user's current instruction are still sent.
+        """
+        head: list[Message] = [system] if system else []
+        recent = transcript.messages
+        first = 0 if self.window is None else cut_point(recent, self.window)
+        if transcript.start or first:
+            opening = list(takewhile(lambda message: type(message) is SystemMessage, thread))
+            recent = recent[max(first, len(opening) - transcript.start) :]
+            head += opening
+            head += _with_summary(summary, _hidden_questions(thread, transcript.start, recent, replies))
+        # The list is read-only, so a model can keep it without making a copy.
+        request = FrozenList(head)
+        list.extend(request, recent)
         return request
+
+
+def _hidden_questions(
+    thread: Sequence[Message], start: int, recent: Sequence[Message], replies: int
+) -> list[UserMessage]:
+    """The turn's instruction, and the message that the first of the `recent` ones answers, unless those hold them."""
+    positions = {turn_question(thread, replies)}
+    if recent and type(recent[0]) is AssistantMessage:
+        first = next(at for at in range(start, len(thread)) if thread[at] is recent[0])
+        positions.add(_last(UserMessage, thread, first))
+    shown = set(map(id, recent))
+    hidden = [at for at in sorted(positions) if at >= 0 and id(thread[at]) not in shown]
+    if not hidden:
+        return []
+    allowed = set(map(id, sendable(thread[hidden[0] :])))
+    return [each for at in hidden if type(each := thread[at]) is UserMessage and id(each) in allowed]
+
+
+def _with_summary(summary: Summary | None, questions: list[UserMessage]) -> list[UserMessage]:
+    """The summary shares a message with the first question, so that roles still alternate."""
+    if not summary:
+        return questions
+    text = f"A summary of our conversation so far:\n{summary.text}"
+    if not questions:
+        return [UserMessage(text)]
+    first, *rest = questions
+    return [replace(first, content=f"{text}\n\nMy request, word for word:\n{first.content}"), *rest]
+
+
+def current_instructions(request: Sequence[Message], thread: Sequence[Message], replies: int) -> list[Message]:
+    """The messages of a request that hold what the user wants now: the turn's first, and the latest."""
+    questions = [message for message in request if type(message) is UserMessage]
+    position = turn_question(thread, replies)
+    if position < 0:
+        return list(questions[-1:])
+    opening = [message for message in questions if message is thread[position]]
+    # Where a summary hides the turn's first message, it stands in the request's first.
+    return [*(opening or questions[:1]), *questions[-1:]]

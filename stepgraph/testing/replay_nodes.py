@@ -18,6 +18,7 @@ from stepgraph.graphs.control import Ask, Command, Send
 from stepgraph.graphs.node import Action, Node
 from stepgraph.journal.codec import Record
 from stepgraph.models.messages import ToolMessage
+from stepgraph.nodes.agents import sub_agent_of
 from stepgraph.nodes.gates import Guard
 from stepgraph.nodes.tools import RunTools
 from stepgraph.runtime.context import Context
@@ -192,7 +193,7 @@ def _from_round(tools: RunTools, task: Task, step: Step | None, ctx: Context) ->
         return _parked(f"{wanted}, which did not run in the recording.")
     if not same([then.call.name, then.call.arguments], [each.call.name, each.call.arguments]):
         return _parked(f"{wanted}, but the recording called {then.call.name}({dict(then.call.arguments)!r:.200}).")
-    if hasattr(tool.fn, "agent") and (task.node.name, _place(task)) in step.children:
+    if sub_agent_of(tool) and (task.node.name, _place(task)) in step.children:
         return _giving(tool.invoke(each.call.arguments, ctx, each.given))
     if not step.record:
         for question in step.questions.values():
@@ -222,6 +223,6 @@ def _tools_own_changes(task: Task, step: Step, record: Record) -> Values:
     task.frame.scratch[task.frame, task.step] = True
     for question in step.questions.values():
         question.repeated = True
-    apart = {"messages", "calls", "direct", *(["usage"] if step.children else [])}
+    apart = {"messages", "calls", "direct", *(["usage", "usage_cost"] if step.children else [])}
     changes = {name: effect for name, effect in record["changes"].items() if name not in apart}
     return as_update(task.frame.plan.schema, changes, step.after, record.get("wrote"))

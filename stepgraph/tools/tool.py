@@ -201,6 +201,18 @@ class Tool(Generic[P, R]):
             name: value for name, value in arguments.items() if name not in defaults or not same(value, defaults[name])
         }
 
+    def complete(self, final: Mapping[str, object], given: Mapping[str, object] | None = None) -> Mapping[str, object]:
+        """Everything that `invoke` would give the function, in the form that `check` returns.
+
+        It differs from `final` if that lacks a default, as when the tool has gained a parameter since it was checked.
+
+        Raises:
+            ArgumentError: If `final` does not fit the tool.
+        """
+        if isinstance(self._arguments, TypedArguments):
+            return self._arguments.complete(final, given)
+        return {**self._defaults, **final}
+
     def invoke(self, final: Mapping[str, Any], ctx: object = None, given: Mapping[str, Any] | None = None) -> R:
         """Call the function with the objects that `final` stands for. An async function's coroutine is returned.
 
@@ -245,8 +257,10 @@ def _as_tool(item: Any) -> Tool | None:
     """A Tool, a LangChain tool, or a function that another decorator made of a Tool, with that tool's options."""
     if LANGCHAIN_TOOL in class_names(item):
         return _from_langchain(item)
+    if isinstance(item, Tool):
+        return item
     if not inspect.isroutine(item):
-        return item if isinstance(item, Tool) else None
+        return None
     inner = inspect.unwrap(item, stop=lambda each: isinstance(each, Tool))
     return inner._with(item) if isinstance(inner, Tool) else None
 

@@ -11,7 +11,7 @@ from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.faults import invalid, unknown
 from stepgraph.tools.functions import Function, innermost
 from stepgraph.tools.parameters import Parameter
-from stepgraph.tools.values import ABSENT
+from stepgraph.tools.values import ABSENT, storable
 
 
 def _declared(function: Function) -> list[inspect.Parameter]:
@@ -103,3 +103,14 @@ class TypedArguments:
         for parameter in self.hidden:
             keywords[parameter.name] = parameter.default_value()
         return keywords
+
+    def complete(self, final: Mapping[str, object], given: Mapping[str, object] | None) -> Mapping[str, object]:
+        """The storable form of the keywords that `build` makes."""
+        keywords = self.build(final, given)
+        shown = {}
+        for name in (parameter.name for parameter in self.parameters):
+            value = keywords[name]
+            is_hidden_default = name not in final and isinstance(value, float) and value != value
+            if not is_hidden_default:
+                shown[name] = storable(value, final.get(name, ABSENT), (name,), finite=False)
+        return {name: value for name, value in shown.items() if value is not ABSENT}

@@ -102,7 +102,22 @@ def _record(record: Any, sent: Any, path: Path, finite: bool) -> Any:
         elif field.init is not False:
             exempt = admits_infinity(field) or (type(item) is float and item == field.default)
             fields[name] = storable(item, part, (*path, name), finite and not exempt)
-    return _present(fields)
+    return _present(fields | _init_vars(kind, sent, path, finite))
+
+
+def _init_vars(kind: type, sent: object, path: Path, finite: bool) -> dict[str, object]:
+    """A dataclass's `InitVar`s. The object does not keep them, so they are shown as they were sent, or as defaults."""
+    if not dataclasses.is_dataclass(kind) or sent is ABSENT:
+        return {}
+    shown = {}
+    for name in kind.__dataclass_fields__.keys() - {field.name for field in dataclasses.fields(kind)}:
+        if name in kind.__init__.__code__.co_varnames or name in getattr(kind, "__pydantic_fields__", ()):
+            value = _part(sent, name)
+            default = kind.__dataclass_fields__[name].default
+            if value is ABSENT and default is not dataclasses.MISSING:
+                value = default
+            shown[name] = storable(value, ABSENT, (*path, name), finite) if value is not ABSENT else ABSENT
+    return dict(sorted(shown.items()))
 
 
 def _other(value: Any, sent: Any, path: Path, finite: bool) -> Any:

@@ -162,7 +162,7 @@ def test_a_long_result_is_cut_for_the_model_and_kept_whole(way):
     model = once(ToolCall("dump"))
     graph = tool_loop(model, [tool(lambda: "x" * 150_000, name="dump")])
     way.runtime(graph).run("Go", thread="t")
-    assert model.requests[1].messages[-1].content == "x" * 100_000 + "\n[Cut: 50,000 more characters.]"
+    assert model.requests[1].messages[-1].content == "x" * 50_000 + "\n[Cut: 50,000 characters.]\n" + "x" * 50_000
     assert results(way.runtime(graph).get("t")) == [("x" * 150_000, False)]
 
 
