@@ -47,7 +47,7 @@ class HandleError(LoopNode):
         texts = {}
         for key, each in state["calls"].items():
             try:
-                text = each.failure and self._text(each, each.failure, ctx)
+                text = self._text(each, each.failure, ctx) if each.failure else None
             except Exception:
                 # Once the run has failed here and been resumed, the error is reported to the model.
                 if not ctx.failures:

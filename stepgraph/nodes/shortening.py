@@ -13,6 +13,7 @@ _FILE_SIZE = 6000
 """About as much of the context as an image takes."""
 _MESSAGE_SIZE = 16
 """What a message takes besides its content."""
+_REMARK_SIZE = 40
 _LEAST_KEPT = 600
 
 
@@ -50,10 +51,10 @@ def estimated_tokens(message: Message) -> int:
 
 def _reduced(message: Message, size: int) -> Message:
     """The message at about that size. Its files are left out if there is no room for them."""
-    room = max(_LEAST_KEPT, size - _MESSAGE_SIZE - _FILE_SIZE * _file_count(message))
+    room = max(_LEAST_KEPT, size - _MESSAGE_SIZE - _REMARK_SIZE - _FILE_SIZE * _file_count(message))
     text = cut(message.content, room)
     shorter = replace(message, content=text)
-    if _file_count(message) * _FILE_SIZE > size:
+    if _file_count(message) * _FILE_SIZE > max(0, size - _LEAST_KEPT):
         text += f"\n[Left out for lack of room: {_file_count(message)} attached files.]"
         if isinstance(message, UserMessage):
             shorter = replace(message, content=text, files=(), images=())

@@ -13,7 +13,7 @@ from stepgraph.nodes.exchange import Exchange, Question
 from stepgraph.nodes.options import Model, ModelChoice, check_count
 from stepgraph.nodes.shortening import cut, estimated_tokens
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, Summary
-from stepgraph.nodes.transcript import cut_point, fingerprint, sendable, valid_summary
+from stepgraph.nodes.transcript import cut_point, fingerprint, sendable, turn_question, valid_summary
 from stepgraph.runtime.context import Context
 
 INSTRUCTION = (
@@ -69,11 +69,15 @@ class Summarize(LoopNode):
 
     def call(self, state: AgentState, ctx: Context) -> Changes | None:
         count, exchange = self._plan(state, ctx)
-        return exchange and _changes(state, count, exchange.run(), exchange)
+        if exchange is None:
+            return None
+        return _changes(state, count, exchange.run(), exchange)
 
     async def acall(self, state: AgentState, ctx: Context) -> Changes | None:
         count, exchange = self._plan(state, ctx)
-        return exchange and _changes(state, count, await exchange.arun(), exchange)
+        if exchange is None:
+            return None
+        return _changes(state, count, await exchange.arun(), exchange)
 
     def on_failure(self, item: object, error: Exception, ctx: Context) -> None:
         """If the provider refuses to read the old messages, the turn goes on without a new summary."""
@@ -87,7 +91,8 @@ class Summarize(LoopNode):
         start = summary.count if summary else 0
         recent = thread[start:]
         count = self._count_to_summarise(recent, model)
-        if not count:
+        # The user's instruction is sent word for word in any case, so a summary of that alone would save nothing.
+        if not count or (count == 1 and turn_question(thread, state["tally"].replies) == start):
             return start, None
         lines = [f"Summary so far: {summary.text}"] if summary else []
         # A later message may say that one of these was refused by the provider.
@@ -108,11 +113,7 @@ class Summarize(LoopNode):
         keep = self._keep
         while keep > 1 and sum(tokens[-keep:]) > most // 2:
             keep -= 1
-        count = cut_point(recent, keep)
-        # The user's message is sent word for word in any case, so a summary of that alone would save nothing.
-        return (
-            count if any(type(message) is AssistantMessage for message in recent[:count]) or count > self._keep else 0
-        )
+        return cut_point(recent, keep)
 
 
 def _as_line(message: Message) -> str:

@@ -19,6 +19,7 @@ from stepgraph import (
     agent_tool,
     handoff,
     team,
+    tool,
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
@@ -157,3 +158,24 @@ def test_a_team_is_checked():
         team({"triage": member(handoff("biling")), "billing": member()})
     with pytest.raises(GraphError, match="its state must be TeamState"):
         team({"triage": member(handoff("billing"), state=AgentState), "billing": member()})
+
+
+def test_only_the_first_handoff_succeeds_and_the_others_are_told(way):
+    def host(*replies, **options):
+        first = tool_loop(ScriptedModel(replies), [handoff("b"), handoff("c"), Desk().pay], **options)
+        return way.runtime(team({"a": first, **{name: tool_loop(ScriptedModel([name])) for name in "bc"}}))
+
+    both = [ToolCall("transfer_to_b"), ToolCall("transfer_to_c")]
+    too_late = "!This handoff did not take place: the conversation has already been handed to b."
+    run = host(both).run("Go")
+    assert (run.output, results(run)) == ("b", ["The conversation is now with b.", too_late])
+    run = host([both[0], pay(1)], both[1], "Bye.").run("Go")
+    assert (run.output, results(run)[-1]) == ("b", too_late)
+    runtime = host(both, "Bye.", approve=["transfer_to_b"])
+    assert runtime.answer(runtime.run("Go"), Reject()).output == "c"
+
+
+def test_an_agent_stays_one_when_its_tool_is_renamed():
+    helper = tool(agent_tool(tool_loop(ScriptedModel(["Bonjour"])), "helper", "Translates."), name="french")
+    model = ScriptedModel([ToolCall("french", {"request": "Hello"}), "Done."])
+    assert results(Runtime(tool_loop(model, [helper])).run("Go")) == ["Bonjour"]
