@@ -1,11 +1,13 @@
 """Connections are reused, and closed when a stream is left."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stepgraph.errors import ModelError
 from stepgraph.models.fallback import Fallback
 from stepgraph.models.http.connections import connections
 from stepgraph.models.openai import OpenAIChat
@@ -115,3 +117,12 @@ def test_connections_are_kept_for_only_so_many_servers(provider, monkeypatch):
         for each in (provider, other, provider):
             each.model().call("Hi")
     assert ports(provider) == 2
+
+
+@pytest.mark.parametrize(("scheme", "words"), [("socks5", r"httpx\[socks\]"), ("gopher", "socks5://")])
+def test_a_proxy_that_cannot_be_used_names_the_fix(provider, monkeypatch, scheme, words):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("http_proxy", provider.url().replace("http", scheme).removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "other.invalid")
+    with pytest.raises(ModelError, match=words):
+        provider.model().call("Hi")

@@ -1,7 +1,6 @@
 """Replies and histories, in both dialects, against a server that refuses invalid requests."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,19 +9,9 @@ from stepgraph.models.convert import as_dict, as_messages
 from stepgraph.models.messages import AssistantMessage, ToolCall, ToolMessage, Usage, UserMessage
 from stepgraph.models.wire import encoding
 from stepgraph.testing import ChatModelSuite
+from tests.models.kit import answered, tools
 from tests.support.provider import PROTOCOLS, Call, Fail, Provider, Received, Reply
 from tests.support.refusals import refusal
-
-
-def tools(*names):
-    return tuple(SimpleNamespace(name=name, description="Does it.", parameters={"type": "object"}) for name in names)
-
-
-def answered(*replies):
-    history = [UserMessage("Hi")]
-    for reply in replies:
-        history += [reply, *(ToolMessage(f"for {call.id}", call_id=call.id) for call in reply.tool_calls)]
-    return history
 
 
 @pytest.mark.parametrize("model", [*((each,) for each in PROTOCOLS), ("dashscope", "qwen3.8-max")], ids=":".join)

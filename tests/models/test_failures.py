@@ -124,3 +124,16 @@ def test_a_fallback_stops_at_the_last_model_or_when_told(ask):
         ask(Fallback(*models()), "Hi")
     with pytest.raises(ModelError, match="first"):
         ask(Fallback(*models(), when=lambda error: error.retryable), "Hi")
+
+
+def test_an_unpaid_bill_is_not_retried_whatever_its_code(provider):
+    provider.add(Raw(b'{"error": {"code": "anything_new", "type": "insufficient_quota", "message": "Pay."}}', 429))
+    provider.add(Fail(429, "credit_balance_exhausted"))
+    assert [error_of(provider.model()).retryable for _ in range(2)] == [False, False]
+
+
+def test_the_server_may_say_whether_to_retry(provider, protocol):
+    provider.add(
+        Raw(b"{}", 400, headers={"x-should-retry": "true"}), Raw(b"{}", 500, headers={"x-should-retry": "false"})
+    )
+    assert (error_of(provider.model(protocol)).status, len(provider.requests)) == (500, 2)

@@ -6,6 +6,7 @@ import pytest
 
 from stepgraph.errors import ModelError
 from stepgraph.models.messages import ToolMessage, Usage
+from tests.models.kit import answered
 from tests.support.provider import Raw
 
 
@@ -231,3 +232,93 @@ def test_no_part_of_an_echoed_key_survives_the_cut_of_a_long_error(provider, for
         with pytest.raises(ModelError) as caught:
             provider.model(api_key=key).call("Hi")
         assert "made-up" not in str(caught.value) and len(str(caught.value)) < 1200
+
+
+X1, X2 = '{"x":1}', '{"x":2}'
+ODD_CALLS = {
+    "one index and no ids": ([(X1, "f", ""), (X2, "f", "")], [1, 2]),
+    "one index and no ids, in fragments": ([("", "f", ""), (X1, "", ""), ("", "f", ""), (X2, "", "")], [1, 2]),
+    "one index and one id": ([(X1, "f", "a"), (X2, "f", "a")], [1, 2]),
+    "one index, told apart by id": (
+        [('{"x"', "f", "a"), ('{"x"', "f", "b"), (":1}", "", "a"), (":2}", "", "b")],
+        [1, 2],
+    ),
+    "two of one tool without arguments": ([("", "f", "a"), ("", "f", "b")], [None, None]),
+    "equal, but with their own ids": ([(X1, "f", "a"), (X1, "f", "b")], [1, 1]),
+    "sent twice": ([(X1, "f", "a"), ('{"x": 1}', "f", "a")], [1]),
+    "sent twice without an id": ([(X1, "f", ""), (X1, "f", "")], [1]),
+    "both sent twice": ([(X1, "f", "a"), (X2, "f", "b")] * 2, [1, 2]),
+    "sent twice in fragments": ([("", "f", "a"), ('{"x"', "", ""), (":1}", "", "")] * 2, [1]),
+    "in fragments and then whole": ([('{"x"', "f", "a"), (":1}", "", ""), (X1, "", "")], [1]),
+    "all so far in each fragment": ([('{"x"', "f", "a"), ('{"x":', "", ""), (X1, "", "")], [1]),
+    "a placeholder first": ([("{}", "f", "a"), ('{"x"', "", ""), (":1}", "", "")], [1]),
+    "the name again at the end": ([(X1, "f", ""), ("", "f", "")], [1]),
+    "a second object that names no tool": ([(X1, "f", "a"), (X2, "", "")], ["error"]),
+}
+
+
+@pytest.mark.parametrize("index", [0, None])
+@pytest.mark.parametrize("case", ODD_CALLS)
+def test_calls_are_read_as_they_were_meant(read, case, index):
+    fragments, wanted = ODD_CALLS[case]
+    reply = read(sse(*(calls(piece(text, name, id=id, index=index)) for text, name, id in fragments), frame("stop")))
+    assert ["error" if call.error else call.arguments.get("x") for call in reply.tool_calls] == wanted
+
+
+def test_a_reply_that_is_sent_again_at_the_end_counts_once(read):
+    whole = {
+        "choices": [{"message": {"content": "Hi", "tool_calls": [piece(X1, "f", id="a")]}, "finish_reason": "stop"}]
+    }
+    reply = read(sse(frame(content="Hi"), calls(piece(X1, "f", id="a", index=0)), whole))
+    assert (reply.content, len(reply.tool_calls)) == ("Hi", 1)
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("text", "reasoning", "answer"),
+    [
+        ("\n<think>\nHm. a < b\n</think>\n\nYes < no", "Hm. a < b", "Yes < no"),
+        ("<think>\n\n</think>\n\nYes", "", "Yes"),
+        ("<think>Hm, never done", "Hm, never done", ""),
+        ("Hm.\n</think>\n\nYes", "Hm.", "Yes"),
+        ("Hm.</think>Yes </think>", "Hm.", "Yes </think>"),
+        ("Hm.\n</think>", "Hm.", ""),
+        *((text, "", text) for text in ("End it with </think> always.", "`</think>`", '{"a": "b</think>"}', "<th")),
+        *((text, "", text) for text in ("Write <think>x</think>", "  <b>Yes</b> </thi")),
+    ],
+)
+def test_think_tags(provider, text, reasoning, answer, size):
+    pieces = [frame(content=text[at : at + size]) for at in range(0, len(text), size)]
+    provider.add(*[Raw(sse(*pieces, frame("stop")))] * 2)
+    model = provider.model()
+    first, (*deltas, second) = list(model.stream("Hi"))[-1], model.stream("Hi")
+    assert (first.message.reasoning, first.message.content) == (reasoning, answer)
+    # By its second reply, the model is known to leave out the opening tag.
+    assert ("".join(delta.reasoning for delta in deltas), "".join(delta.text for delta in deltas)) == (
+        reasoning,
+        answer,
+    )
+    assert second.message == first.message
+
+
+def test_text_that_was_held_back_for_a_closing_tag_still_comes(provider):
+    provider.add("Plain words.", "More words.")
+    model = provider.model("openai", "deepseek-r1")
+    assert [[delta.text for delta in model.stream("Hi")] for _ in range(2)] == [
+        ["Plain words.", ""],
+        ["More ", "words.", ""],
+    ]
+
+
+@pytest.mark.parametrize(("name", "sent"), [("m", ""), ("deepseek-v4-pro", " ")])
+def test_empty_reasoning_goes_back_with_its_call(provider, name, sent):
+    provider.add(Raw(sse(frame(reasoning_content=""), calls(piece("{}", "f", id="a")), frame("stop"))), "Done.")
+    model = provider.model("openai", name)
+    model.call(answered(model.call("Hi")))
+    assert provider.requests[1].messages[1]["reasoning_content"] == sent
+
+
+def test_encrypted_reasoning_goes_back_to_dashscope(read, sent_back):
+    reply = read(sse(frame("stop", content="Yes", encrypted_content="sealed")), "dashscope")
+    assert sent_back(reply, dialect="dashscope")["encrypted_content"] == "sealed"
+    assert sent_back(reply, name="another") == {"role": "assistant", "content": "Yes"}

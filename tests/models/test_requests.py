@@ -273,3 +273,65 @@ def test_models_by_name():
     for name in ("qwen-plus", "dashscope:", "acme:one"):
         with pytest.raises(ModelError, match="dashscope:qwen"):
             model_named(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "effort"),
+    [("gpt-5.6", None, "none"), ("gpt-6-sol", False, "none"), ("gpt-5.4", None, None), ("gpt-5", "low", "low")],
+)
+def test_new_openai_models_get_tools_without_thinking(provider, name, thinking, effort):
+    provider.add("a", "b")
+    provider.model("openai", name, thinking=thinking).call("Hi", TOOLS)
+    provider.model("openai", name, thinking="high").call("Hi")
+    assert [request.body.get("reasoning_effort") for request in provider.requests] == [effort, "high"]
+
+
+@pytest.mark.parametrize(("name", "thinking"), [("gpt-5.4", True), ("gpt-6-sol", "low"), ("gpt-6-astra", None)])
+def test_a_model_that_needs_responses_says_so_before_any_request(provider, name, thinking):
+    with pytest.raises(ModelError, match=rf"Use OpenAIResponses\('{name}'\)"):
+        provider.model("openai", name, thinking=thinking).call("Hi", TOOLS)
+    assert not provider.requests
+
+
+@pytest.mark.parametrize("protocol", ["openai", "responses"])
+def test_the_organization_and_the_project_are_sent(provider, protocol, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")
+    provider.add("Hello.")
+    provider.model(protocol).call("Hi")
+    assert provider.requests[0].headers.items() >= {"openai-organization": "org-1", "openai-project": "proj-1"}.items()
+
+
+def test_a_qwen_that_thinks_by_default_is_streamed_and_takes_an_effort(provider):
+    provider.add("a", "b", "c")
+    model = provider.model("dashscope", "qwen3.8-max")
+    with pytest.raises(ModelError, match="cannot be forced"):
+        model.call("Hi", TOOLS, tool_choice="f")
+    for options in ({}, {"thinking": "low"}, {"thinking": False, "tool_choice": "f"}):
+        model.call("Hi", TOOLS, **options)
+    sent = [(request.stream, request.parameters.get("reasoning_effort")) for request in provider.requests]
+    assert sent == [(True, None), (True, "low"), (False, None)]
+
+
+@pytest.mark.parametrize("name", ["qwen3-max", "qwen3.8-max"])
+def test_dashscope_gets_cache_marks(provider, name):
+    provider.add("a", "b")
+    mark = {"cache_control": {"type": "ephemeral"}}
+    model = provider.model("dashscope", name)
+    model.call([{"role": "system", "content": [{"type": "text", "text": "Long.", **mark}]}, "Hi"])
+    model.call(["Hi", AssistantMessage("Yes?"), "So"], cache=True)
+    marks = [["cache_control" in message["content"][0] for message in each.messages] for each in provider.requests]
+    assert marks == [[True, False], [False, False, True]]
+
+
+def test_the_sdks_workspace_setting_outranks_the_environment(provider, monkeypatch):
+    import dashscope
+
+    provider.add("Hello.")
+    monkeypatch.setenv("DASHSCOPE_WORKSPACE", "from-env")
+    dashscope.settings.workspace = "from-code"
+    try:
+        provider.model("dashscope").call("Hi")
+    finally:
+        dashscope.settings.clear()
+    assert provider.requests[0].headers["x-dashscope-workspace"] == "from-code"

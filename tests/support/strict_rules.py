@@ -39,7 +39,7 @@ def chat_faults(request):
 def _message_faults(message, own_fields, model):
     calls, content = message.get("tool_calls", ()), message["content"]
     if message["role"] == "tool":
-        if content == [] or ("image" in json.dumps(content) and isinstance(content, list)):
+        if content == [] or (isinstance(content, list) and not all("text" in part for part in content)):
             yield "a result is text"
     elif not calls and not (content.strip() if isinstance(content, str) else content):
         yield "a message is empty"
