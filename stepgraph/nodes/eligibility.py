@@ -9,6 +9,7 @@ from stepgraph.frozen import same
 from stepgraph.graphs.callbacks import Callback
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, UserMessage
+from stepgraph.nodes.client_tools import client_tools
 from stepgraph.nodes.options import Offer, ToolOffer, Tools, check_count
 from stepgraph.nodes.output import OutputType
 from stepgraph.nodes.state import (
@@ -151,7 +152,9 @@ class Eligibility(LoopNode):
         return changes
 
     def _callable_tools(self, ctx: Context) -> Mapping[str, Tool]:
-        return self._offer.among(self.tools, ctx) if self._offer else self.tools
+        own = self._offer.among(self.tools, ctx) if self._offer else self.tools
+        declared = client_tools(ctx.state, self.tools)
+        return {**own, **declared} if declared else own
 
     def _decide(
         self,

@@ -9,6 +9,7 @@ from stepgraph.graphs.node import Action, NodeKind
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.chat import ChatModel
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
+from stepgraph.nodes.client_tools import client_tools
 from stepgraph.nodes.exchange import Exchange, Question
 from stepgraph.nodes.options import Model, ModelChoice, Offer, Options, System, ToolOffer, Tools, check_count
 from stepgraph.nodes.output import OutputType
@@ -119,9 +120,9 @@ class CallModel(LoopNode):
     def _tools(self, counters: TurnCounters, ctx: Context) -> Sequence[Tool]:
         if counters.stopping:
             return ()
-        if self._offer is None:
-            return self.tools.all
-        return tuple(self._offer.among(self.tools, ctx).values())
+        own = self.tools.all if self._offer is None else tuple(self._offer.among(self.tools, ctx).values())
+        declared = client_tools(ctx.state, self.tools)
+        return (*own, *declared.values()) if declared else own
 
     def _options(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
         options = self._fixed_options

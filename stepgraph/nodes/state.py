@@ -235,6 +235,7 @@ class AgentState(TypedDict, total=False):
         calls: The current round's calls by id, in call order.
         direct: The values of this round's return-direct calls, by id.
         tally: What the turn has used of its budgets.
+        client_tools: The tools that a chat client runs itself, each with its name, description and parameters.
         summary: The latest summary that a `Summarize` node made.
     """
 
@@ -246,6 +247,7 @@ class AgentState(TypedDict, total=False):
     calls: Annotated[dict[str, OpenCall], Merge(_keep_verdicts), PerTurn({}), Private()]
     direct: Annotated[dict[str, Any], operator.or_, PerTurn({}), Private()]
     tally: Annotated[TurnCounters, PerTurn(TurnCounters()), Private()]
+    client_tools: Annotated[list[dict[str, object]] | None, PerTurn(), Private()]
     summary: Summary
 
 

@@ -17,6 +17,7 @@ from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.agents import handoff_targets, sub_agent_of
+from stepgraph.nodes.client_tools import ASK_CLIENT, client_tools
 from stepgraph.nodes.events import ToolStarted
 from stepgraph.nodes.gates import Gate, gates_before
 from stepgraph.nodes.options import Tools, tool_names
@@ -101,6 +102,8 @@ class RunTools(LoopNode):
         if each is None or not self._is_cleared(each) or self._earlier_handoff(each, ctx):
             return usual
         tool = self.tools.get(each.call.name)
+        if tool is None and each.call.name in client_tools(ctx.state, self.tools):
+            tool = ASK_CLIENT
         return usual if tool is None else self._action_of(tool)
 
     def _action_of(self, tool: Tool) -> Action:

@@ -13,7 +13,7 @@ from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
-from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
+from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Event, NodeFinished, NodeStarted
 from stepgraph.server.callers import Caller
 from stepgraph.views.plain import plain
@@ -199,13 +199,15 @@ class View:
             return dict(plain(event))
         if isinstance(event, NodeFinished):
             return dict(plain(replace(event, changes=self._values(event.changes, event.where))))
-        if not isinstance(event, Token | ToolStarted | ToolFinished):
+        if not isinstance(event, Token | ReplyDiscarded | Steered | ToolStarted | ToolFinished):
             return plain(event) if self.show.events else None
         if event.where not in self._places or self._input != "messages":
             return None
         shown: JsonObject = plain(event)
         if "call" in shown:
             shown["call"] = _call(shown["call"])
+        if "messages" in shown:
+            shown["messages"] = self._conversation(shown["messages"])
         if "result" in shown:
             shown["result"] = self._message(shown["result"])
         return shown

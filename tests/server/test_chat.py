@@ -7,7 +7,20 @@ from typing import TypedDict
 import pytest
 from fastapi.testclient import TestClient
 
-from stepgraph import END, START, Overwrite, Runtime, StateGraph, ToolCall, agent_tool, handoff, team, tool, tool_loop
+from stepgraph import (
+    END,
+    START,
+    AssistantMessage,
+    Overwrite,
+    Runtime,
+    StateGraph,
+    ToolCall,
+    agent_tool,
+    handoff,
+    team,
+    tool,
+    tool_loop,
+)
 from stepgraph.server import create_app
 from stepgraph.testing import ScriptedModel
 from tests.server.hosting import everything, hosted, ok, refusal
@@ -248,3 +261,22 @@ def test_hanging_up_stops_the_turn_if_the_application_says_so(protocol, shop):
         with client.stream("POST", f"/{protocol}", json=wire.body(("user", "u1", "story"))) as reply:
             next(line for line in reply.iter_lines() if "time" in line)
         until(lambda: wire.runtime.get("chat-1").status == "cancelled")
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_clients_tools_last_for_one_turn_and_can_be_ignored(shop, allowed):
+    wire = Wire("ag-ui", shop.graph(), client_tools=allowed)
+    wire.events(wire.body(("user", "u1", "One")) | {"tools": [{"name": "locate", "description": "Locate."}]})
+    wire.events(wire.body(("user", "u2", "Two")))
+    assert ["locate" in [tool.name for tool in request.tools] for request in shop.model.requests] == [allowed, False]
+
+
+def test_the_tokens_of_a_reply_that_was_no_answer_are_taken_back(protocol):
+    wire = Wire(protocol, tool_loop(ScriptedModel([AssistantMessage(reasoning="Musing."), "Hello."])))
+    events = wire.events(wire.body(("user", "u1", "Hi")))
+    at = next(at for at, event in enumerate(events) if event["type"] in ("reset-step", "MESSAGES_SNAPSHOT"))
+    assert ("Musing." in str(events[:at]), "Musing." in str(events[at:]), "Hello." in str(events[at:])) == (
+        True,
+        False,
+        True,
+    )

@@ -1,5 +1,6 @@
 """The real clients of both chat protocols against a real server. `make test` installs them if Node 22 is there."""
 
+import base64
 import itertools
 import json
 import os
@@ -12,7 +13,7 @@ import pytest
 from stepgraph import Ask, Runtime
 from stepgraph.server import create_app
 from tests.server.hosting import hosted
-from tests.server.shop import STORY, Shop, signed_in
+from tests.server.shop import PNG, STORY, Shop, signed_in
 from tests.support.servers import program, until
 
 FOLDER = Path(__file__).parent / "clients"
@@ -214,3 +215,27 @@ def test_a_failed_turn_is_tried_again_without_its_finished_calls(site, page):
     site.shop.is_down = False
     page.tryAgain()
     assert (page.settled()["lines"], site.shop.paid) == (PAID, [80])
+
+
+def test_files_go_both_ways(site, page):
+    url = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+    page.send("photo", {"files": [{"type": "file", "mediaType": "image/png", "url": url}]})
+    lines = page.shows()
+    assert (lines[:2], lines[5:7]) == (["file: image/png", "user: photo"], ["result: A photo.", "file: image/png"])
+    assert site.shop.model.requests[0].messages[0].files[0].data == PNG
+
+
+@pytest.mark.parametrize("site", ["ag-ui"], indirect=True)
+def test_a_tool_that_the_client_declares_runs_in_the_client(site, page):
+    schema = {"type": "object", "properties": {"exact": {"type": "boolean"}}}
+    for name in "locate", "refund":
+        page.offer({"name": name, "description": "Runs in the page.", "parameters": schema})
+    page.send("locate")
+    page.shows(["question"])
+    offered = {tool.name: tool for tool in site.shop.model.requests[0].tools}
+    assert (offered["locate"].parameters, offered["refund"].description) == (schema, "Refund an amount.")
+    site.restart()
+    page.answer("Hangzhou")
+    assert page.shows()[3:] == ["call: locate {}", "result: Hangzhou", "assistant: Noted: Hangzhou"]
+    page.send("refund")
+    page.shows(["approval"])

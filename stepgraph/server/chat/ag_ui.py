@@ -74,7 +74,7 @@ class AGUIResume(BaseModel):
 class AGUITool(BaseModel):
     """A tool that the browser runs."""
 
-    name: str
+    name: str = Field(pattern=r"^[\w.:-]{1,128}$")
     description: str = ""
     parameters: JsonObject | None = None
 
@@ -91,7 +91,7 @@ class AGUIRequest(BaseModel):
     threadId: str
     runId: str
     messages: list[AGUIMessage] = []
-    tools: list[AGUITool] = []
+    tools: list[AGUITool] = Field([], max_length=128)
     resume: list[AGUIResume] | None = None
     forwardedProps: AGUIProps | None = None
 

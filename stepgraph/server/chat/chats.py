@@ -147,7 +147,8 @@ class Chats:
         if if_busy not in get_args(WhenBusy):
             raise ValueError(f"if_busy must be 'steer', 'queue' or 'cancel'; got {if_busy!r}.")
         self._service, self._runs = service, service.runs
-        self._if_busy, self._client_tools = if_busy, client_tools
+        self._if_busy = if_busy
+        self._takes_client_tools = client_tools and "client_tools" in service.runtime.topology.fields
         self._field = service.input if service.rules.takes_messages else None
         self._streams = Streams(service, stop_on_disconnect)
 
@@ -247,6 +248,8 @@ class Chats:
         elif chat.run and chat.run.status == "failed":
             if_busy = "cancel"
         update = {str(self._service.input): given}
+        if request.tools and self._takes_client_tools:
+            update["client_tools"] = list(request.tools)
         return Turn(chat.thread, update, _request_id(message, attempt), "cancel" if if_busy == "cancel" else "reject")
 
     def _as_text(self, message: UserMessage) -> str:

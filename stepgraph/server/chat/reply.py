@@ -7,7 +7,7 @@ from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Pause, Run
 from stepgraph.graphs.answers import Reject
 from stepgraph.models.messages import Message, ToolCall, UserMessage
-from stepgraph.nodes.events import Token
+from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.runtime.events import Custom, Event, Finished
 from stepgraph.server.callers import role_needed
 from stepgraph.server.chat import pieces
@@ -75,6 +75,7 @@ class Reply:
         self._writer = MessageWriter(view, received)
         self._turn: int | None = None
         self._conversations: dict[Where, list[Message]] = {}
+        self._has_begun = False
         self._is_open = False
         self.has_ended = False
         self.run: Run | None = None
@@ -105,8 +106,17 @@ class Reply:
                 self._apply(item)
             elif isinstance(item, Finished):
                 self._finish(item.run)
-            elif isinstance(item, Custom) and self._view.show.events:
-                self._writer.pieces.append(pieces.Data("custom", plain(item.value)))
+            else:
+                self._note(item)
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Custom) and self._view.show.events:
+            self._writer.pieces.append(pieces.Data("custom", plain(event.value)))
+        elif isinstance(event, ReplyDiscarded):
+            self._writer.discard(event)
+        elif isinstance(event, Steered) and event.where in self._places and self._turn is not None:
+            # They are stored with the model's reply, which is too late to tell whom its tokens answer.
+            self._store(event.where, event.messages, is_stored=False)
 
     def take(self) -> list[pieces.Piece]:
         """Return the pieces that are ready."""
@@ -129,9 +139,9 @@ class Reply:
             self._store(change.where, change.messages)
         # A turn that was stopped may still have tokens on their way. They are not in the stored reply.
         if change.kind in ("cancel", "turn"):
-            self._is_open = change.kind == "turn" and bool(self._conversations)
+            self._is_open = change.kind == "turn" and self._has_begun
 
-    def _store(self, where: Where, messages: Sequence[Message]) -> None:
+    def _store(self, where: Where, messages: Sequence[Message], *, is_stored: bool = True) -> None:
         """Show what is new in a graph's conversation from the question on."""
         position = index_of(self._question, messages) if self._question else None
         if position is not None:
@@ -140,10 +150,11 @@ class Reply:
             conversation = [*self._conversations[where], *messages]
         else:
             return
-        if not self._conversations:
-            self._is_open = True
+        if not self._has_begun:
+            self._has_begun = self._is_open = True
             self._writer.pieces.append(pieces.Begun(conversation[0].id or "start", self._turn or 0))
-        self._conversations[where] = conversation
+        if is_stored:
+            self._conversations[where] = conversation
         end = next((at for at, each in enumerate(conversation) if at and self._is_anothers(each)), None)
         self._writer.show(conversation[:end], is_root=not where)
         if end is not None:
@@ -158,7 +169,7 @@ class Reply:
         self.run = run
         if self._field is None:
             self._writer.begin_without_messages(self._question, run.turn)
-        is_waiting = self._field is not None and not self._conversations
+        is_waiting = self._field is not None and not self._has_begun
         if run.status == "completed" and not is_waiting:
             self._writer.show_output(run.output)
         if run.status in ("failed", "stalled"):

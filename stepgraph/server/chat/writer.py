@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
-from stepgraph.nodes.events import Token
+from stepgraph.nodes.events import ReplyDiscarded, Token
 from stepgraph.server.chat import pieces
 from stepgraph.server.visibility import View
 from stepgraph.views.plain import plain
@@ -92,6 +92,12 @@ class MessageWriter:
         if token.text:
             draft.text.append(token.text)
             self.pieces.append(pieces.Text(plain(token.text)))
+
+    def discard(self, event: ReplyDiscarded) -> None:
+        """Take back the tokens of a reply that will not be stored."""
+        if self._draft and self._draft.speaker == (event.where, event.node):
+            self.close_draft()
+            self.pieces.append(pieces.Retract())
 
     def show(self, conversation: Sequence[Message], *, is_root: bool) -> None:
         """Write the messages and results of `conversation` that have not been written."""
