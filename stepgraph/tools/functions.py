@@ -82,7 +82,7 @@ class Function:
         self.source = _annotated(fn)
         self._target: AnyFunction = partial(_through_wrapper, fn) if _is_plain_wrapper(fn) else fn
         self._hints = hints
-        self.call = self._target
+        self.call: AnyFunction = self._target
         self.returns: Value = Any
         self.fixed = _fixed_keywords(fn)
         self.contexts: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ only for other types, for coercion and for schemas.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from types import NoneType, UnionType
@@ -15,7 +15,7 @@ from stepgraph.errors import ArgumentError
 from stepgraph.hints import adapter, declared_classes, describe_invalid
 from stepgraph.redaction import describe_error
 from stepgraph.tools.faults import taken_at
-from stepgraph.tools.json_types import Json, JsonObject
+from stepgraph.tools.json_types import AnyFunction, Json, JsonObject, Value
 from stepgraph.tools.schemas.shown import for_models, inlined
 from stepgraph.tools.schemas.slips import is_blank, mended
 from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, storable
@@ -27,31 +27,39 @@ _PLAIN = (str, int, float, bool)
 _plain_adapter = cache(adapter)
 
 
-def _plain_types(hint: Any) -> frozenset[type]:
+def _plain_types(hint: Value) -> frozenset[type]:
     """The types that pass as they are. Empty unless the annotation is made of plain types and None alone."""
     if hint is Any:
         return frozenset(_PLAIN)
-    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    origin: object = get_origin(hint)
+    members = get_args(hint) if origin in (Union, UnionType) else (hint,)
     plain = all(member in _PLAIN or member is NoneType for member in members)
     return frozenset(members) - {NoneType} if plain else frozenset()
 
 
 class Parameter:
-    """`name` is the function's word for it and keys the final arguments; `alias` is the one the model is shown."""
+    """One parameter that a model may fill.
+
+    Attributes:
+        name: The function's name for it, which is also its key in the final arguments.
+        alias: The name that the model is shown.
+        hint: The annotation to validate with.
+        default: Its default, or ABSENT.
+        factory: Its default factory, if it has one.
+        required: Whether it has neither.
+        description: The description in its annotation, if there is one.
+        finite: Whether NaN and infinity are refused.
+        plain: The types whose values pass without a validator.
+    """
 
     def __init__(self, declared: inspect.Parameter) -> None:
         self.name = self.alias = declared.name
         self.default = ABSENT if declared.default is declared.empty else declared.default
-        self.factory: Callable[..., Any] | None = None
+        self.factory: AnyFunction | None = None
         self.description: str | None = None
         self.finite = True
         self.hint = declared.annotation
-        for member in get_args(self.hint) if get_origin(self.hint) is Union else (self.hint,):
-            if get_origin(member) is Annotated:
-                bare, *marks = get_args(member)
-                self.description = next((mark for mark in reversed(marks) if isinstance(mark, str)), None)
-                if member is self.hint and all(isinstance(mark, str) for mark in marks):
-                    self.hint = bare
+        self._read_description()
         if get_origin(self.hint) is Iterable:  # pydantic would check its items only as the function reads them.
             self.hint = list[get_args(self.hint) or Any]  # type: ignore[misc]
         if get_origin(self.hint) is Annotated or type(self.default).__module__ == "pydantic.fields":
@@ -59,6 +67,18 @@ class Parameter:
         self.plain = _plain_types(self.hint)
         self._is_plain_or_none = bool(self.plain) and (self.hint is Any or NoneType in get_args(self.hint))
         self.required = self.default is ABSENT and self.factory is None
+
+    def _read_description(self) -> None:
+        """Take the description from a string in `Annotated`, which may be a member of a union."""
+        members = get_args(self.hint) if get_origin(self.hint) is Union else (self.hint,)
+        for member in members:
+            if get_origin(member) is not Annotated:
+                continue
+            bare, *marks = get_args(member)
+            texts = [mark for mark in marks if isinstance(mark, str)]
+            self.description = texts[-1] if texts else None
+            if member is self.hint and len(texts) == len(marks):
+                self.hint = bare
 
     def _read_field(self) -> None:
         from pydantic import Field
@@ -80,7 +100,7 @@ class Parameter:
         self.hint = Annotated[field.annotation, *marks] if marks else field.annotation
 
     @cached_property
-    def _adapter(self) -> "TypeAdapter[Any]":
+    def _adapter(self) -> "TypeAdapter[Value]":
         return _plain_adapter(self.hint) if self.plain else adapter(self.hint)
 
     @cached_property
@@ -98,7 +118,7 @@ class Parameter:
     def _type_schema(self) -> JsonObject:
         return dict(for_models(inlined(self._full_schema)))
 
-    def unfit(self) -> str | None:
+    def why_unfillable(self) -> str | None:
         """Why a model cannot fill this parameter, if it cannot."""
         if isinstance(self.hint, str):
             return f"its annotation {self.hint!r} names something that is not defined when the program runs"
@@ -112,7 +132,8 @@ class Parameter:
             return f"its type {inspect.formatannotation(self.hint)} has no JSON form ({str(error).splitlines()[0]})"
         return None
 
-    def schema(self, documented: str | None) -> dict[str, Any]:
+    def schema(self, documented: str | None) -> JsonObject:
+        """The schema that a model is shown. `documented` is the parameter's description in the docstring."""
         from pydantic_core import to_jsonable_python
 
         schema = dict(self._type_schema)
@@ -123,10 +144,11 @@ class Parameter:
                 schema["default"] = to_jsonable_python(default, bytes_mode="base64")
         return schema
 
-    def default_value(self) -> Any:
+    def default_value(self) -> Value:
+        """The default, which a factory makes anew."""
         return self.factory() if self.factory else self.default
 
-    def check(self, sent: Any) -> Any:
+    def check(self, sent: Value) -> Value:
         """The storable form of what the model sent, or ABSENT for a default that has none."""
         if sent is ABSENT and self.required:
             raise ArgumentError(f"{self.alias}: This argument is required")
@@ -134,6 +156,9 @@ class Parameter:
             return float(sent)
         if sent is None and self._is_plain_or_none:
             return None
+        return self._validated_or_default(sent)
+
+    def _validated_or_default(self, sent: Value) -> Value:
         if not self._asks_for_default(sent):
             try:
                 return self._validate(sent)[1]
@@ -143,7 +168,7 @@ class Parameter:
                     raise
         return self._shown_default(self.default_value())
 
-    def _asks_for_default(self, sent: Any) -> bool:
+    def _asks_for_default(self, sent: Value) -> bool:
         if sent is ABSENT:
             return True
         if sent is None:
@@ -151,12 +176,12 @@ class Parameter:
         # Final arguments may be checked again, and hold an infinite default.
         return type(sent) is float and abs(sent) == float("inf") and sent == self.default
 
-    def _shown_default(self, default: Any) -> Any:
+    def _shown_default(self, default: Value) -> Value:
         if type(default) is float and default != default:
             return ABSENT
         return storable(default, ABSENT, (self.alias,), finite=False)
 
-    def build(self, seen: Any, sent: Any) -> Any:
+    def build(self, seen: Value, sent: Value) -> Value:
         """The object whose storable form is `seen`. `sent` is the input that `seen` first came from, or ABSENT.
 
         Validating `seen` itself comes last, since that would apply the user's validators a second time.
@@ -165,18 +190,32 @@ class Parameter:
             return self.check(seen) if self.required else self.default_value()
         if seen is None and self._is_plain_or_none:
             return None
-        if not self._asks_for_default(sent):
-            with suppress(ArgumentError):
-                value, shown, sent = self._validate(sent)
-                if shown != seen:
-                    value, shown, _ = self._validate(patched(sent, shown, seen))
-                if shown == seen:
-                    return value
-        if not self.required:
-            default = self.default_value()
-            shown = self._shown_default(default)
-            if shown == seen and isinstance(seen, type(shown)):
-                return default
+        value = self._build_from_input(seen, sent)
+        if value is ABSENT:
+            value = self._build_from_default(seen)
+        if value is ABSENT:
+            value = self._build_from_seen(seen)
+        return value
+
+    def _build_from_input(self, seen: Value, sent: Value) -> Value:
+        if self._asks_for_default(sent):
+            return ABSENT
+        with suppress(ArgumentError):
+            value, shown, sent = self._validate(sent)
+            if shown != seen:
+                value, shown, _ = self._validate(patched(sent, shown, seen))
+            if shown == seen:
+                return value
+        return ABSENT
+
+    def _build_from_default(self, seen: Value) -> Value:
+        if self.required:
+            return ABSENT
+        default = self.default_value()
+        shown = self._shown_default(default)
+        return default if shown == seen and isinstance(seen, type(shown)) else ABSENT
+
+    def _build_from_seen(self, seen: Value) -> Value:
         value, shown, _ = self._validate(seen)
         if shown != seen and not means(storable(seen, ABSENT, (self.alias,), self.finite), shown):
             raise ArgumentError(f"{self.alias}: Validation would change the value that was checked")

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from inspect import isawaitable, isroutine
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+from stepgraph.tools.json_types import Value
 
 T = TypeVar("T", covariant=True)
 _NO_JSON_FORM = re.compile("Circular reference|serialization depth|UnicodeEncodeError|not valid as object key")
@@ -25,7 +27,7 @@ class ToolResult(Generic[T]):
 
     value: T = None  # type: ignore[assignment]
     _: KW_ONLY
-    update: Mapping[str, Any] | None = None
+    update: Mapping[str, Value] | None = None
     artifact: object = None
     is_error: bool = False
 

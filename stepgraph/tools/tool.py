@@ -1,237 +1,38 @@
-"""`Tool`, the `@tool` decorator, and gathering tools from whatever a user hands over.
-
-Declaring a tool does almost nothing. Its signature is read when it is collected or first used, and its docstring and
-schema when a model first needs them.
-"""
+"""The `@tool` decorator, and gathering tools from whatever a user hands over."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, Protocol, Self, TypedDict, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from stepgraph.errors import ToolError, class_names, did_you_mean, way_over
-from stepgraph.frozen import freeze, same
-from stepgraph.graphs.policies import Retry, as_retry
-from stepgraph.tools.docstrings import read_docstring
-from stepgraph.tools.functions import Function, innermost, is_async, local_hints
-from stepgraph.tools.results import ToolResult, as_text
-from stepgraph.tools.schema_arguments import SchemaArguments
+from stepgraph.tools.definition import Tool, ToolOptions
+from stepgraph.tools.json_types import AnyFunction, Value
+from stepgraph.tools.results import ToolResult
 from stepgraph.tools.toolset import ToolList, ToolSet
-from stepgraph.tools.typed_arguments import TypedArguments
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
 
 __all__ = ["Tool", "ToolOptions", "ToolResult", "collect_tools", "tool"]
 
 LANGCHAIN_TOOL = "langchain_core.tools.base.BaseTool"
 LANGCHAIN_TOOLKIT = "langchain_core.tools.base.BaseToolkit"
 
-if TYPE_CHECKING:
-    from langchain_core.tools import BaseTool
-    from typing_extensions import ParamSpec, TypeVar
-
-    # With defaults, a bare `Tool` is a complete annotation.
-    P = ParamSpec("P", default=...)
-    R = TypeVar("R", default=Any, covariant=True)
-    Q = ParamSpec("Q")
-    T = TypeVar("T")
-else:
-    from typing import ParamSpec, TypeVar
-
-    P, Q, R, T = ParamSpec("P"), ParamSpec("Q"), TypeVar("R"), TypeVar("T")
-
-
-class ToolOptions(TypedDict, total=False):
-    """The options that every way of making a tool takes."""
-
-    return_direct: bool
-    idempotent: bool
-    timeout: float | None
-    retry: Retry | int | None
-    convert: Callable[[Any], str] | None
+Q = ParamSpec("Q")
+T = TypeVar("T")
 
 
 class _Decorator(Protocol):
     def __call__(self, fn: Callable[Q, T], /) -> "Tool[Q, T]": ...
-
-
-class Tool(Generic[P, R]):
-    """A function that a model may call. Calling the tool calls the function, with no validation."""
-
-    _schema: Mapping[str, Any] | None = None
-    _origin: "Callable[[], Tool | None] | None" = None
-    _changes: Mapping[str, object] | None = None
-    _defaults: Mapping[str, object] = {}
-    """For a tool with a schema, the defaults that its function applies itself. Gates are shown them."""
-
-    def __init__(
-        self,
-        fn: Callable[P, R],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        return_direct: bool = False,
-        idempotent: bool = False,
-        timeout: float | None = None,
-        retry: Retry | int | None = None,
-        convert: Callable[[Any], str] | None = None,
-    ) -> None:
-        inner = innermost(fn)
-        if not callable(inner):
-            raise ToolError(f"A tool is made from a function, not {type(fn).__name__}. To name one: @tool(name=...).")
-        self.name = getattr(inner, "__name__", type(inner).__name__) if name is None else name
-        if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
-            raise ToolError(f"{self.name!r} cannot be the name of a tool. Give it one: tool(fn, name='...').")
-        if timeout is not None and not timeout > 0:
-            raise ToolError(f"The timeout of tool {self.name!r} must be more than 0 seconds, or None.")
-        self.fn = self.__wrapped__ = fn
-        self.return_direct = return_direct
-        self.idempotent = idempotent
-        self.timeout = timeout
-        self.retry = as_retry(retry)
-        self.convert = convert
-        self.is_async = is_async(fn)
-        self.__name__ = self.name
-        self.__doc__ = inner.__doc__
-        self._description = description
-        self._hints = local_hints(fn)
-
-    @staticmethod
-    def from_schema(
-        name: str,
-        description: str,
-        parameters: Mapping[str, Any],
-        fn: Callable[..., T],
-        **options: Unpack[ToolOptions],
-    ) -> "Tool[..., T]":
-        """A tool whose parameters are given as JSON Schema. `fn` gets the validated arguments as keywords."""
-        if not isinstance(parameters, Mapping):
-            raise ToolError(f"The parameters of tool {name!r} are a JSON Schema, as a dict, not {parameters!r}.")
-        made = Tool(fn, name=name, description=description, **options)
-        made._schema = parameters
-        return made
-
-    def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
-        return self.fn(*args, **keywords)
-
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(self: "Tool[Concatenate[Any, Q], T]", instance: object, owner: type | None = None) -> "Tool[Q, T]": ...
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
-        if self._schema is not None or not hasattr(self.fn, "__get__"):
-            return self
-        bound = self.fn.__get__(instance, owner)
-        return self if bound is self.fn else self._with(bound)
-
-    def __repr__(self) -> str:
-        return f"Tool({self.name!r})"
-
-    def _with(self, fn: Callable[..., Any], **changes: Any) -> "Tool":
-        options = {option: getattr(self, option) for option in ("name", *ToolOptions.__annotations__)}
-        made = Tool(fn, **{**options, "description": self._description, **changes})
-        made._schema, made._hints, made._origin = self._schema, self._hints, self._origin
-        made._changes = {**(self._changes or {}), **changes}
-        made._defaults = self._defaults
-        return made
-
-    def follow(self, origin: "Callable[[], Tool | None]") -> None:
-        """Say that this tool is defined elsewhere, as on an MCP server, and that its definition may change.
-
-        Args:
-            origin: Gives the tool as it is defined now, or None if it has been withdrawn.
-        """
-        self._origin = origin
-
-    def latest(self) -> "Tool | None":
-        """This tool as it is defined now, with the options that were changed in this copy. None if it is withdrawn."""
-        if self._origin is None:
-            return self
-        current = self._origin()
-        if current is None or self._changes is None:
-            return current
-        if current._schema is self._schema:
-            return self
-        return current._with(self.fn, **self._changes)
-
-    @cached_property
-    def _function(self) -> Function:
-        return Function(self.name, self.fn, self._hints)
-
-    @cached_property
-    def _arguments(self) -> TypedArguments | SchemaArguments:
-        if self._schema is None:
-            return TypedArguments(self._function)
-        return SchemaArguments(self._function, self._schema)
-
-    @cached_property
-    def description(self) -> str:
-        """What the model is told: the docstring without its list of parameters, unless one was given."""
-        return read_docstring(self.fn)[0] if self._description is None else self._description
-
-    @cached_property
-    def parameters(self) -> dict[str, Any]:
-        """The JSON Schema of the arguments, with no `$ref` in it."""
-        return self._arguments.schema()
-
-    @property
-    def returns(self) -> Any:
-        """The function's return annotation, or Any."""
-        return self._function.returns
-
-    @property
-    def wants_context(self) -> bool:
-        """Whether `invoke` makes use of its `ctx`."""
-        return bool(self._function.contexts)
-
-    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The final arguments of a call: validated, with defaults filled in, storable and read-only.
-
-        Raises ArgumentError, whose message is written for the model.
-        """
-        if not self._defaults:
-            return self._arguments.check(arguments)
-        final = dict(self._arguments.check(self._without_defaults(arguments)))
-        for name, default in self._defaults.items():
-            final.setdefault(name, default)
-        return freeze(final)  # type: ignore[no-any-return]
-
-    def _without_defaults(self, arguments: Mapping[str, object]) -> Mapping[str, object]:
-        defaults = self._defaults
-        return {
-            name: value for name, value in arguments.items() if name not in defaults or not same(value, defaults[name])
-        }
-
-    def complete(self, final: Mapping[str, object], given: Mapping[str, object] | None = None) -> Mapping[str, object]:
-        """Everything that `invoke` would give the function, in the form that `check` returns.
-
-        It differs from `final` if that lacks a default, as when the tool has gained a parameter since it was checked.
-
-        Raises:
-            ArgumentError: If `final` does not fit the tool.
-        """
-        if isinstance(self._arguments, TypedArguments):
-            return self._arguments.complete(final, given)
-        return {**self._defaults, **final}
-
-    def invoke(self, final: Mapping[str, Any], ctx: object = None, given: Mapping[str, Any] | None = None) -> R:
-        """Call the function with the objects that `final` stands for. An async function's coroutine is returned.
-
-        `given` is what `check` got, if that differed from `final`. Raises ArgumentError, without calling the
-        function, if `final` has since been changed into something invalid.
-        """
-        if self._defaults:
-            final = self._without_defaults(final)
-        keywords = self._arguments.build(final, given)
-        function = self._function
-        for name in function.contexts:
-            keywords[name] = ctx
-        return function.call(**keywords)  # type: ignore[no-any-return]
-
-    def render(self, value: object) -> str:
-        """The text that the model gets for a result."""
-        if self.convert is not None:
-            value = self.convert(value)
-        return value if type(value) is str else as_text(value)
 
 
 @overload
@@ -240,20 +41,39 @@ def tool(
 ) -> Tool[Q, T]: ...
 @overload
 def tool(*, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]) -> _Decorator: ...
-def tool(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def tool(fn: AnyFunction | None = None, /, **options: Value) -> Value:
     """Make a tool of a function or a method. Given a tool, make a copy with these options changed.
 
-    `return_direct` ends the turn with the tool's value. `idempotent` says that running a call twice is harmless.
-    `retry` is a number of further tries, or a `Retry`. `convert` turns the result into the text for the model.
+    Use it as `@tool`, as `@tool(timeout=5)`, or as `tool(fn, timeout=5)`.
+
+    Args:
+        fn: A function, plain or async, a method, a `Tool` or a LangChain tool.
+        **options: Any of these.
+
+            - `name`: The name that the model calls it by. By default, the function's.
+            - `description`: What the model is told about it. By default, the docstring.
+            - `return_direct`: End the turn with the tool's value as its output.
+            - `idempotent`: Running a call twice is harmless, so one that was cut off is repeated without asking.
+            - `timeout`: How long a call may take, in seconds or as a `timedelta`.
+            - `retry`: A number of further tries, or a `Retry`.
+            - `convert`: A function from the result to the text for the model.
+
+    Returns:
+        The tool, or a decorator if `fn` is left out.
+
+    Raises:
+        ToolError: `fn` is not callable, or an option is unknown or wrong.
     """
-    for name in options.keys() - (known := ["name", "description", *ToolOptions.__annotations__]):
+    known = ["name", "description", *ToolOptions.__annotations__]
+    for name in options.keys() - known:
         raise ToolError(f"A tool has no option {name!r}.{did_you_mean(name, known)}")
     if fn is None:
         return partial(tool, **options)
-    return known_tool._with(known_tool.fn, **options) if (known_tool := _as_tool(fn)) else Tool(fn, **options)
+    existing = _as_tool(fn)
+    return existing.copy_with(existing.fn, **options) if existing else Tool(fn, **options)
 
 
-def _as_tool(item: Any) -> Tool | None:
+def _as_tool(item: Value) -> Tool | None:
     """A Tool, a LangChain tool, or a function that another decorator made of a Tool, with that tool's options."""
     if LANGCHAIN_TOOL in class_names(item):
         return _from_langchain(item)
@@ -262,7 +82,7 @@ def _as_tool(item: Any) -> Tool | None:
     if not inspect.isroutine(item):
         return None
     inner = inspect.unwrap(item, stop=lambda each: isinstance(each, Tool))
-    return inner._with(item) if isinstance(inner, Tool) else None
+    return inner.copy_with(item) if isinstance(inner, Tool) else None
 
 
 def _from_langchain(item: "BaseTool") -> Tool:
@@ -272,7 +92,7 @@ def _from_langchain(item: "BaseTool") -> Tool:
     made = Tool.from_schema(
         item.name, item.description, adapted.parameters, adapted.function, return_direct=item.return_direct
     )
-    made._defaults = adapted.defaults
+    made.function_defaults = adapted.defaults
     return made
 
 
@@ -283,7 +103,7 @@ def _tool_methods(owner: object) -> list[Tool]:
     found = []
     for member in members.values():
         if type(member) in (staticmethod, classmethod) and isinstance(member.__func__, Tool):
-            member = member.__func__._with(type(member)(member.__func__.fn))
+            member = member.__func__.copy_with(type(member)(member.__func__.fn))
         elif type(member) is FunctionType:
             member = _as_tool(member)
         if issubclass(type(member), Tool):
@@ -302,6 +122,10 @@ def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
         return [Tool(item)]
     if LANGCHAIN_TOOLKIT in class_names(item):
         return _tools_of(item.get_tools())  # type: ignore[attr-defined]
+    return _tools_of_object(item)
+
+
+def _tools_of_object(item: object) -> Sequence[Tool | ToolList[Tool]]:
     if methods := _tool_methods(item):
         return methods
     if callable(item) and not isinstance(item, type):
@@ -316,9 +140,16 @@ def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
 
 
 def collect_tools(items: object) -> ToolSet[Tool]:
-    """Tools by name, from Tools, functions, objects with `@tool` methods, and lists of these.
+    """Gather tools from whatever a user hands over.
 
-    Raises ToolError for a name that is used twice, or a tool that is declared wrongly.
+    Args:
+        items: Tools, functions, objects with `@tool` methods, LangChain tools and toolkits, and lists of these.
+
+    Returns:
+        The tools by name. The mapping follows the changes that MCP servers make to theirs.
+
+    Raises:
+        ToolError: A name is used twice, or a tool is declared wrongly.
     """
     if isinstance(items, ToolSet):
         return items
@@ -328,6 +159,6 @@ def collect_tools(items: object) -> ToolSet[Tool]:
         for found in source if isinstance(source, ToolList) else [source]:
             if found.name in names:
                 raise ToolError(f"Two tools are named {found.name!r}. Rename one with tool(fn, name='...').")
-            found._arguments  # noqa: B018 - A faulty declaration fails now, not in the middle of a run.
+            found.check_declaration()
             names.add(found.name)
     return ToolSet(sources)

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Mapping
 from math import isfinite
-from typing import Any
 
 from stepgraph.errors import ArgumentError, ToolError
 from stepgraph.frozen import FrozenDict, freeze
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.faults import invalid, unknown
 from stepgraph.tools.functions import Function, innermost
+from stepgraph.tools.json_types import Value
 from stepgraph.tools.parameters import Parameter
 from stepgraph.tools.values import ABSENT, storable
 
@@ -39,7 +39,7 @@ class TypedArguments:
         self.hidden: list[Parameter] = []
         for declared in _declared(function):
             parameter = Parameter(declared)
-            problem = parameter.unfit()
+            problem = parameter.why_unfillable()
             if problem and (parameter.required or isinstance(parameter.hint, str)):
                 raise ToolError(
                     f"A model cannot fill the parameter {parameter.name!r} of tool {function.name!r}: {problem}. "
@@ -50,23 +50,25 @@ class TypedArguments:
         self.names = frozenset(each.name for each in self.parameters)
         self.renamed = {each.alias: each.name for each in self.parameters if each.alias != each.name}
 
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> dict[str, Value]:
+        """The schema that a model is shown."""
         documented = read_docstring(self.function.fn)[1]
         properties = {each.alias: each.schema(documented.get(each.name)) for each in self.parameters}
         required = [each.alias for each in self.parameters if each.required]
         return {"type": "object", "properties": properties, **({"required": required} if required else {})}
 
-    def _by_name(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def _by_name(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
         return {self.renamed.get(key, key): value for key, value in arguments.items()}
 
-    def _unknown(self, arguments: Mapping[str, Any]) -> list[str]:
+    def _unknown(self, arguments: Mapping[str, Value]) -> list[str]:
         return unknown([key for key in arguments if key not in self.names], [each.alias for each in self.parameters])
 
-    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def check(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """The final arguments. Every call passes here, so values of plain types take a short cut."""
         if self.renamed:
             arguments = self._by_name(arguments)
         faults = [] if self.names.issuperset(arguments) else self._unknown(arguments)
-        final: dict[str, Any] = {}
+        final: dict[str, Value] = {}
         all_plain = True
         for name, plain, parameter in self.rows:
             value = arguments.get(name, ABSENT)
@@ -86,7 +88,8 @@ class TypedArguments:
             return freeze(final)  # type: ignore[no-any-return]
         return arguments if type(arguments) is FrozenDict else FrozenDict(final)
 
-    def build(self, final: Mapping[str, Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
+    def build(self, final: Mapping[str, Value], given: Mapping[str, Value] | None) -> dict[str, Value]:
+        """The keywords for the function. `given` is what `check` got, if that differed from `final`."""
         if not self.names.issuperset(final):
             raise invalid(self.function.name, self._unknown(final))
         keywords = {}

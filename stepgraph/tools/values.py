@@ -7,35 +7,36 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
-from typing import Any
 
 from stepgraph.errors import ArgumentError
 from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, attributes
 from stepgraph.hints import is_model
+from stepgraph.tools.json_types import Value
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+ABSENT: Value = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+"""Stands for an argument that was not sent, or a value that cannot be shown."""
 MASK = "**********"
 _LEAVES = {kind for kind in ATOMS if not issubclass(kind, Immutable | complex | range | timezone)}
 _DEPTH = MAX_DEPTH - 20  # The state holds the arguments some levels down.
-Path = tuple[Any, ...]
+Path = tuple[Value, ...]
 
 
 def _fault(path: Path, message: str) -> ArgumentError:
     return ArgumentError(f"{'.'.join(map(str, path))}: {message}")
 
 
-def _part(sent: Any, key: Any) -> Any:
+def _part(sent: Value, key: Value) -> Value:
     if isinstance(sent, dict):
         return sent.get(key, ABSENT)
     return sent[key] if isinstance(sent, list) and isinstance(key, int) and key < len(sent) else ABSENT
 
 
-def admits_infinity(field: Any) -> bool:
+def admits_infinity(field: Value) -> bool:
     """Whether a pydantic field says `allow_inf_nan=True`."""
     return any(getattr(mark, "allow_inf_nan", None) is True for mark in field.metadata)
 
 
-def storable(value: Any, sent: Any, path: Path, finite: bool = True) -> Any:
+def storable(value: Value, sent: Value, path: Path, finite: bool = True) -> Value:
     """`value` in storable types. `sent` is the input that it was validated from, or ABSENT for a default.
 
     An object with no storable form is shown as it was sent, and left out if it was not sent.
@@ -48,24 +49,35 @@ def storable(value: Any, sent: Any, path: Path, finite: bool = True) -> Any:
     if isinstance(value, Enum):
         return storable(value.value, sent, path, finite)
     if isinstance(value, Mapping):
-        pairs = ((storable(key, str(key), path, finite), item) for key, item in value.items())
-        return _present({key: storable(item, _part(sent, key), (*path, key), finite) for key, item in pairs})
+        return _mapping(value, sent, path, finite)
     if isinstance(value, list | tuple | set | frozenset | deque):
         return _collection(value, sent, path, finite)
     if is_model(type(value)) or dataclasses.is_dataclass(type(value)):
         return _record(value, sent, path, finite)
     if hasattr(type(value), "get_secret_value"):
-        if value.get_secret_value() in (MASK, MASK.encode()):
-            raise _fault(path, "Input is the mask of a secret. Give the secret itself")
-        return ABSENT if sent is ABSENT else MASK
+        return _masked(value, sent, path)
     return _other(value, sent, path, finite)
 
 
-def _present(fields: dict[Any, Any]) -> dict[Any, Any]:
+def _masked(secret: Value, sent: Value, path: Path) -> Value:
+    if secret.get_secret_value() in (MASK, MASK.encode()):
+        raise _fault(path, "Input is the mask of a secret. Give the secret itself")
+    return ABSENT if sent is ABSENT else MASK
+
+
+def _mapping(value: Mapping[Value, Value], sent: Value, path: Path, finite: bool) -> dict[Value, Value]:
+    entries = {}
+    for original_key, item in value.items():
+        key = storable(original_key, str(original_key), path, finite)
+        entries[key] = storable(item, _part(sent, key), (*path, key), finite)
+    return _present(entries)
+
+
+def _present(fields: dict[Value, Value]) -> dict[Value, Value]:
     return {key: item for key, item in fields.items() if item is not ABSENT}
 
 
-def _leaf(value: Any, path: Path, finite: bool) -> Any:
+def _leaf(value: Value, path: Path, finite: bool) -> Value:
     kind = type(value)
     if finite and ((kind is float and not math.isfinite(value)) or (kind is Decimal and not value.is_finite())):
         raise _fault(path, "Input should be a finite number")
@@ -74,7 +86,7 @@ def _leaf(value: Any, path: Path, finite: bool) -> Any:
     return value
 
 
-def _collection(value: Any, sent: Any, path: Path, finite: bool) -> Any:
+def _collection(value: Value, sent: Value, path: Path, finite: bool) -> Value:
     items = [storable(item, _part(sent, index), (*path, index), finite) for index, item in enumerate(value)]
     if any(item is ABSENT for item in items):
         return _as_sent(sent, path, finite)
@@ -86,7 +98,7 @@ def _collection(value: Any, sent: Any, path: Path, finite: bool) -> Any:
     return tuple(items) if isinstance(value, tuple) else items
 
 
-def _record(record: Any, sent: Any, path: Path, finite: bool) -> Any:
+def _record(record: Value, sent: Value, path: Path, finite: bool) -> Value:
     kind = type(record)
     if getattr(kind, "__pydantic_root_model__", False):
         return storable(record.root, sent, path, finite)
@@ -94,15 +106,21 @@ def _record(record: Any, sent: Any, path: Path, finite: bool) -> Any:
     fields = {}
     # An extra key can have the name of an aliased field, and must not be shown in its place.
     for name, item in ((getattr(record, "__pydantic_extra__", None) or {}) | attributes(record)).items():
-        field, part = declared.get(name), _part(sent, name)
-        if part is ABSENT and isinstance(alias := getattr(field, "validation_alias", None), str):
-            part = _part(sent, alias)
+        field = declared.get(name)
+        part = _part_for_field(sent, name, field)
         if field is None:
             fields[name] = storable(item, part, (*path, name), finite)
         elif field.init is not False:
             exempt = admits_infinity(field) or (type(item) is float and item == field.default)
             fields[name] = storable(item, part, (*path, name), finite and not exempt)
     return _present(fields | _init_vars(kind, sent, path, finite))
+
+
+def _part_for_field(sent: Value, name: str, field: object) -> Value:
+    """What was sent for a field, under its name or its alias."""
+    part = _part(sent, name)
+    alias = getattr(field, "validation_alias", None)
+    return _part(sent, alias) if part is ABSENT and isinstance(alias, str) else part
 
 
 def _init_vars(kind: type, sent: object, path: Path, finite: bool) -> dict[str, object]:
@@ -120,7 +138,7 @@ def _init_vars(kind: type, sent: object, path: Path, finite: bool) -> dict[str, 
     return dict(sorted(shown.items()))
 
 
-def _other(value: Any, sent: Any, path: Path, finite: bool) -> Any:
+def _other(value: Value, sent: Value, path: Path, finite: bool) -> Value:
     """Paths, URLs, addresses and the like, as their text."""
     from pydantic_core import to_jsonable_python
 
@@ -133,24 +151,30 @@ def _other(value: Any, sent: Any, path: Path, finite: bool) -> Any:
     return _leaf(plain, path, finite) if type(plain) in _LEAVES else _as_sent(sent, path, finite)
 
 
-def _as_sent(sent: Any, path: Path, finite: bool) -> Any:
+def _as_sent(sent: Value, path: Path, finite: bool) -> Value:
     return ABSENT if sent is ABSENT else storable(sent, ABSENT, path, finite)
 
 
-def patched(sent: Any, before: Any, after: Any) -> Any:
+def patched(sent: Value, before: Value, after: Value) -> Value:
     """`sent`, whose storable form is `before`, with the parts in which `after` differs taken from `after`."""
     if before == after:
         return sent
     if all(isinstance(each, dict) for each in (sent, before, after)):
-        kept = {key: item for key, item in sent.items() if key in after or key not in before}
-        changed = [key for key in after if before.get(key, ABSENT) != after[key]]
-        return kept | {key: patched(_part(sent, key), _part(before, key), after[key]) for key in changed}
+        return _patched_dict(sent, before, after)
     if all(isinstance(each, list) for each in (sent, before, after)) and len(sent) == len(before) == len(after):
         return list(map(patched, sent, before, after))
     return after
 
 
-def means(seen: Any, result: Any) -> bool:
+def _patched_dict(sent: Value, before: Value, after: Value) -> dict[Value, Value]:
+    result = {key: item for key, item in sent.items() if key in after or key not in before}
+    for key, item in after.items():
+        if _part(before, key) != item:
+            result[key] = patched(_part(sent, key), _part(before, key), item)
+    return result
+
+
+def means(seen: Value, result: Value) -> bool:
     """Whether validating `seen` into `result` did no more than change types and fill in defaults."""
     from pydantic_core import to_jsonable_python
 
@@ -158,7 +182,11 @@ def means(seen: Any, result: Any) -> bool:
         named = {str(key): item for key, item in result.items()}
         return all(str(key) in named and means(item, named[str(key)]) for key, item in seen.items())
     if isinstance(seen, list | tuple | set) and isinstance(result, list | tuple | set):
-        if isinstance(seen, set) or isinstance(result, set):
-            seen, result = sorted(seen, key=str), sorted(result, key=str)
-        return len(seen) == len(result) and all(map(means, seen, result))
+        return _items_mean(seen, result)
     return bool(seen == result) or str(to_jsonable_python(seen)) == str(to_jsonable_python(result))
+
+
+def _items_mean(seen: Value, result: Value) -> bool:
+    if isinstance(seen, set) or isinstance(result, set):
+        seen, result = sorted(seen, key=str), sorted(result, key=str)
+    return len(seen) == len(result) and all(map(means, seen, result))

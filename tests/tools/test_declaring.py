@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from enum import Enum
 from typing import Annotated, Any, Literal
 
@@ -200,6 +200,7 @@ def test_options_and_copies():
         True,
     )
     assert tool(math.factorial).returns is Any
+    assert tool(add, timeout=timedelta(minutes=1)).timeout == 60
 
 
 @pytest.mark.parametrize("hint", [Context, Context | None, "Context", "Context | None", Annotated[Context, "x"]])

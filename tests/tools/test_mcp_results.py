@@ -69,6 +69,12 @@ def test_the_model_reads_the_details_of_an_error(plain, reply, details):
     assert result.is_error and "Sold out." in result.content and details in result.content
 
 
+def test_the_model_is_given_an_image_as_an_image(plain):
+    plain.on_call = lambda params: {"result": {"content": [text("A cat"), PICTURE]}}
+    run = Runtime(tool_loop(ScriptedModel([ToolCall("find"), "A cat."]), plain.given)).run("Find")
+    assert (run.state["messages"][2].content, list(run.state["messages"][2].files)) == ("A cat", [Image(PNG)])
+
+
 def test_a_bad_schema_costs_only_its_tool(caplog):
     server = Plain(
         listed("good"),

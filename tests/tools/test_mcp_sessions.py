@@ -10,7 +10,7 @@ import threading
 import pytest
 from mcp.client.oauth import BearerAuth, ClientCredentialsAuth
 
-from stepgraph import MCPTools, Runtime, ToolCall, tool, tool_loop
+from stepgraph import Approval, Approve, MCPTools, Runtime, ToolCall, tool, tool_loop
 from stepgraph.background import wait_for
 from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
 from stepgraph.testing import ScriptedModel
@@ -187,6 +187,34 @@ def test_the_list_follows_the_server(plain, path):
         with pytest.raises(ToolError, match="no longer offers it"):
             call(go)
     assert [each["name"] for each in plain.calls] == ["stay", "pay"]
+
+
+def test_a_running_loop_offers_a_new_tool_and_gates_it(plain):
+    change_tools_on_the_next_call(plain, listed("refund"))
+    model = ScriptedModel([ToolCall("pay"), ToolCall("refund"), "Done."])
+    with MCPTools(f"{plain.url}/mcp") as tools:
+        runtime = Runtime(tool_loop(model, tools).insert_before("tools", "approval", Approval()))
+        run = runtime.run("Go", thread="t")
+        for name in ("pay", "refund"):
+            assert run.pauses[0].value.name == name
+            run = runtime.resume("t", {run.pauses[0].id: Approve()})
+    assert [[each.name for each in request.tools] for request in model.requests] == [["pay"], ["refund"], ["refund"]]
+    assert [each["name"] for each in plain.calls] == ["pay", "refund"]
+
+
+@pytest.mark.parametrize("noticed", ["before the answer", "at the call"])
+def test_an_approved_call_to_a_tool_that_has_gone_is_reported_to_the_model(plain, noticed):
+    plain.tools.append(listed("stay"))
+    with MCPTools(f"{plain.url}/mcp") as tools:
+        runtime = Runtime(tool_loop(ScriptedModel([ToolCall("pay"), "Sorry."]), tools, approve=["pay"]))
+        (pause,) = runtime.run("Go", thread="t").pauses
+        plain.tools = [listed("stay")]
+        plain.restart()
+        if noticed == "before the answer":
+            call(tools[1])
+        run = runtime.resume("t", {pause.id: Approve()})
+    assert run.status == "completed" and run.state["messages"][2].is_error
+    assert "pay" not in [each["name"] for each in plain.calls]
 
 
 def test_a_call_that_no_longer_fits_after_a_restart_is_not_sent(plain):

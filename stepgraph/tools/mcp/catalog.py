@@ -11,7 +11,7 @@ from stepgraph.errors import ToolError, did_you_mean
 from stepgraph.runtime.context import Context
 from stepgraph.tools.json_types import Json, JsonObject
 from stepgraph.tools.mcp.results import tool_value
-from stepgraph.tools.tool import Tool, collect_tools
+from stepgraph.tools.tool import Tool
 from stepgraph.tools.toolset import ToolList
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class Catalog:
                 idempotent=self._options.trust_hints and _is_called_harmless(definition),
                 timeout=self._options.timeout,
             )
-            collect_tools(tool)
+            tool.check_declaration()
         except ToolError as error:
             log.warning("The tool %r of the %s is left out. %s", key[1], key[0].server.label, error)
             return _Listed(definition, error)

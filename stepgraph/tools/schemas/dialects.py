@@ -90,7 +90,16 @@ class _Rewriter:
     def rewrite_keywords(self, original: Mapping[str, Json], resolver: Json) -> JsonObject:
         schema = _with_plain_values(original)
         _refuse_if_no_schema(schema)
-        for step in (_types, _limits, _tuples, _required_flags, _dependencies, _discriminator, _examples):
+        for step in (
+            _combinators,
+            _type_names,
+            _limits,
+            _tuples,
+            _required_flags,
+            _dependencies,
+            _discriminator,
+            _examples,
+        ):
             step(schema)
         nullable = schema.get("nullable") is True
         schema = {key: value for key, value in schema.items() if key in CHECKS or key in ANNOTATIONS}
@@ -176,13 +185,17 @@ def _no_schema(strange: list[str]) -> ToolError:
     return ToolError(f"{key!r} is not a keyword of JSON Schema, so nothing would be checked. {fix}")
 
 
-def _types(schema: JsonObject) -> None:
-    """Draft 3 has `extends`, "any" and schemas as types. Swagger has "file", and Google writes in capitals."""
+def _combinators(schema: JsonObject) -> None:
+    """Draft 3 writes `allOf` as `extends`, and `anyOf` as a list of schemas in `type`."""
     if "extends" in schema:
         schema["allOf"] = [*schema.get("allOf", ()), *as_list(schema["extends"])]
-    declared = as_list(schema.get("type", []))
-    if isinstance(schema.get("type"), list) and any(isinstance(each, Mapping) for each in declared):
+    if isinstance(schema.get("type"), list) and any(isinstance(each, Mapping) for each in schema["type"]):
         schema["anyOf"] = [each if isinstance(each, Mapping) else {"type": each} for each in schema.pop("type")]
+
+
+def _type_names(schema: JsonObject) -> None:
+    """Draft 3 has the type "any", Swagger has "file", and Google writes types in capitals."""
+    declared = as_list(schema.get("type", []))
     if not declared or not all(isinstance(each, str) for each in declared):
         return
     names = ["string" if each.lower() == "file" else each.lower() for each in declared]
