@@ -35,15 +35,23 @@ def _completion(step):
     return Raw(json.dumps(body | {"choices": [choice], "usage": usage}).encode(), content_type="application/json")
 
 
+def _results(request):
+    if request.protocol == "anthropic":
+        return [message["content"][0]["content"] for message in request.messages[2::2]]
+    if request.protocol == "responses":
+        return [item["output"] for item in request.messages if "output" in item]
+    return [message["content"] for message in request.messages if message["role"] == "tool"]
+
+
 def _reply(request):
     """Calls for pages and then answers, as the first message asks, if the request holds every page so far."""
-    rounds, words = map(int, re.findall(r"\d+", request.messages[0]["content"]))
-    results = [message["content"] for message in request.messages if message["role"] == "tool"]
+    rounds, words = map(int, re.findall(r"\d+", str(request.messages[0]["content"])))
+    results = _results(request)
     page = len(results)
     if results != [*map(fetch, range(page))] or request.tool_names != ["fetch"]:
         return Fail(400, "InvalidParameter", "The request lacks the tool or one of its results.")
     step = Call("fetch", {"page": page}, f"call-{page}") if page < rounds else long_answer(words)
-    return step if request.stream or request.native else _completion(step)
+    return step if request.stream or request.protocol != "openai" else _completion(step)
 
 
 if __name__ == "__main__":

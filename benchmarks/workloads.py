@@ -18,7 +18,7 @@ class Contestant(NamedTuple):
 
 
 OURS = Contestant("stepgraph", "ours")
-DASHSCOPE = OURS._replace(variant="DashScope")
+OTHER_CLIENTS = [OURS._replace(variant=name) for name in ("DashScope", "Anthropic", "Responses")]
 FLOOR = Contestant("floor", "floor")
 LANGGRAPH = Contestant("LangGraph", "langgraph")
 DELTA = LANGGRAPH._replace(variant="delta")
@@ -126,7 +126,7 @@ def _remote(name, title, count, **settings):
     function = "remote_concurrent" if "conversations" in settings else "remote"
     small = {key: min(value, 5) for key, value in settings.items() if key != "streamed"}
     # The delta channel matters only to a long history.
-    others = (DASHSCOPE, LANGGRAPH, *([DELTA] if settings["size"] > 1 else []), PYDANTIC_AI)
+    others = (*OTHER_CLIENTS, LANGGRAPH, *([DELTA] if settings["size"] > 1 else []), PYDANTIC_AI)
     return Workload(name, title, function, others, (Ahead(2),), settings, small, count)
 
 

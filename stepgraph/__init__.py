@@ -1,5 +1,6 @@
 """Run an LLM's tool-calling loop as a graph that you can see, rewire, pause and resume."""
 
+import importlib
 import logging
 from typing import TYPE_CHECKING
 
@@ -31,9 +32,7 @@ from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.policies import Cache, Retry
 from stepgraph.graphs.topology import Drawable
-from stepgraph.models.anthropic import AnthropicChat
 from stepgraph.models.chat import ChatModel, Delta, Request
-from stepgraph.models.dashscope import DashScopeChat
 from stepgraph.models.fallback import Fallback
 from stepgraph.models.files import File, Image
 from stepgraph.models.messages import (
@@ -45,10 +44,7 @@ from stepgraph.models.messages import (
     Usage,
     UserMessage,
 )
-from stepgraph.models.named import model_named
-from stepgraph.models.openai import OpenAIChat
 from stepgraph.models.prices import Prices
-from stepgraph.models.responses import OpenAIResponses
 from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
@@ -89,9 +85,29 @@ _ELSEWHERE = {
     "interrupt": "Ask, which a node returns",
 }
 
-if not TYPE_CHECKING:
+_LOADED_ON_USE = {
+    "AnthropicChat": "stepgraph.models.anthropic",
+    "DashScopeChat": "stepgraph.models.dashscope",
+    "OpenAIChat": "stepgraph.models.openai",
+    "OpenAIResponses": "stepgraph.models.responses",
+    "model_named": "stepgraph.models.named",
+}
+"""The names whose modules a program pays for only if it uses them."""
+
+if TYPE_CHECKING:
+    from stepgraph.models.anthropic import AnthropicChat
+    from stepgraph.models.dashscope import DashScopeChat
+    from stepgraph.models.named import model_named
+    from stepgraph.models.openai import OpenAIChat
+    from stepgraph.models.responses import OpenAIResponses
+else:
+
+    def __dir__():
+        return sorted({*globals(), *_LOADED_ON_USE})
 
     def __getattr__(name):
+        if name in _LOADED_ON_USE:
+            return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)
         if name in _ELSEWHERE:
             raise ImportError(f"stepgraph has no {name}. Use {_ELSEWHERE[name]}.")
         raise AttributeError(f"module 'stepgraph' has no attribute {name!r}")

@@ -95,6 +95,10 @@ async def concurrent(job):
 def _remote_model(job):
     if job.variant == "DashScope":
         return stepgraph.DashScopeChat("stand-in", base_url=f"{job.url}/api/v1", api_key="none")
+    if job.variant == "Anthropic":
+        return stepgraph.AnthropicChat("stand-in", base_url=job.url, api_key="none")
+    if job.variant == "Responses":
+        return stepgraph.OpenAIResponses("stand-in", base_url=f"{job.url}/v1", api_key="none")
     return stepgraph.OpenAIChat("stand-in", base_url=f"{job.url}/v1", api_key="none")
 
 

@@ -1,24 +1,52 @@
-"""Against a real OpenAI-compatible server, when one is named."""
+"""Against a real server, when one is named. It must speak chat completions, Messages and Responses, as Ollama does."""
 
 import os
-from types import SimpleNamespace
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from stepgraph.models.messages import ToolMessage, UserMessage
-from stepgraph.models.openai import OpenAIChat
+from stepgraph import Approve, Runtime, Token, model_named, tool_loop
 
 URL = os.environ.get("STEPGRAPH_LIVE_URL")
-SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-TOOLS = (SimpleNamespace(name="get_weather", description="Get the current weather in a city.", parameters=SCHEMA),)
+
+
+def get_weather(city: str) -> str:
+    """Get the current weather in a city."""
+    return f"Sunny, 23 degrees in {city}"
+
+
+def runtime_for(provider, store):
+    model = model_named(f"{provider}:{os.environ['STEPGRAPH_LIVE_MODEL']}", URL, temperature=0, max_tokens=150)
+    return Runtime(tool_loop(model, [get_weather], approve=[get_weather]), store)
+
+
+def approve_and_stream(provider, store):
+    with runtime_for(provider, store) as runtime:
+        (pause,) = runtime.get("t").pauses
+        for event in runtime.stream_resume("t", {pause.id: Approve()}):
+            if isinstance(event, Token):
+                print(event.text, end="")
 
 
 @pytest.mark.skipif(not URL, reason="STEPGRAPH_LIVE_URL names no server")
-@pytest.mark.timeout(600)
-def test_a_streamed_call_and_an_answer_from_its_result():
-    model = OpenAIChat(os.environ["STEPGRAPH_LIVE_MODEL"], base_url=URL, temperature=0, max_tokens=150)
-    question = UserMessage("What is the weather in Paris?")
-    reply = list(model.stream([question], TOOLS))[-1].message
-    (call,) = reply.tool_calls
-    assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"})
-    assert "23" in model.call([question, reply, ToolMessage("Sunny, 23 degrees", call_id=call.id)], TOOLS).content
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("provider", ["openai-chat", "anthropic", "openai-responses"])
+def test_a_streamed_call_is_approved_and_answered_in_another_process(provider, tmp_path):
+    store = tmp_path / "runs.db"
+    with runtime_for(provider, store) as runtime:
+        *_, last = runtime.stream("What is the weather in Paris?", thread="t")
+    (pause,) = last.run.pauses
+    assert (pause.value.name, pause.value.arguments) == ("get_weather", {"city": "Paris"})
+
+    command = [sys.executable, "-m", "tests.models.test_live", provider, store]
+    streamed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    with runtime_for(provider, store) as runtime:
+        run = runtime.get("t")
+    assert (run.status, run.output, "23" in streamed) == ("completed", streamed, True)
+    assert run.state["usage"].output_tokens > 0
+
+
+if __name__ == "__main__":
+    approve_and_stream(*sys.argv[1:])

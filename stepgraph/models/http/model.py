@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import aclosing, closing
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,15 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10.0
 
 _SECRET_HEADER = re.compile(r"key|auth|token|secret", re.IGNORECASE)
+
+
+@dataclass(frozen=True, repr=False)
+class _Head:
+    """The URL and the headers of a request, and what they were made from. It holds the key, so it has no repr."""
+
+    inputs: object
+    url: "httpx.URL"
+    headers: list[tuple[bytes, bytes]]
 
 
 class HTTPModel(ChatModel):
@@ -70,14 +80,14 @@ class HTTPModel(ChatModel):
         secrets = tuple(value.split()[-1] for name, value in given.items() if value and _SECRET_HEADER.search(name))
         self._sender = Sender(hosts.host_of(server.base_url), server.key.hint, log_bodies, secrets)
         self._key = server.key
-        self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "stepgraph"})
-        self._headers.update(given)
         self._base = httpx.URL(server.base_url)
-        self._urls: dict[str, httpx.URL] = {}
+        usual = {"Host": self._base.netloc.decode(), "Content-Type": "application/json", "User-Agent": "stepgraph"}
+        self._headers = httpx.Headers(usual)
+        self._headers.update(given)
+        self._last_head: _Head | None = None
         self._extensions = {"timeout": _timeouts(timeout).as_dict()}
         self._refused_schemas: set[tuple[str, bytes]] = set()
         self._connections = connections
-        self._new_request = httpx.Request
 
     def check_options(self, options: Mapping[str, Json]) -> None:
         """Raise ModelError for an option that this provider lacks, or a value that it cannot take."""
@@ -125,17 +135,26 @@ class HTTPModel(ChatModel):
         yield step
 
     def _http_request(self, post: Post, key: str) -> "httpx.Request":
-        if post.path not in self._urls:
-            self._urls[post.path] = self._base.copy_with(path=self._base.path.rstrip("/") + post.path)
-        url = self._urls[post.path]
-        request = self._new_request("POST", url, headers=self._headers, content=post.body, extensions=self._extensions)
+        import httpx
+
+        # Working out the URL and the headers would be a fifth of a call's CPU time, so the last ones are kept.
+        inputs, head = (post.path, key, post.headers), self._last_head
+        if head is None or head.inputs != inputs:
+            url = self._base.copy_with(path=self._base.path.rstrip("/") + post.path)
+            head = self._last_head = _Head(inputs, url, self._headers_for(post, key).raw)
+        headers = [*head.headers, (b"Content-Length", b"%d" % len(post.body))]
+        body = httpx.ByteStream(post.body)
+        return httpx.Request("POST", head.url, headers=headers, stream=body, extensions=self._extensions)
+
+    def _headers_for(self, post: Post, key: str) -> "httpx.Headers":
+        headers = self._headers.copy()
         if key:
             is_bearer = self._key.header == "Authorization"
-            request.headers.setdefault(self._key.header, f"Bearer {key}" if is_bearer else key)
+            headers.setdefault(self._key.header, f"Bearer {key}" if is_bearer else key)
         for name, value in post.headers.items():
             # A header that is already there, such as a list of beta features, gains a member.
-            request.headers[name] = f"{request.headers[name]},{value}" if name in request.headers else value
-        return request
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+        return headers
 
 
 def _timeouts(timeout: Duration) -> "httpx.Timeout":

@@ -10,7 +10,6 @@ is made valid on its own, so its encoding can be kept while the conversation gro
 - A file that the provider cannot take is an error if the user has just sent it, and otherwise a note to the model.
 """
 
-import hashlib
 import itertools
 import re
 import zlib
@@ -123,7 +122,7 @@ def _usable_ids(call: ToolCall, rules: Rules, is_own: bool) -> Iterator[str]:
     yield from (each for each in (call.provider_id, call.id) if re.fullmatch(rules.call_id, each))
     for attempt in itertools.count():
         # Nine letters and digits suit every provider, Mistral included.
-        yield hashlib.sha256(f"{attempt} {call.id!a}".encode()).hexdigest()[:9]
+        yield f"c{zlib.crc32(ascii((attempt, call.id)).encode()):08x}"
 
 
 def valid_exchange(exchange: Sequence[Message], ids: Sequence[str], rules: Rules, *, is_last: bool) -> list[Message]:
