@@ -22,6 +22,7 @@ from stepgraph.models.wire.conversation import ORIGIN, Rules
 from stepgraph.models.wire.encoding import Conversation, json_object
 from stepgraph.models.wire.format import Post, WireFormat
 from stepgraph.models.wire.schemas import is_recursive, strict_schema
+from stepgraph.models.wire.think_tags import ThinkTags
 
 HOST = "api.anthropic.com"
 DEFAULT_MAX_TOKENS = 16_384
@@ -84,6 +85,7 @@ class MessagesFormat(WireFormat):
 
     def __init__(self, host: str) -> None:
         self._host = host
+        self._think_tags = ThinkTags()
         self._encoders: dict[tuple[str, bool, bool], BlockEncoder] = {}
 
     def check_options(self, options: Mapping[str, Json]) -> None:
@@ -98,27 +100,26 @@ class MessagesFormat(WireFormat):
     def post(self, request: Request) -> Post:
         self.check_options(request.options)
         encoder = self._encoder(request, sends_thinking=True)
+        origin = encoder.rules.origin
         conversation = encoder.conversation(request)
-        prefix, is_stale = _checksum(conversation, encoder.rules.origin)
-        is_stale = is_stale and self._is_claude(request.model)
+        prefix, is_stale = _checksum(conversation, origin)
 
-        thinking = _thinking(request)
-        if is_stale and thinking is None and _version(request.model) >= (4, 6):
-            thinking = {"type": "adaptive"}  # It has thought without being asked to, so this is its default.
-        kind = (thinking or {}).get("type")
-        if kind == "enabled" and _began_without_thinking(conversation, encoder.rules.origin):
-            thinking = kind = None  # A budget cannot be switched on in the middle of a turn.
-            is_stale = True
-        headers = {}
-        if kind == "disabled" or (is_stale and thinking is None):
+        thinking, sends_thinking = _thinking(request), True
+        if _kind(thinking) == "enabled" and _began_without_thinking(conversation, origin):
+            thinking, sends_thinking = None, False  # A budget cannot be switched on in the middle of a turn.
+        elif _kind(thinking) == "disabled":
+            sends_thinking = False
+        elif is_stale and self._is_claude(request.model):
+            thinking = _dropping_stale_blocks(thinking, request.model)
+            sends_thinking = thinking is not None
+        if not sends_thinking:
             conversation = self._encoder(request, sends_thinking=False).conversation(request)
-        elif is_stale and thinking:
-            thinking = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
-            headers = _BINDING_BETA
 
+        headers = _BINDING_BETA if thinking and "block_binding" in thinking else {}
         fields = self._fields(request, conversation, encoder) | {"thinking": thinking}
         body = json_object(fields, tools=conversation.tools, messages=conversation.messages)
-        return Post(PATH, body, BlockParser(request, encoder, prefix, body, headers), headers)
+        parser = BlockParser(request, encoder, prefix, body, headers)
+        return Post(PATH, body, self._think_tags.around(parser, request.model, origin), headers)
 
     def _fields(self, request: Request, conversation: Conversation, encoder: BlockEncoder) -> dict[str, Json]:
         options = request.options
@@ -180,6 +181,18 @@ def _thinking(request: Request) -> dict[str, Json] | None:
     budget = _BUDGETS.get("medium" if thinking is True else thinking, _BUDGETS["high"])
     room = request.options.get("max_tokens", 2 * budget) // 2
     return {"type": "enabled", "budget_tokens": max(LEAST_BUDGET, min(budget, room))}
+
+
+def _kind(thinking: Mapping[str, Json] | None) -> str | None:
+    return thinking.get("type") if thinking else None
+
+
+def _dropping_stale_blocks(thinking: Mapping[str, Json] | None, model: str) -> dict[str, Json] | None:
+    """Add the option that has the server drop stale thinking. Returns `None` if there is no setting to add it to."""
+    if thinking is None and _version(model) < (4, 6):
+        return None
+    # A recent model that has thought without being asked to does so adaptively.
+    return {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}, **(thinking or {})}
 
 
 def _output_config(request: Request) -> dict[str, Json]:

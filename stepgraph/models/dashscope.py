@@ -27,7 +27,7 @@ from stepgraph.models.wire.completion_replies import CompletionParser
 from stepgraph.models.wire.conversation import Rules
 from stepgraph.models.wire.encoding import dumps, json_object
 from stepgraph.models.wire.format import Post, WireFormat
-from stepgraph.models.wire.think_tags import UnopenedTags
+from stepgraph.models.wire.think_tags import ThinkTags
 
 Endpoint = Literal["text", "multimodal"]
 
@@ -93,7 +93,7 @@ class DashScopeFormat(WireFormat):
         self._learned_endpoints: dict[str, Endpoint] = {}
         self._slow_models: set[str] = set()
         self._encoders: dict[tuple[str, Endpoint, SentReasoning], CompletionEncoder] = {}
-        self._unopened_tags = UnopenedTags()
+        self._think_tags = ThinkTags()
 
     def check_options(self, options: Mapping[str, Json]) -> None:
         qwen.check_values(options)
@@ -112,7 +112,7 @@ class DashScopeFormat(WireFormat):
         messages = b",".join(encoder.with_system(conversation, is_marked=is_cached))
         body = b'{"model":%b,"parameters":%b,"input":{"messages":[%b]}}' % (dumps(request.model), parameters, messages)
 
-        parser = CompletionParser(request, encoder, self._unopened_tags)
+        parser = self._think_tags.around(CompletionParser(request, encoder), request.model, encoder.rules.origin)
         return Post(f"/services/aigc/{endpoint}-generation/generation", body, parser, _STREAM_HEADERS if stream else {})
 
     def learn_from(self, request: Request, post: Post, error: ModelError) -> bool:
@@ -159,24 +159,7 @@ def _has_media(request: Request) -> bool:
 
 
 def _find_server(api_key: ApiKey | None, base_url: str | None, region: str | None, workspace: str | None) -> Server:
-    import dashscope
-    import httpx
-
-    from stepgraph.models.http.connections import connections
-
-    # The SDK knows DASHSCOPE_WORKSPACE, and only its older API knows this second variable.
-    workspace = workspace or dashscope.settings.workspace or os.environ.get("DASHSCOPE_WORKSPACE_ID") or None
-    try:
-        found = dashscope.Client(
-            api_key=api_key if isinstance(api_key, str) else None,
-            base_url=base_url,
-            workspace=workspace,
-            region=region,
-            protocol="native",
-            http_client=httpx.Client(transport=connections),  # Its own would take 18 ms to make.
-        ).config
-    except ValueError as error:
-        raise bad_option(f"DashScopeChat is set up wrongly: {error}.") from error
+    found = _sdk_settings(api_key if isinstance(api_key, str) else None, base_url, region, workspace)
     host = hosts.host_of(found.base_url)
     if "/compatible-mode" in found.base_url:
         raise bad_option("This base URL is DashScope's compatible mode. Use OpenAIChat, or end the URL in /api/v1.")
@@ -186,6 +169,28 @@ def _find_server(api_key: ApiKey | None, base_url: str | None, region: str | Non
     if not key.source:
         raise missing_key("DashScopeChat", "DASHSCOPE_API_KEY")
     return Server(found.base_url, key, {"X-DashScope-WorkSpace": found.workspace} if found.workspace else {})
+
+
+def _sdk_settings(api_key: str | None, base_url: str | None, region: str | None, workspace: str | None) -> Json:
+    """Return the settings that a client of the SDK would have, given these."""
+    import dashscope
+    import httpx
+
+    from stepgraph.models.http.connections import connections
+
+    # The SDK knows DASHSCOPE_WORKSPACE, and only its older API knows this second variable.
+    workspace = workspace or dashscope.settings.workspace or os.environ.get("DASHSCOPE_WORKSPACE_ID") or None
+    try:
+        return dashscope.Client(
+            api_key=api_key,
+            base_url=base_url,
+            workspace=workspace,
+            region=region,
+            protocol="native",
+            http_client=httpx.Client(transport=connections),  # Its own would take 18 ms to make.
+        ).config
+    except ValueError as error:
+        raise bad_option(f"DashScopeChat is set up wrongly: {error}.") from error
 
 
 def _check_key_may_go_to(host: str) -> None:

@@ -10,7 +10,7 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from stepgraph.frozen import Immutable
@@ -60,25 +60,18 @@ class File(Immutable):
     name: str = ""
 
     def __init__(self, source: Source, media_type: str | None = None, *, name: str = "") -> None:
-        fields = self.__dict__
-        stated_type = None
-        if isinstance(source, bytes | bytearray | memoryview):
-            fields["data"] = bytes(source)
-        elif not isinstance(source, str | os.PathLike):
+        if not isinstance(source, bytes | bytearray | memoryview | str | os.PathLike):
             raise TypeError(f"{type(self).__name__} takes bytes, a path or a URL; got {type(source).__name__}.")
-        elif not (isinstance(source, str) and _URL.match(source)):
-            fields["data"] = _read(source)
-            name = name or PurePath(source).name
-        elif source[:5].lower() == "data:":
-            fields["data"], stated_type = _decode_data_url(source)
-        else:
+        found = _load(source)
+        fields = self.__dict__
+        if found.data is None:
             fields["url"] = source
-            name = name or unquote(urlsplit(source).path.rpartition("/")[2])
-        if self.data is not None:
-            _check_size(len(self.data))
-        if name:
-            fields["name"] = name
-        found_type = media_type or _type_of_bytes(self.data) or stated_type or _type_of_name(name)
+        else:
+            _check_size(len(found.data))
+            fields["data"] = found.data
+        if name or found.name:
+            fields["name"] = name or found.name
+        found_type = media_type or _type_of_bytes(self.data) or found.media_type or _type_of_name(self.name)
         fields["media_type"] = self._checked_type(found_type)
 
     @classmethod
@@ -144,6 +137,22 @@ class Image(File):
         if checked == UNKNOWN_TYPE:
             raise ValueError("These bytes are no PNG, JPEG, GIF or WebP image. Pass media_type=, or use File.")
         raise ValueError(f"An Image needs a media type that starts with 'image/'; got {checked!r}. Use File for it.")
+
+
+class _Loaded(NamedTuple):
+    data: bytes | None
+    media_type: str | None = None
+    name: str = ""
+
+
+def _load(source: Source) -> _Loaded:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _Loaded(bytes(source))
+    if not (isinstance(source, str) and _URL.match(source)):
+        return _Loaded(_read(source), name=PurePath(source).name)
+    if source[:5].lower() == "data:":
+        return _Loaded(*_decode_data_url(source))
+    return _Loaded(None, name=unquote(urlsplit(source).path.rpartition("/")[2]))
 
 
 def _check_size(size: int) -> None:

@@ -247,7 +247,7 @@ class AssistantMessage(Immutable):
             fields["usage"] = usage
         if extra:
             fields["extra"] = freeze(extra)
-        if name or id or model or prompt:
+        if any((name, id, model, prompt)):
             self._label(name=name, id=id, model=model, prompt=prompt)
 
     def labelled(self, *, id: str | None = None, model: str | None = None, prompt: str | None = None) -> Self:

@@ -24,7 +24,7 @@ from stepgraph.models.wire.conversation import Rules
 from stepgraph.models.wire.encoding import json_object
 from stepgraph.models.wire.format import Post, WireFormat
 from stepgraph.models.wire.schemas import openai_format
-from stepgraph.models.wire.think_tags import UnopenedTags
+from stepgraph.models.wire.think_tags import ThinkTags
 
 PATH = "/chat/completions"
 
@@ -78,7 +78,7 @@ class ChatCompletionsFormat(WireFormat):
         self._at_openai = hosts.is_openai(host) or host.endswith(".openai.azure.com")
         self._at_dashscope = hosts.is_dashscope(host)
         self._encoders: dict[tuple[str, SentReasoning], CompletionEncoder] = {}
-        self._unopened_tags = UnopenedTags()
+        self._think_tags = ThinkTags()
         self.has_structured_output = not self._at_dashscope
         self.provider = "dashscope" if self._at_dashscope else "openai"
         self.supported_options = qwen.SUPPORTED_OPTIONS
@@ -112,7 +112,8 @@ class ChatCompletionsFormat(WireFormat):
 
         messages = encoder.with_system(conversation, is_marked=is_cached)
         body = json_object(fields, tools=conversation.tools, messages=messages)
-        return Post(PATH, body, CompletionParser(request, encoder, self._unopened_tags))
+        parser = self._think_tags.around(CompletionParser(request, encoder), request.model, encoder.rules.origin)
+        return Post(PATH, body, parser)
 
     def _effort(self, request: Request, *, has_tools: bool) -> str | None:
         """Return the reasoning effort. From gpt-5.4 on, OpenAI refuses tools here unless it is "none"."""
@@ -144,7 +145,9 @@ class ChatCompletionsFormat(WireFormat):
 
     def _encoder(self, request: Request) -> CompletionEncoder:
         usual: SentReasoning = "none" if self._at_openai else "in_fields"
-        if self._at_dashscope:
+        if "minimax" in request.model.lower():
+            usual = "all"  # It is trained to see its earlier reasoning, tags included.
+        elif self._at_dashscope:
             usual = qwen.reasoning_wanted(request)
         key = request.model, sent_reasoning(self._send_reasoning, usual)
         if key not in self._encoders:

@@ -6,7 +6,7 @@ their order, and reasoning travels encrypted. So a thread can be resumed, forked
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from stepgraph.models.chat import Request
 from stepgraph.models.convert import parse_call
@@ -21,8 +21,18 @@ from stepgraph.models.wire.attachments import PDF, is_web_image
 from stepgraph.models.wire.conversation import ORIGIN, Rules
 from stepgraph.models.wire.encoding import Encoder, json_object
 from stepgraph.models.wire.format import Post, ReplyParser, WireFormat, cut_short, no_reply
-from stepgraph.models.wire.results import CALL_PLACE, LAYOUT, TEXT_SPAN, finished_call, read_usage, texts_in_layout
+from stepgraph.models.wire.results import (
+    CALL_PLACE,
+    LAYOUT,
+    TEXT_SPAN,
+    distinct_calls,
+    finished_call,
+    other_fields,
+    read_usage,
+    texts_in_layout,
+)
 from stepgraph.models.wire.schemas import openai_format
+from stepgraph.models.wire.think_tags import ThinkTags
 
 PATH = "/responses"
 GAP = "\n\n"
@@ -79,6 +89,7 @@ class ResponsesFormat(WireFormat):
 
     def __init__(self, host: str) -> None:
         self._host = host
+        self._think_tags = ThinkTags()
         self._encoders: dict[str, ItemEncoder] = {}
 
     def check_options(self, options: Mapping[str, Json]) -> None:
@@ -104,7 +115,8 @@ class ResponsesFormat(WireFormat):
             fields["include"] = ["reasoning.encrypted_content"]
         fields = with_extra(fields, request.options, {"model": request.model, "stream": request.stream})
         body = json_object(fields, tools=conversation.tools, input=conversation.messages)
-        return Post(PATH, body, ItemParser(request, encoder))
+        parser = self._think_tags.around(ItemParser(request, encoder), request.model, encoder.rules.origin)
+        return Post(PATH, body, parser)
 
 
 def _takes_file(file: File) -> bool:
@@ -155,23 +167,33 @@ def _file_part(file: File) -> dict[str, Json]:
 
 def _reply_items(reply: AssistantMessage) -> list[Json]:
     layout = (reply.extra or {}).get(LAYOUT, ())
-    spans = [part[TEXT_SPAN] for item in layout if item["type"] == "message" for part in item["content"]]
+    spans = [part[TEXT_SPAN] for part in _text_parts(layout)]
     texts, calls = texts_in_layout(reply, spans), map(_call_item, reply.tool_calls)
-    items: list[Json] = [{"role": "assistant", "content": reply.content}] if reply.content and not spans else []
+    items: list[Json] = []
+    if reply.content and not spans:
+        items.append({"role": "assistant", "content": reply.content})
     for item in layout:
         if item["type"] == "message":
-            parts = [_text_part(part, text) for part in item["content"] if (text := next(texts))]
-            items += [{**item, "content": parts}] * bool(parts)
+            items.append(_message_item(item, texts))
         else:
-            items += filter(None, [next(calls, None) if item == CALL_PLACE else item])
-    items += calls
+            items.append(next(calls, None) if item == CALL_PLACE else item)
+    items = [*filter(None, items), *calls]
     while items[-1].get("type") == "reasoning":
         items.pop()  # OpenAI refuses reasoning that nothing follows.
     return items
 
 
+def _message_item(item: Mapping[str, Json], texts: Iterator[str]) -> Json:
+    parts = [_text_part(part, text) for part in item["content"] if (text := next(texts))]
+    return {**item, "content": parts} if parts else None
+
+
+def _text_parts(items: Sequence[Json]) -> list[Json]:
+    return [part for item in items if item["type"] == "message" for part in item["content"]]
+
+
 def _text_part(part: Mapping[str, Json], text: str) -> dict[str, Json]:
-    kept = {key: value for key, value in part.items() if key != TEXT_SPAN}
+    kept = other_fields(part, TEXT_SPAN)
     return kept | {"refusal": text} if part["type"] == "refusal" else {"annotations": [], **kept, "text": text}
 
 
@@ -217,63 +239,77 @@ class ItemParser(ReplyParser):
             raise provider_error(event, 200)
         return None
 
+    def has_ended(self) -> bool:
+        return self._response is not None
+
     def _add_done(self, index: int, item: dict[str, Json]) -> None:
         if item not in self._done.values():
             # Some servers give every item the same index.
             self._done[max(self._done) + 1 if index in self._done else index] = item
 
     def finish(self) -> Delta:
-        reason = self._reason()
-        response = self._response or {}
-        items = [self._done[index] for index in sorted(self._done)]
-        if len(items) < len(response.get("output") or ()):
-            done = {item.get("id"): item for item in items if item.get("id")}
-            items = [done.get(item.get("id"), item) for item in response["output"]]
-        keeps_ids = all(_can_go_back(item) for item in items)
-        calls = [self._call(item, reason, items, keeps_ids) for item in items if item["type"] == "function_call"]
+        if (response := self._response) is None:
+            raise cut_short()
+        reason = _reason(response)
+        items = self._items(response.get("output") or [])
+        keeps_ids = all(map(_can_go_back, items))
+        calls = distinct_calls(
+            self._call(item, _cut_by(item, reason, is_last=item is items[-1]), keeps_ids)
+            for item in items
+            if item["type"] == "function_call"
+        )
         text, layout = _layout(items)
-        if reason == "stop":
-            reason = _stop_reason(items, calls)
         message = AssistantMessage(
             text,
             tool_calls=calls,
-            reasoning=GAP.join(filter(None, (part.get("text") for item in items for part in _reasoning_parts(item)))),
-            finish_reason=reason,
+            reasoning=_reasoning(items),
+            finish_reason=_stop_reason(items, calls) if reason == "stop" else reason,
             usage=read_usage(response.get("usage")),
             extra={ORIGIN: self._encoder.rules.origin, LAYOUT: layout} if keeps_ids else None,
             model=response.get("model"),
         )
         return Delta(message=message)
 
-    def _reason(self) -> str:
-        response = self._response
-        if response is None:
-            raise cut_short()
-        status = response.get("status") or "completed"
-        if status == "completed":
-            return "stop"
-        if status == "failed":
-            raise provider_error(response if response.get("error") else {"code": "server_error"}, 200)
-        if status != "incomplete":
-            raise cut_short("incomplete_reply")
-        reason = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
-        return "length" if reason == "max_output_tokens" else reason
+    def _items(self, listed: list[dict[str, Json]]) -> list[dict[str, Json]]:
+        """Return the items as they were when they were done, and any others that the finished response lists."""
+        items = [self._done[index] for index in sorted(self._done)]
+        if len(items) >= len(listed):
+            return items
+        done = {item["id"]: item for item in items if item.get("id")}
+        return [done.get(item.get("id"), item) for item in listed]
 
-    def _call(self, item: dict[str, Json], reason: str, items: list[dict[str, Json]], keeps_ids: bool) -> ToolCall:
-        is_cut = item.get("status") in ("incomplete", "in_progress") or (reason != "stop" and item is items[-1])
-        kept = {
-            key: value for key, value in item.items() if value is not None and key not in ("type", "call_id", "name")
-        }
-        parsed = parse_call("", arguments := kept.pop("arguments", ""))
-        if isinstance(arguments, str) and parsed.arguments and arguments != _compact(parsed.arguments):
+    def _call(self, item: dict[str, Json], cut_by: str | None, keeps_ids: bool) -> ToolCall:
+        arguments = item.get("arguments")
+        kept = other_fields(item, "type", "call_id", "name", "arguments")
+        parsed = parse_call("", arguments).arguments
+        if isinstance(arguments, str) and parsed and arguments != _compact(parsed):
             kept["arguments"] = arguments
         return finished_call(
             self._encoder.own_name(self._request, item.get("name") or ""),
             arguments,
             provider_id=item.get("call_id") or "",
             extra={"item": kept} if kept and keeps_ids else {},
-            cut_by=reason if is_cut else None,
+            cut_by=cut_by,
         )
+
+
+def _reason(response: dict[str, Json]) -> str:
+    """Say why a response ended. Raises ModelError for one that failed or has not ended."""
+    status = response.get("status") or "completed"
+    if status == "completed":
+        return "stop"
+    if status == "failed":
+        raise provider_error(response if response.get("error") else {"code": "server_error"}, 200)
+    if status != "incomplete":
+        raise cut_short("incomplete_reply")
+    reason = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
+    return "length" if reason == "max_output_tokens" else reason
+
+
+def _cut_by(call: dict[str, Json], reason: str, *, is_last: bool) -> str | None:
+    if reason != "stop" and is_last:
+        return reason
+    return "incomplete" if call.get("status") in ("incomplete", "in_progress") else None
 
 
 def _can_go_back(item: dict[str, Json]) -> bool:
@@ -281,28 +317,31 @@ def _can_go_back(item: dict[str, Json]) -> bool:
     return item["type"] != "reasoning" or bool(item.get("encrypted_content") or item.get("content"))
 
 
-def _reasoning_parts(item: dict[str, Json]) -> list[dict[str, Json]]:
-    return (item.get("summary") or item.get("content") or []) if item["type"] == "reasoning" else []
+def _reasoning(items: list[dict[str, Json]]) -> str:
+    texts = []
+    for item in items:
+        if item["type"] == "reasoning":
+            texts += [part.get("text") for part in item.get("summary") or item.get("content") or ()]
+    return GAP.join(filter(None, texts))
 
 
 def _stop_reason(items: list[dict[str, Json]], calls: list[ToolCall]) -> str:
     if calls:
         return "tool_calls"
-    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-    return "refusal" if any(part["type"] == "refusal" for part in parts) else "stop"
+    return "refusal" if any(part["type"] == "refusal" for part in _text_parts(items)) else "stop"
 
 
 def _layout(items: list[dict[str, Json]]) -> tuple[str, list[dict[str, Json]]]:
     """Return the text of a reply, and its items with only the place of each text and call."""
     text, layout = "", []
     for item in items:
-        kept = {key: value for key, value in item.items() if value is not None}
+        kept = other_fields(item)
         if item["type"] == "message":
             kept["content"], gap = [], GAP if text else ""
             for part in item["content"]:
                 if piece := part.get("text") or part.get("refusal"):
                     text, gap = text + gap + piece, ""
-                    rest = {key: part[key] for key in part if key not in ("text", "refusal") and part[key] is not None}
-                    kept["content"].append(rest | {TEXT_SPAN: [len(text) - len(piece), len(text)]})
+                    span = [len(text) - len(piece), len(text)]
+                    kept["content"].append(other_fields(part, "text", "refusal") | {TEXT_SPAN: span})
         layout.append(CALL_PLACE if item["type"] == "function_call" else kept)
     return text, layout

@@ -13,7 +13,13 @@ from stepgraph.models.messages import AssistantMessage
 
 @dataclass(slots=True)
 class Delta:
-    """The next piece of a reply. The last delta of a stream has no text and carries the whole `message`."""
+    """The next piece of a reply.
+
+    Attributes:
+        text: More of the answer.
+        reasoning: More of what the model thinks before it answers.
+        message: The whole reply. Only the last delta of a stream has it, and that delta has no text.
+    """
 
     text: str = ""
     reasoning: str = ""
@@ -50,6 +56,7 @@ class Stream(_Reply):
         return delta
 
     def close(self) -> None:
+        """End the request. A `with` block does this when it is left."""
         self._deltas.close()
 
     def __enter__(self) -> Self:
@@ -74,6 +81,7 @@ class AsyncStream(_Reply):
         return delta
 
     async def aclose(self) -> None:
+        """End the request. An `async with` block does this when it is left."""
         await self._deltas.aclose()
 
     async def __aenter__(self) -> Self:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from stepgraph.background import wait_for
 from stepgraph.errors import ModelError
@@ -14,7 +13,7 @@ from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, 
 class _Spec:
     name: str
     description: str
-    parameters: Mapping[str, Any]
+    parameters: Mapping[str, object]
 
 
 _TOOLS = (_Spec("weather", "Look up the weather.", {"type": "object", "properties": {"city": {"type": "string"}}}),)
@@ -32,12 +31,14 @@ class ChatModelSuite:
         raise NotImplementedError(f"{type(self).__name__} must define model_that_gives(self, replies).")
 
     def test_text_arrives_whole(self) -> None:
+        """Text in any script arrives unchanged, with the finish reason "stop"."""
         text = "Two lines,\nin 中文 and\u2028English."
         for way in _WAYS:
             reply = _ask(self.model_that_gives([AssistantMessage(text)]), way, [UserMessage("Hello")])
             _expect(way, "the reply", (reply.content, reply.tool_calls, reply.finish_reason), (text, (), "stop"))
 
     def test_text_and_parallel_calls_are_all_kept(self) -> None:
+        """A reply with text and two calls keeps all three, and the calls have distinct ids."""
         wanted = [("weather", {"city": "杭州"}), ("weather", {"city": "Oslo"})]
         for way in _WAYS:
             given = AssistantMessage("Looking.", tool_calls=[ToolCall(*call) for call in wanted])
@@ -47,6 +48,7 @@ class ChatModelSuite:
             _expect(way, "the number of distinct ids", len({call.id for call in reply.tool_calls}), 2)
 
     def test_a_conversation_goes_on_after_tool_results(self) -> None:
+        """Two tool rounds and an answer follow one another."""
         for way in _WAYS:
             rounds = [AssistantMessage(tool_calls=[ToolCall("weather", {"city": city})]) for city in ("Oslo", "Rome")]
             model = self.model_that_gives([*rounds, AssistantMessage("Mild.")])
@@ -57,6 +59,7 @@ class ChatModelSuite:
             _expect(way, "the answer and the number of distinct ids", (reply.content, len(ids)), ("Mild.", 2))
 
     def test_a_refusal_is_a_model_error(self) -> None:
+        """A request that the provider refuses raises ModelError, and is not retried."""
         for way in _WAYS:
             model = self.model_that_gives([ModelError("No.", code="refused", status=400), AssistantMessage("Retried.")])
             try:
@@ -66,12 +69,14 @@ class ChatModelSuite:
             _expect(way, "the outcome", outcome, ModelError)
 
     def test_a_stream_can_be_left_early(self) -> None:
+        """The model still works after a stream was closed halfway."""
         model = self.model_that_gives([AssistantMessage("One two three."), AssistantMessage("Again.")])
         with model.stream("Count") as stream:
             next(stream)
         _expect("call", "the next reply", model.call("Again").content, "Again.")
 
     def test_an_unknown_option_is_refused(self) -> None:
+        """A misspelt option raises ModelError."""
         try:
             outcome: object = self.model_that_gives([AssistantMessage("Hi.")]).call("Hello", no_such_option=1)
         except ModelError as error:

@@ -5,13 +5,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from stepgraph.errors import ModelError
 from stepgraph.frozen import FrozenList
 from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
 from stepgraph.models.convert import KINDS, Prompt, as_messages
-from stepgraph.models.messages import AssistantMessage, Message, ToolCall
+from stepgraph.models.messages import AssistantMessage, Json, Message, ToolCall
 from stepgraph.models.options import OPTIONS
 from stepgraph.models.streams import AsyncDeltas
 
@@ -26,6 +25,14 @@ class ScriptedModel(ChatModel):
 
     A reply is a string, a `ToolCall`, a list of those, an `AssistantMessage`, or an exception to raise. A call past
     the end of the list raises ModelError. Nothing is retried, and streams come word by word.
+
+    Args:
+        replies: The list of replies, or a function from the messages to a reply.
+        model: The name that its replies carry.
+        **defaults: Default options, and `prices` or `context_window` as for `ChatModel`.
+
+    Raises:
+        TypeError: `replies`, or a reply in it, is of another kind.
     """
 
     provider = "scripted"
@@ -36,7 +43,7 @@ class ScriptedModel(ChatModel):
         replies: Sequence[Reply] | Callable[[Sequence[Message]], Reply],
         *,
         model: str = "scripted",
-        **defaults: Any,
+        **defaults: Json,
     ) -> None:
         super().__init__(model, max_retries=0, **defaults)
         if not callable(replies) and not isinstance(replies, list | tuple):
@@ -57,23 +64,27 @@ class ScriptedModel(ChatModel):
         if left := len(self._replies):
             raise AssertionError(f"{left} of {self._length} scripted replies were not used. Next: {self._replies[0]!r}")
 
-    def call(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Any) -> AssistantMessage:
+    def call(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Json) -> AssistantMessage:
+        """Return the next reply. It takes and raises what `ChatModel.call` does, or raises a scripted exception."""
         if options or self.defaults:
             return self._next(self.build_request(messages, tools, options, stream=False))
         # A run's history is read-only and holds our messages, so it needs no look inside.
         known = type(messages) is FrozenList and messages and type(messages[0]) in KINDS and type(messages[-1]) in KINDS
         return self._next(Request(self.name, messages if known else as_messages(messages), tools, options))  # type: ignore[arg-type]
 
-    async def acall(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Any) -> AssistantMessage:
+    async def acall(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Json) -> AssistantMessage:
+        """Do as `call` does, from async code."""
         return self.call(messages, tools, **options)
 
     def reply(self, request: Request) -> Iterator[Delta]:
+        """Yield the next reply, word by word."""
         message = self._next(request)
         yield from (Delta(reasoning=word) for word in _words(message.reasoning))
         yield from map(Delta, _words(message.content))
         yield Delta(message=message)
 
     async def areply(self, request: Request) -> AsyncDeltas:
+        """Do as `reply` does, with no worker thread."""
         for delta in self.reply(request):
             yield delta
 

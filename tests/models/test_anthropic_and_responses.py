@@ -1,6 +1,7 @@
 """The two protocols whose replies are ordered blocks that must go back as they came."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -26,7 +27,7 @@ from stepgraph import (
 )
 from tests.loop.kit import add
 from tests.models.kit import PDF, PNG, answered, tools
-from tests.support.provider import KEY, Call, Fail, Raw, Reply
+from tests.support.provider import KEY, Call, Fail, Raw, Reply, _chunk
 from tests.support.sdk_types import sdk_faults
 
 NAMES = {"openai": "gpt-4o", "anthropic": "claude-sonnet-5-6", "responses": "gpt-6-sol"}
@@ -347,3 +348,20 @@ def test_a_run_reads_a_refusal_as_no_answer(provider):
     provider.add(Reply("I will not.", finish_reason="refusal"))
     run = Runtime(tool_loop(provider.model("responses"))).run("Go")
     assert run.state["finish_reason"] == "refusal"
+
+
+def test_think_tags_of_a_self_hosted_model_are_reasoning(strict, blocks, get):
+    strict.add("<think> Hm, so. </think> Yes.", "Bye.")
+    model = strict.model(blocks, "qwen3-8b")
+    reply = get(model, "Hi")
+    assert (reply.reasoning, reply.content) == ("Hm, so.", "Yes.")
+    model.call(["Hi", reply, "Thanks"])
+    assert strict.requests[1].messages[1]["content"][0]["text"] == "Yes."
+
+
+def test_calls_that_share_an_index_or_come_twice(provider, blocks):
+    provider.add(Reply(calls=[Call("f", {"x": 1}, "a"), Call("f", {"x": 2}, "b"), Call("f", {"x": 1}, "a")]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tests.support.provider._chunk", lambda data: _chunk(re.sub(rb'index": \d', b'index": 0', data)))
+        reply = list(provider.model(blocks).stream("Hi", TOOLS))[-1].message
+    assert [call.arguments for call in reply.tool_calls] == [{"x": 1}, {"x": 2}]

@@ -85,9 +85,10 @@ def test_output_that_nobody_saw_is_discarded_for_the_retry(provider):
     assert provider.model("dashscope", thinking=True).call("Hi").content == "Hello."
 
 
-def test_a_stream_that_breaks_after_its_end_marker_is_whole(provider):
+@pytest.mark.parametrize("protocol", ["openai", "anthropic", "responses"])
+def test_a_stream_that_breaks_after_its_end_marker_is_whole(provider, protocol):
     provider.add(Reply("Hello.", after=99, ends="drop"))
-    assert list(provider.model().stream("Hi"))[-1].message.content == "Hello."
+    assert list(provider.model(protocol).stream("Hi"))[-1].message.content == "Hello."
 
 
 def test_a_silent_server_times_out(provider, dialect, ask):

@@ -301,6 +301,12 @@ def test_think_tags(provider, text, reasoning, answer, size):
     assert second.message == first.message
 
 
+@pytest.mark.parametrize(("text", "answer"), [("</think>\n\nYes", "Yes"), ("<think>Hm.</think>Yes", "Yes"), ("A\n</think>\nB",) * 2])
+def test_tags_beside_a_reasoning_field_count_only_at_the_start(read, text, answer):
+    reply = read(sse(frame(reasoning_content="Hm."), frame("stop", content=text)))
+    assert (reply.reasoning, reply.content) == ("Hm.", answer)
+
+
 def test_text_that_was_held_back_for_a_closing_tag_still_comes(provider):
     provider.add("Plain words.", "More words.")
     model = provider.model("openai", "deepseek-r1")

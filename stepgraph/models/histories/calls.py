@@ -52,14 +52,19 @@ def read_call(call: object) -> ToolCall:
     if not isinstance(call, Mapping):
         raise ValueError(_SHAPE)
     name, arguments = _name_and_arguments(call)
-    call_id = str(call.get("call_id") or call.get("id") or "")
-    extra = {key: value for key, value in call.items() if key not in (*_OWN_KEYS, "error") and value is not None}
-    fields = {"id": call_id, "provider_id": call_id, "extra": extra}
     if call.get("type") == "invalid_tool_call":
-        return ToolCall(name or "", error=call.get("error") or "The arguments are not valid JSON.", **fields)  # type: ignore[arg-type]
+        return ToolCall(
+            name or "", error=call.get("error") or "The arguments are not valid JSON.", **_ids_and_extra(call)
+        )
     if not name or not isinstance(name, str):
         raise ValueError(_SHAPE)
-    return parse_call(name, arguments, **fields)
+    return parse_call(name, arguments, **_ids_and_extra(call))
+
+
+def _ids_and_extra(call: Mapping[str, Json]) -> dict[str, Json]:
+    call_id = str(call.get("call_id") or call.get("id") or "")
+    extra = {key: value for key, value in call.items() if key not in (*_OWN_KEYS, "error") and value is not None}
+    return {"id": call_id, "provider_id": call_id, "extra": extra}
 
 
 def _name_and_arguments(call: Mapping[str, Json]) -> tuple[Json, Json]:

@@ -111,27 +111,31 @@ def _add_reply_part(read: Content, part: dict[str, Json]) -> bool:
 
 
 def _add_file(read: Content, part: dict[str, Json], role: str) -> None:
-    is_image = "image" in str(part.get("type")) or not part.keys().isdisjoint(_IMAGE_KEYS)
     inner: Json = next((part[key] for key in (*_IMAGE_KEYS, *_FILE_KEYS) if key in part), {})
     fields = {**part, **inner} if isinstance(inner, Mapping) else {**part, "url": inner}
     if "text" in (fields.get("type"), fields.get("source_type")):
         read.texts.append(text_of(fields, "data"))  # It is a document of plain text.
         return
+    is_image = "image" in str(part.get("type")) or not part.keys().isdisjoint(_IMAGE_KEYS)
+    file = _read_file(Image if is_image else File, fields)
+    if is_image and fields.get("url") and role == "user":
+        read.image_urls.append(fields["url"])
+    else:
+        read.files.append(file)
+
+
+def _read_file(kind: type[File], fields: Mapping[str, Json]) -> File:
     url, data = _first_text(fields, "url", "file_url"), _first_text(fields, "file_data", "base64", "data")
     if not url and not data:
         raise ValueError(
-            f"The part {part.get('type') or list(part)!r} has neither data nor a URL. "
+            f"The part {fields.get('type') or list(fields)!r} has neither data nor a URL. "
             "A file that only a provider's id names cannot be carried over."
         )
     media_type = _first_text(fields, "mime_type", "media_type", "mediaType")
     if "format" in fields:
         media_type = {"mp3": "audio/mpeg"}.get(fields["format"], f"audio/{fields['format']}")
     name = _first_text(fields, "filename", "title")
-    file = _file_from(Image if is_image else File, url or data, media_type or None, name, may_be_base64=not url)
-    if is_image and url and role == "user":
-        read.image_urls.append(url)
-    else:
-        read.files.append(file)
+    return _file_from(kind, url or data, media_type or None, name, may_be_base64=not url)
 
 
 def _first_text(fields: Mapping[str, Json], *keys: str) -> str:

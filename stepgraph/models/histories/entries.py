@@ -28,6 +28,8 @@ _ROLES = {
     "ai": "assistant",
     "function": "tool",
 }
+_CALL_KEYS = ("tool_calls", "function_call")
+_MISPLACED = {"system": (*_CALL_KEYS, "images"), "user": _CALL_KEYS, "assistant": ("images",), "tool": _CALL_KEYS}
 _KEPT_ON_REPLIES = ("extra_content", "reasoning_details", "encrypted_content", "annotations")
 
 
@@ -60,6 +62,10 @@ def read_entry(value: object) -> Message:
         return _reply(entry, content, message_id)
     if role == "tool":
         return _result(entry, content, message_id)
+    return _instruction_or_question(entry, role, content, message_id)
+
+
+def _instruction_or_question(entry: Entry, role: str, content: Content, message_id: str | None) -> Message:
     name, is_marked = text_of(entry, "name"), content.cache or bool(entry.get("cache_control"))
     if role == "system":
         return SystemMessage(f"{name}: {content.text}" if name else content.text, id=message_id, cache=is_marked)
@@ -74,13 +80,18 @@ def _as_chat_message(value: object) -> Entry:
     if not isinstance(value, Mapping):
         kind = type(value).__name__
         raise ValueError(f"A message is a string, a stepgraph message or a dict, not {kind}.{way_over(value)}")
-    if value.get("type") == "constructor" and isinstance(value.get("kwargs"), Mapping):
-        return _from_langchain({"type": (value.get("id") or [""])[-1], **value["kwargs"]})
-    if "type" in value and isinstance(value.get("data"), Mapping):
-        return _from_langchain({**value["data"], "type": value["type"]})
     if "type" not in value or ("role" in value and value["type"] != "chat"):
         return value
-    return _from_item(value) or _from_langchain(value)
+    return _from_item(value) or _from_langchain(_unwrapped(value))
+
+
+def _unwrapped(record: Entry) -> Entry:
+    """Return the fields of a LangChain message that `dumpd` or `messages_to_dict` has wrapped."""
+    if record["type"] == "constructor" and isinstance(record.get("kwargs"), Mapping):
+        return {"type": (record.get("id") or [""])[-1], **record["kwargs"]}
+    if isinstance(record.get("data"), Mapping):
+        return {**record["data"], "type": record["type"]}
+    return record
 
 
 def _from_item(item: Entry) -> Entry | None:
@@ -113,8 +124,7 @@ def _check_nothing_is_lost(entry: Entry, role: str) -> None:
     may_be_null = role in ("assistant", "tool") and ("content" in entry or "tool_calls" in entry)
     if entry.get("content") is None and not has_other_content and not may_be_null:
         raise ValueError(f"A {role} message needs a 'content'.")
-    misplaced = () if role == "assistant" else ("tool_calls", "function_call")
-    for key in (*misplaced, "files", "attachments", *(("images",) if role in ("system", "assistant") else ())):
+    for key in (*_MISPLACED[role], "files", "attachments"):
         if entry.get(key):
             raise ValueError(f"A {role} message cannot hold {key!r}. Files go in the parts of a user's 'content'.")
 

@@ -57,18 +57,30 @@ class Corrections:
             return True
         if error.status not in (400, 404, 415, 422, 500) or is_overflow(error):
             return False
-        said = f"{error.code} {str(error).partition('): ')[2]}"
-        if "output_schema" in self._request.options and error.status != 500 and _ABOUT_SCHEMA.search(said):
-            self._refused_schemas.add(self._schema_key())
-            self._drop_schema()
-            return True
+        said = f"{error.code} {str(error).partition('): ')[2]}"  # That leaves out the model's name and the host.
+        corrections = (
+            (_ABOUT_SCHEMA, self._give_up_schema),
+            (_ABOUT_OPAQUE, self._give_up_opaque_fields),
+            (_ABOUT_FILES, self._give_up_older_files),
+        )
+        return any(about.search(said) and correct() for about, correct in corrections)
+
+    def _give_up_schema(self) -> bool:
+        if "output_schema" not in self._request.options:
+            return False
+        self._refused_schemas.add(self._schema_key())
+        self._drop_schema()
+        return True
+
+    def _give_up_opaque_fields(self) -> bool:
+        return self._use([*map(_without_opaque_fields, self._request.messages)])
+
+    def _give_up_older_files(self) -> bool:
+        """Put notes in place of files, but never of those that the user has just sent: for them the error stands."""
         messages = self._request.messages
-        if _ABOUT_OPAQUE.search(said) and self._use([*map(_without_opaque_fields, messages)]):
-            return True
-        # What the user has just sent is never left out quietly.
-        kept = 1 if messages and isinstance(messages[-1], UserMessage) else 0
-        older, newest = messages[: len(messages) - kept], messages[len(messages) - kept :]
-        return bool(_ABOUT_FILES.search(said)) and self._use([*map(without_files, older), *newest])
+        if messages and isinstance(messages[-1], UserMessage):
+            return self._use([*map(without_files, messages[:-1]), messages[-1]])
+        return self._use([*map(without_files, messages)])
 
     def _schema_key(self) -> tuple[str, bytes]:
         return self._request.model, dumps(self._request.options.get("output_schema"))

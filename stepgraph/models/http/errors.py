@@ -33,18 +33,28 @@ def is_retryable(code: str, status: int, message: str = "", *, at_dashscope: boo
 
 def provider_error(body: Mapping[str, Json], status: int, *, at_dashscope: bool = False) -> ModelError:
     """Make the error that a body or an event describes, flat as at DashScope or nested under `error` as elsewhere."""
-    inner = body.get("error")
-    fields = inner if isinstance(inner, dict) else body
-    message = str(fields.get("message") or fields.get("detail") or inner or body or "no details")
-    code = str(fields.get("code") or fields.get("type") or "")
+    fields = body["error"] if isinstance(body.get("error"), dict) else body
+    message = _first_text(fields.get("message"), fields.get("detail"), body.get("error"), body, "no details")
+    code = _first_text(fields.get("code"), fields.get("type"))
     if status == 200:
-        stated = (fields.get("status_code"), fields.get("code"))
-        status = next((each for each in stated if isinstance(each, int) and 400 <= each < 600), status)
+        status = _stated_status(fields)
     # DashScope puts a request id beside its error and OpenAI does not, so this also recognises it behind a gateway.
     at_dashscope = at_dashscope or "request_id" in body
     is_unpaid = fields.get("type") == "insufficient_quota" and not at_dashscope
     retryable = not is_unpaid and is_retryable(code, status, message, at_dashscope=at_dashscope)
     return ModelError(message, code=code or None, status=status, retryable=retryable)
+
+
+def _first_text(*values: object) -> str:
+    return str(next(filter(None, values), ""))
+
+
+def _stated_status(fields: Mapping[str, Json]) -> int:
+    """Return the status that an error under HTTP 200 states for itself, or else 200."""
+    for stated in (fields.get("status_code"), fields.get("code")):
+        if isinstance(stated, int) and 400 <= stated < 600:
+            return stated
+    return 200
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

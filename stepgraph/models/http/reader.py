@@ -92,7 +92,7 @@ class ResponseReader:
         if isinstance(error, ModelError):
             self._complete(error)
         elif isinstance(error, httpx.RequestError):
-            if self._frames.done:
+            if self._frames.done or self.post.parser.has_ended():
                 return True  # A connection that breaks after the stream's end marker has lost nothing.
             raise self._complete(_lost(error, timed_out=isinstance(error, httpx.TimeoutException))) from error
         return False
@@ -114,8 +114,7 @@ class ResponseReader:
         status = self._frames.status or self._status
         if type(frame) is dict:
             self._request_id = frame.get("request_id") or self._request_id
-            is_coded = "code" in frame and frame["code"] and "choices" not in frame and not frame.get("output")
-            if status < 300 and not is_coded and not frame.get("error") and self._frames.event != b"error":
+            if status < 300 and not _describes_error(frame) and self._frames.event != b"error":
                 return
         raise provider_error(_as_error_body(frame), status, at_dashscope=hosts.is_dashscope(self._sender.host))
 
@@ -154,6 +153,12 @@ class ResponseReader:
     def _log(self, what: str, body: bytes) -> None:
         if self._sender.log_bodies:
             log.debug("%s %s: %s", what, self._sender.host, self._redacted(body.decode(errors="replace")))
+
+
+def _describes_error(frame: dict[str, Json]) -> bool:
+    if "code" in frame and frame["code"] and "choices" not in frame and not frame.get("output"):
+        return True
+    return "error" in frame and bool(frame["error"])
 
 
 def _as_error_body(frame: Json) -> dict[str, Json]:

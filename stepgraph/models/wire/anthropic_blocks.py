@@ -1,6 +1,6 @@
 """The content blocks of Anthropic's Messages protocol: writing messages as blocks, and reading a reply's blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import orjson
 
@@ -11,7 +11,15 @@ from stepgraph.models.streams import Delta
 from stepgraph.models.wire.conversation import ORIGIN, Rules
 from stepgraph.models.wire.encoding import Encoder, dumps
 from stepgraph.models.wire.format import Post, ReplyParser, cut_short, no_reply
-from stepgraph.models.wire.results import CALL_PLACE, LAYOUT, TEXT_SPAN, finished_call, texts_in_layout
+from stepgraph.models.wire.results import (
+    CALL_PLACE,
+    LAYOUT,
+    TEXT_SPAN,
+    distinct_calls,
+    finished_call,
+    other_fields,
+    texts_in_layout,
+)
 
 PATH = "/v1/messages"
 PREFIX = "prefix"
@@ -62,21 +70,26 @@ class BlockEncoder(Encoder):
         return [*turns, {"role": "user", "content": blocks}]
 
     def _reply_blocks(self, reply: AssistantMessage) -> list[Json]:
-        layout = (reply.extra or {}).get(LAYOUT, ())
-        spans = [block[TEXT_SPAN] for block in layout if TEXT_SPAN in block]
-        texts, calls = texts_in_layout(reply, spans), map(_call_block, reply.tool_calls)
+        layout = _with_place_for_text((reply.extra or {}).get(LAYOUT, ()))
+        texts = texts_in_layout(reply, [block[TEXT_SPAN] for block in layout if TEXT_SPAN in block])
+        calls = map(_call_block, reply.tool_calls)
         blocks = []
         for block in layout:
             if TEXT_SPAN in block:
-                blocks.append({key: block[key] for key in block if key != TEXT_SPAN} | {"text": next(texts)})
+                blocks.append(other_fields(block, TEXT_SPAN) | {"text": next(texts)})
             elif block == CALL_PLACE:
                 blocks.append(next(calls, {}))
             elif self._sends_thinking or block["type"] not in _THINKING:
                 blocks.append(block)
-        if not spans:
-            first_call = next((at for at, block in enumerate(blocks) if block.get("type") == "tool_use"), len(blocks))
-            blocks.insert(first_call, _text_block(reply.content))
-        return [block for block in (*blocks, *calls) if _is_sendable(block)]
+        return list(filter(_is_sendable, (*blocks, *calls)))
+
+
+def _with_place_for_text(layout: Sequence[Json]) -> Sequence[Json]:
+    """Give a layout that has no text a place for some, before its calls, in case the reply has gained any."""
+    if any(TEXT_SPAN in block for block in layout):
+        return layout
+    place = layout.index(CALL_PLACE) if CALL_PLACE in layout else len(layout)
+    return [*layout[:place], {"type": "text", TEXT_SPAN: [0, 0]}, *layout[place:]]
 
 
 def _is_sendable(block: Mapping[str, Json]) -> bool:
@@ -148,32 +161,36 @@ class BlockParser(ReplyParser):
         kind = event.get("type")
         if kind == "content_block_delta":
             return self._add_delta(event["delta"], *self._open[event["index"]])
-        if kind == "content_block_start":
-            block = event["content_block"]
-            self._blocks.append(block)
-            self._open[event["index"]] = block, []
-            if block["type"] in ("text", "thinking") and block.get(block["type"]):
-                return Delta(block.get("text", ""), block.get("thinking", ""))
-        elif kind == "content_block_stop" and event["index"] in self._open:
+        # A start ends the block before it too, since some servers give every block the same index.
+        if kind in ("content_block_start", "content_block_stop") and event["index"] in self._open:
             _close(*self._open.pop(event["index"]))
-        elif kind == "message_start":
+        if kind == "content_block_start":
+            return self._start_block(event["index"], event["content_block"])
+        if kind == "message_start":
             self._blocks += event["message"].get("content") or ()
             self._add_envelope(event["message"], event["message"].get("usage"))
         elif kind == "message_delta":
             self._add_envelope(event["delta"], event.get("usage"))
         return None
 
+    def _start_block(self, index: int, block: dict[str, Json]) -> Delta | None:
+        self._blocks.append(block)
+        self._open[index] = block, []
+        if block["type"] in ("text", "thinking") and block.get(block["type"]):
+            return Delta(block.get("text", ""), block.get("thinking", ""))
+        return None
+
+    def has_ended(self) -> bool:
+        return "stop_reason" in self._envelope
+
     def finish(self) -> Delta | Post:
         stop_reason = self._envelope.pop("stop_reason", None)
         if stop_reason is None:
             raise cut_short()
-        unfinished = [block for block, _ in self._open.values()]
-        while self._open:
-            _close(*self._open.popitem()[1])
-        if stop_reason == "pause_turn" and len(self._earlier_usages) < MAX_CONTINUATIONS:
-            return self._continuation()
         reason = _REASONS.get(stop_reason, str(stop_reason))
-        calls = [self._call(block, reason, unfinished) for block in self._blocks if block["type"] == "tool_use"]
+        calls = self._calls(reason)
+        if reason == "pause_turn" and len(self._earlier_usages) < MAX_CONTINUATIONS:
+            return self._continuation()
         message = AssistantMessage(
             self._joined("text"),
             tool_calls=calls,
@@ -209,7 +226,7 @@ class BlockParser(ReplyParser):
         self._counts = {}
         reply = {
             "role": "assistant",
-            "content": [_without_nulls(block) for block in self._blocks if _is_sendable(block)],
+            "content": [other_fields(block) for block in self._blocks if _is_sendable(block)],
         }
         body = self._body[:-2] + b"," + dumps(reply) + b"]}"
         if container := self._envelope.get(CONTAINER):
@@ -219,18 +236,27 @@ class BlockParser(ReplyParser):
     def _joined(self, kind: str) -> str:
         return "".join(block.get(kind) or "" for block in self._blocks if block["type"] == kind)
 
-    def _call(self, block: dict[str, Json], reason: str, unfinished: list[dict[str, Json]]) -> ToolCall:
-        is_withdrawn = reason not in ("stop", "tool_calls", "length")
-        is_cut = (reason == "length" and block is self._blocks[-1]) or any(block is each for each in unfinished)
-        kept = {
-            key: value for key, value in _without_nulls(block).items() if key not in ("type", "id", "name", "input")
-        }
+    def _calls(self, reason: str) -> list[ToolCall]:
+        """Close the blocks that are still open, and return the calls. One whose block never ended does not run."""
+        cut = [block for block, _ in self._open.values()]
+        while self._open:
+            _close(*self._open.popitem()[1])
+        if reason == "length":
+            cut += self._blocks[-1:]
+        elif reason not in ("stop", "tool_calls"):
+            cut = self._blocks
+        cut_ids = set(map(id, cut))
+        blocks = [block for block in self._blocks if block["type"] == "tool_use"]
+        return distinct_calls(self._call(block, reason if id(block) in cut_ids else None) for block in blocks)
+
+    def _call(self, block: dict[str, Json], cut_by: str | None) -> ToolCall:
+        kept = other_fields(block, "type", "id", "name", "input")
         return finished_call(
             self._encoder.own_name(self._request, block.get("name") or ""),
             block.get("input"),
             provider_id=block.get("id") or "",
             extra={"block": kept} if kept else {},
-            cut_by=reason if is_withdrawn or is_cut else None,
+            cut_by=cut_by,
         )
 
     def _opaque_fields(self, *, has_calls: bool) -> dict[str, Json]:
@@ -261,7 +287,7 @@ def _close(block: dict[str, Json], pieces: list[str]) -> None:
 def _layout(blocks: list[dict[str, Json]], has_calls: bool) -> list[dict[str, Json]]:
     answered = {block.get("tool_use_id") for block in blocks}
     layout, start = [], 0
-    for block in map(_without_nulls, blocks):
+    for block in map(other_fields, blocks):
         if block["type"] == "text":
             end = start + len(block.pop("text", ""))
             layout.append(block | {TEXT_SPAN: [start, end]})
@@ -273,10 +299,6 @@ def _layout(blocks: list[dict[str, Json]], has_calls: bool) -> list[dict[str, Js
         elif block["type"] != "thinking" or block.get("signature"):
             layout.append(block)
     return layout
-
-
-def _without_nulls(block: dict[str, Json]) -> dict[str, Json]:
-    return {key: value for key, value in block.items() if value is not None}
 
 
 def _usage(counts: dict[str, Json]) -> Usage:

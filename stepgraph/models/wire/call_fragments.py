@@ -6,6 +6,7 @@ it plainly opens another. Arguments are parsed at the end, and never repaired.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stepgraph.models.convert import arguments_text, parse_call
 from stepgraph.models.messages import Json
@@ -45,6 +46,18 @@ class PartialCall:
         return _same_arguments(self, other)
 
 
+class _Fragment(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+def _read(fragment: dict[str, Json]) -> _Fragment:
+    function = fragment.get("function") or {}
+    arguments = _as_text(function.get("arguments"))
+    return _Fragment(str(fragment.get("id") or ""), str(function.get("name") or ""), arguments)
+
+
 class CallFragments:
     """The calls of one reply."""
 
@@ -53,21 +66,18 @@ class CallFragments:
         self._by_index: dict[object, PartialCall] = {}
         self._by_id: dict[tuple[object, str], PartialCall] = {}
 
-    def add(self, fragment: dict[str, Json], *, is_whole: bool) -> None:
+    def add(self, fields: dict[str, Json], *, is_whole: bool) -> None:
         """Take in a fragment, or a whole call of a response that was not streamed."""
-        function = fragment.get("function") or {}
-        call_id, name = str(fragment.get("id") or ""), str(function.get("name") or "")
-        arguments = _as_text(function.get("arguments"))
-        index = len(self._calls) if is_whole else fragment.get("index")
-        call = self._by_id.get((index, call_id)) or self._by_index.get(index)
-        if call is None and not (call_id or name or arguments):
+        fragment = _read(fields)
+        index = len(self._calls) if is_whole else fields.get("index")
+        call = self._by_id.get((index, fragment.id)) or self._by_index.get(index)
+        if call is None and not any(fragment):
             return
-        if call is None or _opens_another(call, call_id, name, arguments):
-            call = self._open(PartialCall(index, repeats=None if name else call))
-        elif arguments.startswith("{") and call.pieces == ["{}"]:
-            call.pieces.clear()  # That was a placeholder.
-        self._extend(call, call_id, name, arguments)
-        call.extra.update({key: fragment[key] for key in OPAQUE_FIELDS if fragment.get(key)})
+        if call is not None and _replaces_placeholder(call, fragment):
+            call.pieces.clear()
+        elif call is None or _opens_another(call, fragment):
+            call = self._open(PartialCall(index, repeats=None if fragment.name else call))
+        self._extend(call, fragment, fields)
 
     def calls(self) -> list[PartialCall]:
         """Return the calls in order, each of them once."""
@@ -86,25 +96,38 @@ class CallFragments:
         self._by_index[call.index] = self._by_index[None] = call
         return call
 
-    def _extend(self, call: PartialCall, call_id: str, name: str, arguments: str) -> None:
-        call.name = call.name or name
-        if call_id and not call.id:
-            call.id = call_id
-            self._by_id[call.index, call_id] = call
-        if arguments:
-            call.pieces.append(arguments)
+    def _extend(self, call: PartialCall, fragment: _Fragment, fields: dict[str, Json]) -> None:
+        call.name = call.name or fragment.name
+        if fragment.id and not call.id:
+            call.id = fragment.id
+            self._by_id[call.index, fragment.id] = call
+        if fragment.arguments:
+            call.pieces.append(fragment.arguments)
+        call.extra.update({key: fields[key] for key in OPAQUE_FIELDS if fields.get(key)})
 
 
-def _opens_another(call: PartialCall, call_id: str, name: str, arguments: str) -> bool:
-    has_new_id = bool(call_id and call.id and call_id != call.id)
-    starts_object = arguments.startswith("{")
-    if name and call.name and name != call.name:
-        return True
-    if call.pieces == ["{}"] and starts_object and (not name or (call_id and not has_new_id)):
+def _replaces_placeholder(call: PartialCall, fragment: _Fragment) -> bool:
+    """Whether a call was opened with "{}" for its arguments, and the real ones begin now."""
+    if call.pieces != ["{}"] or not fragment.arguments.startswith("{"):
         return False
-    if (name or starts_object) and call.is_whole():
-        return True if starts_object or has_new_id else not arguments and not call_id
-    return bool(name) and has_new_id and _is_fresh_start(call, arguments)
+    return not fragment.name or (fragment.name == call.name and fragment.id == call.id != "")
+
+
+def _opens_another(call: PartialCall, fragment: _Fragment) -> bool:
+    if _differ(fragment.name, call.name):
+        return True
+    if fragment.arguments.startswith("{") and call.is_whole():
+        return True
+    if not fragment.name:
+        return False
+    if call.is_whole():
+        return _differ(fragment.id, call.id) or not (fragment.arguments or fragment.id)
+    return _differ(fragment.id, call.id) and _is_fresh_start(call, fragment.arguments)
+
+
+def _differ(one: str, other: str) -> bool:
+    """Whether both are known, and they are not the same."""
+    return bool(one and other) and one != other
 
 
 def _is_fresh_start(call: PartialCall, arguments: str) -> bool:

@@ -8,9 +8,9 @@ from stepgraph.models.convert import call_dict, file_part
 from stepgraph.models.messages import AssistantMessage, File, Json, Message, ToolMessage
 from stepgraph.models.options import TOOL_MODES
 from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS
-from stepgraph.models.wire.completion_replies import REASONING_FIELD
 from stepgraph.models.wire.conversation import Rules
 from stepgraph.models.wire.encoding import Conversation, Encoder, dumps
+from stepgraph.models.wire.results import REASONING_FIELD
 from stepgraph.models.wire.think_tags import CLOSE, OPEN
 
 SentReasoning = Literal["all", "in_fields", "with_calls", "none"]
@@ -108,31 +108,30 @@ class CompletionEncoder(Encoder):
 
     def _add_reasoning(self, reply: AssistantMessage, written: dict[str, Json]) -> None:
         wanted = self._dialect.reasoning
-        place = (reply.extra or {}).get(REASONING_FIELD)
         if wanted == "none" or (wanted == "with_calls" and not reply.tool_calls):
             written.pop("reasoning_details", None)
-            return
-        if place == "tags":
-            if wanted == "all" and isinstance(written["content"], str):
-                written["content"] = f"{OPEN}\n{reply.reasoning}\n{CLOSE}\n\n{reply.content}"
-        elif place == "content":
-            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
-            written["content"] = [thinking] + [{"type": "text", "text": reply.content}] * bool(reply.content)
-        elif (reply.reasoning or place) and "reasoning_details" not in written:
-            written[place or "reasoning_content"] = reply.reasoning
-        self._add_least_reasoning(written)
+        elif "reasoning_details" not in written:
+            written |= _reasoning_fields(reply, with_tags=wanted == "all" and self._dialect.parts == "openai")
+            self._add_least_reasoning(written)
 
     def _add_least_reasoning(self, written: dict[str, Json]) -> None:
         least = self._dialect.least_reasoning
-        if (
-            least is not None
-            and "tool_calls" in written
-            and written.keys().isdisjoint(("reasoning", "reasoning_details"))
-        ):
+        if least is not None and "tool_calls" in written and "reasoning" not in written:
             written["reasoning_content"] = written.get("reasoning_content") or least
 
     def _opaque(self, extra: Mapping[str, Json] | None) -> dict[str, Json]:
         return {key: extra[key] for key in self._dialect.opaque_fields if key in extra} if extra else {}
+
+
+def _reasoning_fields(reply: AssistantMessage, *, with_tags: bool) -> dict[str, Json]:
+    """Write a reply's reasoning in the place where it came."""
+    place = (reply.extra or {}).get(REASONING_FIELD)
+    if place == "tags":
+        return {"content": f"{OPEN}\n{reply.reasoning}\n{CLOSE}\n\n{reply.content}"} if with_tags else {}
+    if place == "content":
+        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
+        return {"content": [thinking] + [{"type": "text", "text": reply.content}] * bool(reply.content)}
+    return {place or "reasoning_content": reply.reasoning} if reply.reasoning or place else {}
 
 
 def _media_kind(file: File) -> str:

@@ -10,11 +10,7 @@ from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS, CallFragments, P
 from stepgraph.models.wire.conversation import ORIGIN, PLAIN_ID
 from stepgraph.models.wire.encoding import Encoder
 from stepgraph.models.wire.format import ReplyParser, cut_short, no_reply
-from stepgraph.models.wire.results import finished_call, read_usage
-from stepgraph.models.wire.think_tags import ThinkSplitter, UnopenedTags
-
-REASONING_FIELD = "reasoning_field"
-"""The key in a reply's `extra` that says where its reasoning came: in which field, in "content" parts, or in "tags"."""
+from stepgraph.models.wire.results import REASONING_FIELD, finished_call, read_usage
 
 _REASONS = {
     **dict.fromkeys(("max_tokens", "model_length"), "length"),
@@ -30,11 +26,10 @@ _PLAIN_ID = re.compile(f"({PLAIN_ID})?")
 class CompletionParser(ReplyParser):
     """Merges the choices of a response into one message."""
 
-    def __init__(self, request: Request, encoder: Encoder, unopened_tags: UnopenedTags) -> None:
+    def __init__(self, request: Request, encoder: Encoder) -> None:
         self._request = request
         self._encoder = encoder
-        self._unopened_tags = unopened_tags
-        self._splitter = ThinkSplitter(hold_back=unopened_tags.expected_of(request.model))
+        self._text: list[str] = []
         self._fragments = CallFragments()
         self._reasoning: list[str] = []
         self._extra: dict[str, Json] = {}
@@ -67,13 +62,11 @@ class CompletionParser(ReplyParser):
             raise cut_short()
         if self._reason in _BROKEN_OFF:
             raise ModelError("The provider broke off its reply.", code=self._reason, retryable=True)
-        last = self._splitter.end()
-        self._unopened_tags.note(self._request.model, self._splitter.was_unopened)
         partial_calls = self._fragments.calls()
         calls = [self._finished(call, is_last=call is partial_calls[-1]) for call in partial_calls]
-        reasoning = "".join(self._reasoning + self._splitter.reasoning)
-        last.message = AssistantMessage(
-            "".join(self._splitter.text),
+        reasoning = "".join(self._reasoning)
+        message = AssistantMessage(
+            "".join(self._text),
             tool_calls=calls,
             reasoning=reasoning,
             finish_reason=self._finish_reason(calls),
@@ -81,7 +74,7 @@ class CompletionParser(ReplyParser):
             extra=self._opaque_fields(reasoning, calls),
             model=self._model if isinstance(self._model, str) else None,
         )
-        return last
+        return Delta(message=message)
 
     def _first_choice(self, frame: dict[str, Json]) -> dict[str, Json]:
         self._usage = frame.get("usage") or self._usage  # Counts are cumulative, so the last ones stand.
@@ -96,38 +89,32 @@ class CompletionParser(ReplyParser):
         return {}
 
     def _add_part(self, part: dict[str, Json], *, is_whole: bool) -> Delta | None:
-        text = part.get("content")
-        if type(text) is str and _PLAIN_FIELDS.issuperset(part):
-            return self._splitter.add(text)
-        reasoning = self._take_reasoning(part)
-        self._take_the_rest(part, is_whole)
-        if not text and (text := part.get("refusal")):
-            self._is_refusal = True
-        delta = self._splitter.add(_text_of(text)) if text else None
-        if not reasoning:
-            return delta
-        return Delta(delta.text, reasoning + delta.reasoning) if delta else Delta(reasoning=reasoning)
+        text, reasoning = part.get("content"), ""
+        if type(text) is not str or not _PLAIN_FIELDS.issuperset(part):
+            reasoning = self._take_reasoning(part)
+            self._take_calls(part, is_whole)
+            self._take_opaque_fields(part)
+            self._is_refusal = self._is_refusal or bool(part.get("refusal"))
+            text = _text_of(text or part.get("refusal") or "")
+        self._text.append(text)
+        return Delta(text, reasoning) if text or reasoning else None
 
     def _take_reasoning(self, part: dict[str, Json]) -> str:
-        place, reasoning = "reasoning_content", part.get("reasoning_content")
-        if not reasoning and part.get("reasoning"):
-            place, reasoning = "reasoning", part["reasoning"]
-        if not reasoning and type(content := part.get("content")) is list:
-            thinking = "".join(_text_of(each["thinking"]) for each in content if "thinking" in each)
-            place, reasoning = ("content", thinking) if thinking else (place, reasoning)
+        place, reasoning = _find_reasoning(part)
         if reasoning:
             self._extra[REASONING_FIELD] = place
             self._reasoning.append(reasoning)
-            self._splitter.expect_no_tags()
         elif reasoning == "":
             self._extra.setdefault(REASONING_FIELD, place)  # DeepSeek wants even an empty field back.
         return reasoning or ""
 
-    def _take_the_rest(self, part: dict[str, Json], is_whole: bool) -> None:
+    def _take_calls(self, part: dict[str, Json], is_whole: bool) -> None:
         for fragment in part.get("tool_calls") or ():
             self._fragments.add(fragment, is_whole=is_whole)
         if part.get("function_call") and not part.get("tool_calls"):
             self._fragments.add({"function": part["function_call"]}, is_whole=is_whole)
+
+    def _take_opaque_fields(self, part: dict[str, Json]) -> None:
         for detail in part.get("reasoning_details") or ():
             _add_detail(self._extra.setdefault("reasoning_details", []), detail)
         for key in OPAQUE_FIELDS:
@@ -155,13 +142,23 @@ class CompletionParser(ReplyParser):
 
     def _opaque_fields(self, reasoning: str, calls: list[ToolCall]) -> dict[str, Json]:
         extra = self._extra
-        if reasoning and not self._reasoning:
-            extra[REASONING_FIELD] = "tags"
-        elif not reasoning and not calls:
+        if not reasoning and not calls:
             extra.pop(REASONING_FIELD, None)
         if extra or any(call.extra or not _PLAIN_ID.fullmatch(call.provider_id) for call in calls):
             extra[ORIGIN] = self._encoder.rules.origin
         return extra
+
+
+def _find_reasoning(part: dict[str, Json]) -> tuple[str, str | None]:
+    """Return the field in which a part has its reasoning, and that reasoning."""
+    for place in ("reasoning_content", "reasoning"):
+        if part.get(place):
+            return place, part[place]
+    if type(content := part.get("content")) is list:
+        thinking = "".join(_text_of(each["thinking"]) for each in content if "thinking" in each)
+        if thinking:
+            return "content", thinking
+    return "reasoning_content", part.get("reasoning_content")
 
 
 def _text_of(parts: str | list[dict[str, Json]]) -> str:

@@ -14,7 +14,7 @@ import itertools
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stepgraph.models.messages import (
     AssistantMessage,
@@ -133,20 +133,24 @@ def valid_exchange(exchange: Sequence[Message], ids: Sequence[str], rules: Rules
     Raises:
         ModelError: The user's newest message has a file that the provider cannot take.
     """
-    valid: list[Message] = []
-    spoken = [message for message in exchange if isinstance(message, UserMessage)]
-    newest = spoken[-1] if is_last and spoken else None
-    said = [_valid_user(message, rules, is_newest=message is newest) for message in spoken]
-    if exchange and isinstance(reply := exchange[0], AssistantMessage):
-        results, carried = _valid_results(reply.tool_calls, ids, exchange, rules)
-        valid += [_valid_reply(reply, ids, rules), *results]
-        said = carried + said
-    user = _joined(said, keeps_mark=rules.cache_marks and (is_last or not valid))
-    if not ids:
-        return [*valid, user or UserMessage(CONTINUE)]
-    if user and not rules.user_after_result:
+    said = _what_the_user_said(exchange, rules, is_last=is_last)
+    reply = exchange[0] if exchange else None
+    if not isinstance(reply, AssistantMessage):
+        return [_joined(said, keeps_mark=True) or UserMessage(CONTINUE)]
+
+    results, carried = _valid_results(reply.tool_calls, ids, exchange, rules)
+    valid: list[Message] = [_valid_reply(reply, ids, rules), *results]
+    user = _joined(carried + said, keeps_mark=is_last)
+    if user is None:
+        return valid if results else [*valid, UserMessage(CONTINUE)]
+    if results and not rules.user_after_result:
         valid.append(AssistantMessage(ACKNOWLEDGEMENT))
-    return [*valid, user] if user else valid
+    return [*valid, user]
+
+
+def _what_the_user_said(exchange: Sequence[Message], rules: Rules, *, is_last: bool) -> list[UserMessage]:
+    spoken = [message for message in exchange if isinstance(message, UserMessage)]
+    return [_valid_user(message, rules, is_newest=is_last and message is spoken[-1]) for message in spoken]
 
 
 def _has_text(message: Message) -> bool:
@@ -190,9 +194,14 @@ def _valid_results(
 
 def _valid_user(message: UserMessage, rules: Rules, *, is_newest: bool) -> UserMessage:
     text, files = sendable(message, rules.takes_file, refuse_with=rules.file_advice if is_newest else None)
-    if not message.name or _fits_name_field(message.name, rules):
-        return UserMessage(text, files=files, name=message.name, cache=message.cache)
-    return UserMessage(f"{message.name}: {text}", files=files, cache=message.cache)
+    valid = UserMessage(text, files=files, name=message.name, cache=message.cache and rules.cache_marks)
+    return valid if not message.name or _fits_name_field(message.name, rules) else _name_in_text(valid)
+
+
+def _name_in_text(message: UserMessage) -> UserMessage:
+    if not message.name:
+        return message
+    return replace(message, content=f"{message.name}: {message.content}", name="")
 
 
 def _fits_name_field(name: str, rules: Rules) -> bool:
@@ -201,14 +210,11 @@ def _fits_name_field(name: str, rules: Rules) -> bool:
 
 def _joined(messages: list[UserMessage], *, keeps_mark: bool) -> UserMessage | None:
     """Join user messages into one. Providers take four cache marks, so only the outer exchanges keep theirs."""
-    names = {message.name for message in messages}
-    name = names.pop() if len(names) == 1 else ""
-    texts = [
-        message.content if message.name == name else f"{message.name}: {message.content}"
-        for message in filter(_has_text, messages)
-    ]
+    if len({message.name for message in messages}) > 1:
+        messages = list(map(_name_in_text, messages))
+    text = "\n\n".join(message.content for message in filter(_has_text, messages))
     files = [file for message in messages for file in message.files]
-    if not texts and not files:
+    if not text and not files:
         return None
     is_marked = keeps_mark and any(message.cache for message in messages)
-    return UserMessage("\n\n".join(texts), files=files, name=name, cache=is_marked)
+    return UserMessage(text, files=files, name=messages[0].name, cache=is_marked)

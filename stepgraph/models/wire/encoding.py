@@ -110,21 +110,23 @@ class Encoder(ABC):
         taken: set[str] = set()
         exchanges = [self._kept(exchange, taken, is_last=False) for exchange in stored[:-1]]
         last = stored[-1]
-        if mark_end or any(has_files(message) or getattr(message, "cache", False) for message in last):
+        if mark_end or any(map(_depends_on_its_place, last)):
             # These are written otherwise once the conversation has moved on, so the result is not kept.
             exchanges.append(self._encoded(last, taken, is_last=True, mark_end=mark_end))
         else:
             exchanges.append(self._kept(last, taken, is_last=True))
+        return Conversation(system, stored, exchanges, *self._tools_and_choice(request, has_calls=bool(taken)))
 
+    def _tools_and_choice(self, request: Request, *, has_calls: bool) -> tuple[list[bytes], str | None]:
         tools = [self._offered(request.tools)] if request.tools else []
         tools += map(dumps, request.options.get("extra", {}).get("tools") or ())
         choice = request.options.get("tool_choice")
-        if taken and not tools:
+        if has_calls and not tools:
             # Several providers refuse calls in a history unless the request defines tools.
             names = _called_names(request.messages)
             tools = [dumps(self._tool(name, "This tool is not available now.", _NO_PARAMETERS)) for name in names]
             choice = "none"
-        return Conversation(system, stored, exchanges, tools, choice and self.rules.alias(choice))
+        return tools, choice and self.rules.alias(choice)
 
     def own_name(self, request: Request, alias: str) -> str:
         """Return the user's name for a tool that the model called, which may be one that is no longer offered."""
@@ -174,6 +176,10 @@ class Encoder(ABC):
         if "type" not in parameters:
             parameters = {**_NO_PARAMETERS, **parameters}
         return self.write_tool(self.rules.alias(name), description, parameters)
+
+
+def _depends_on_its_place(message: Message) -> bool:
+    return has_files(message) or getattr(message, "cache", False)
 
 
 def _called_names(messages: Sequence[Message]) -> list[str]:

@@ -21,6 +21,10 @@ class ReplyParser(ABC):
     def add_document(self, document: dict[str, Json]) -> None:
         """Take in a whole response that was not streamed."""
 
+    def has_ended(self) -> bool:
+        """Whether the stream's last event has come, so that a connection that breaks now has lost nothing."""
+        return False
+
     @abstractmethod
     def finish(self) -> "Delta | Post":
         """Return the last delta, which holds the message, or the next post if the provider wants to go on.

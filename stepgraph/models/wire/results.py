@@ -1,9 +1,12 @@
 """What the parsers of all formats share: finishing a call, counting tokens, and rebuilding an ordered reply."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stepgraph.models.convert import parse_call
 from stepgraph.models.messages import AssistantMessage, Json, ToolCall, Usage
+
+REASONING_FIELD = "reasoning_field"
+"""The key in a reply's `extra` that says where its reasoning came: in which field, in "content" parts, or in "tags"."""
 
 
 def finished_call(
@@ -17,6 +20,23 @@ def finished_call(
     else:
         return parse_call(name, arguments, provider_id=provider_id, extra=extra)
     return ToolCall(name, provider_id=provider_id, error=error, extra=extra)
+
+
+def distinct_calls(calls: Iterable[ToolCall]) -> list[ToolCall]:
+    """Leave out each call that repeats an earlier one in its provider's id, its name and its arguments."""
+    distinct: list[ToolCall] = []
+    seen = []
+    for call in calls:
+        identity = call.provider_id or call.id, call.name, call.arguments
+        if identity not in seen:
+            seen.append(identity)
+            distinct.append(call)
+    return distinct
+
+
+def other_fields(part: Mapping[str, Json], *known: str) -> dict[str, Json]:
+    """Return the fields of a block or an item that are not null, and not among the `known` ones."""
+    return {key: value for key, value in part.items() if value is not None and key not in known}
 
 
 def read_usage(counts: Mapping[str, Json] | None) -> Usage | None:

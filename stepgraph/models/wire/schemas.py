@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from stepgraph.models.messages import Json
 
+_NESTING = ("properties", "$defs", "anyOf", "oneOf", "items")
 _KEPT = ("type", "enum", "const", "title", "description", "required")
 _LEFT_OUT = ("default", "discriminator", "additionalProperties", "$schema", "examples")
 _INEXPRESSIBLE = ("patternProperties", "prefixItems", "allOf", "not", "if")
@@ -60,17 +61,21 @@ def _strict(schema: Json, require_all: bool) -> dict[str, Json]:
     strict: dict[str, Json] = {}
     remarks = []
     for keyword, value in schema.items():
-        if keyword in ("properties", "$defs"):
-            strict[keyword] = {name: _strict(part, require_all) for name, part in value.items()}
-        elif keyword in ("anyOf", "oneOf"):
-            strict["anyOf"] = [_strict(part, require_all) for part in value]
-        elif keyword == "items":
-            strict[keyword] = _strict(value, require_all)
+        if keyword in _NESTING:
+            strict[keyword.replace("oneOf", "anyOf")] = _nested(keyword, value, require_all)
         elif keyword in _KEPT or (keyword == "format" and value in _FORMATS):
             strict[keyword] = value
         elif keyword not in _LEFT_OUT:
             remarks.append(f"{keyword}: {value}")
     return _closed(schema, strict, remarks, require_all)
+
+
+def _nested(keyword: str, value: Json, require_all: bool) -> Json:
+    if keyword == "items":
+        return _strict(value, require_all)
+    if keyword in ("anyOf", "oneOf"):
+        return [_strict(part, require_all) for part in value]
+    return {name: _strict(part, require_all) for name, part in value.items()}
 
 
 def _closed(

@@ -6,28 +6,89 @@ way. For a model that is known to do this, the text is held back until it is cle
 """
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
+from stepgraph.models.messages import AssistantMessage, Json
 from stepgraph.models.streams import Delta
+from stepgraph.models.wire.conversation import ORIGIN
+from stepgraph.models.wire.format import Post, ReplyParser
+from stepgraph.models.wire.results import REASONING_FIELD
 
 OPEN, CLOSE = "<think>", "</think>"
 
 _THINKS_FIRST = re.compile(r"qwq|deepseek-r1|-thinking|minimax-m", re.IGNORECASE)
+_NEVER_TAGS = re.compile(r"claude|gpt-\d|o\d")
 
 
-class UnopenedTags:
+class ThinkTags:
     """Remembers which models of one server leave out the opening tag. Until one has replied, its name decides."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, bool] = {}
+        self._opens_untagged: dict[str, bool] = {}
 
-    def expected_of(self, model: str) -> bool:
-        """Whether the next reply of `model` is likely to start inside its reasoning."""
-        return self._seen.get(model, bool(_THINKS_FIRST.search(model)))
+    def around(self, parser: ReplyParser, model: str, origin: str) -> ReplyParser:
+        """Return a parser that does what `parser` does, and moves tagged text into the reply's reasoning."""
+        if _NEVER_TAGS.match(model):
+            return parser
+        hold_back = self._opens_untagged.get(model, bool(_THINKS_FIRST.search(model)))
+        return _TagParser(parser, ThinkSplitter(hold_back=hold_back), origin, partial(self._note, model))
 
-    def note(self, model: str, came: bool) -> None:
-        """Record whether a reply had a closing tag alone."""
-        self._seen[model] = came
+    def _note(self, model: str, opened_untagged: bool) -> None:
+        self._opens_untagged[model] = opened_untagged
+
+
+class _TagParser(ReplyParser):
+    def __init__(
+        self, inner: ReplyParser, splitter: "ThinkSplitter", origin: str, note: Callable[[bool], None]
+    ) -> None:
+        self._inner = inner
+        self._splitter = splitter
+        self._origin = origin
+        self._note = note
+        self._has_streamed_text = False
+
+    def has_ended(self) -> bool:
+        return self._inner.has_ended()
+
+    def add_document(self, document: dict[str, Json]) -> None:
+        self._inner.add_document(document)
+
+    def add_event(self, event: dict[str, Json]) -> Delta | None:
+        delta = self._inner.add_event(event)
+        if delta is None:
+            return None
+        if delta.reasoning:
+            self._splitter.expect_no_tags()
+        if not delta.text:
+            return delta
+        self._has_streamed_text = True
+        shown = self._splitter.add(delta.text)
+        if not delta.reasoning:
+            return shown
+        return Delta(shown.text, delta.reasoning + shown.reasoning) if shown else Delta(reasoning=delta.reasoning)
+
+    def finish(self) -> Delta | Post:
+        step = self._inner.finish()
+        if isinstance(step, Post):
+            return replace(step, parser=self)
+        reply = step.message or AssistantMessage()
+        # The message is split afresh, since it may hold text that no event had.
+        whole = ThinkSplitter()
+        if reply.reasoning:
+            whole.expect_no_tags()
+        whole.add(reply.content)
+        whole.end()
+        if reply.content:
+            self._note(whole.was_unopened)
+        text, thought = "".join(whole.text), "".join(whole.reasoning)
+        if text != reply.content:
+            marks = {} if reply.reasoning else {REASONING_FIELD: "tags", ORIGIN: self._origin}
+            reply = replace(reply, content=text, reasoning=reply.reasoning or thought, extra={**(reply.extra or {}), **marks})
+        last = self._splitter.end() if self._has_streamed_text else Delta(text, thought)
+        return Delta(last.text, last.reasoning, reply)
 
 
 class ThinkSplitter:
@@ -45,13 +106,13 @@ class ThinkSplitter:
         self.was_unopened = False
         self._state: Literal["start", "thinking", "after", "unsure", "answer"] = "start"
         self._hold_back = hold_back
+        self._has_own_field = False
         self._pending = ""
 
     def expect_no_tags(self) -> None:
-        """Note that the server sends reasoning in a field of its own, so that a later closing tag is only text."""
+        """Note that the server sends reasoning in a field of its own, so that only a tag at the very start counts."""
         self._hold_back = False
-        if self._state == "start" and not self._pending:
-            self._state = "answer"
+        self._has_own_field = True
 
     def add(self, piece: str) -> Delta | None:
         """Take in a piece of the text, and return what can be shown now."""
@@ -91,9 +152,15 @@ class ThinkSplitter:
         if opening.startswith(OPEN):
             self._state, self._hold_back = "thinking", False
             return self._in_thought(opening.removeprefix(OPEN))
-        if OPEN.startswith(opening):
+        if opening.startswith(CLOSE):
+            self._hold_back = False
+            return self._after_thought(opening.removeprefix(CLOSE), "")
+        if OPEN.startswith(opening) or CLOSE.startswith(opening):
             self._pending = piece
             return None
+        if self._has_own_field:
+            self._state = "answer"
+            return self._answer(piece)
         self._state = "unsure"
         return self._look_for_close(piece)
 
