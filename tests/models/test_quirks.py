@@ -301,7 +301,9 @@ def test_think_tags(provider, text, reasoning, answer, size):
     assert second.message == first.message
 
 
-@pytest.mark.parametrize(("text", "answer"), [("</think>\n\nYes", "Yes"), ("<think>Hm.</think>Yes", "Yes"), ("A\n</think>\nB",) * 2])
+@pytest.mark.parametrize(
+    ("text", "answer"), [("</think>\n\nYes", "Yes"), ("<think>Hm.</think>Yes", "Yes"), ("A\n</think>\nB",) * 2]
+)
 def test_tags_beside_a_reasoning_field_count_only_at_the_start(read, text, answer):
     reply = read(sse(frame(reasoning_content="Hm."), frame("stop", content=text)))
     assert (reply.reasoning, reply.content) == ("Hm.", answer)

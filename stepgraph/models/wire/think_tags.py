@@ -86,7 +86,9 @@ class _TagParser(ReplyParser):
         text, thought = "".join(whole.text), "".join(whole.reasoning)
         if text != reply.content:
             marks = {} if reply.reasoning else {REASONING_FIELD: "tags", ORIGIN: self._origin}
-            reply = replace(reply, content=text, reasoning=reply.reasoning or thought, extra={**(reply.extra or {}), **marks})
+            reply = replace(
+                reply, content=text, reasoning=reply.reasoning or thought, extra={**(reply.extra or {}), **marks}
+            )
         last = self._splitter.end() if self._has_streamed_text else Delta(text, thought)
         return Delta(last.text, last.reasoning, reply)
 
