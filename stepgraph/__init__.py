@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from stepgraph.archive.archive import Archive
 from stepgraph.archive.history import Checkpoint
-from stepgraph.archive.results import Failure, Pause, Run, ThreadInfo
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import (
     GraphChangedError,
     GraphError,
@@ -27,11 +27,13 @@ from stepgraph.errors import (
     UnknownThreadError,
 )
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
-from stepgraph.graphs.control import END, START, Ask, Command, Enter, Send
+from stepgraph.graphs.control import END, START, UNDO, Ask, Command, Continue, Enter, Send, Sleep, StillOpen, WaitFor
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.policies import Cache, Retry
 from stepgraph.graphs.topology import Drawable
+from stepgraph.journal.outcomes import Failure, Pause
+from stepgraph.journal.version import Migration
 from stepgraph.models.chat import ChatModel, Delta, Request
 from stepgraph.models.fallback import Fallback
 from stepgraph.models.files import File, Image
@@ -59,7 +61,6 @@ from stepgraph.nodes.tools import RunTools
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.runtime.version import Migration
 from stepgraph.state.fields import PerTurn, Private
 from stepgraph.state.updates import Overwrite
 from stepgraph.stores import rekey
@@ -116,6 +117,7 @@ else:
 __all__ = [
     "END",
     "START",
+    "UNDO",
     "AgentState",
     "AnthropicChat",
     "Approval",
@@ -129,6 +131,7 @@ __all__ = [
     "Checkpoint",
     "Command",
     "Context",
+    "Continue",
     "Custom",
     "DashScopeChat",
     "Delta",
@@ -183,11 +186,13 @@ __all__ = [
     "Runtime",
     "SQLiteStore",
     "Send",
+    "Sleep",
     "StateError",
     "StateGraph",
     "Steered",
     "StepLimitError",
     "StepgraphError",
+    "StillOpen",
     "Store",
     "StoreError",
     "Summarize",
@@ -208,6 +213,7 @@ __all__ = [
     "UnknownThreadError",
     "Usage",
     "UserMessage",
+    "WaitFor",
     "add_messages",
     "agent_tool",
     "allow_only",

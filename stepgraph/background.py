@@ -60,6 +60,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
 
 
+def is_background_thread() -> bool:
+    """Whether the caller runs on one of the pool's OS threads."""
+    return threading.current_thread().name == "stepgraph-worker"
+
+
 def in_background(job: Callable[[], object]) -> None:
     """Start `job` on a worker thread. It must not raise."""
     _pool.jobs.put(job)

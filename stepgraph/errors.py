@@ -82,6 +82,10 @@ class UnknownThreadError(ThreadError):
     """The store has no such thread."""
 
 
+class UnfinishedTurnError(ThreadError):
+    """The thread's latest turn has not ended, so it takes no new input."""
+
+
 class ThreadBusyError(ThreadError):
     """Another writer has the thread."""
 

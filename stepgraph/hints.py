@@ -5,57 +5,94 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import copy
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args, get_origin
+
+from stepgraph.pydantic_internals import build_model, field_infos, initial_hidden
+from stepgraph.pydantic_internals import is_model as is_model
+from stepgraph.typed_dicts import StandIns
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
 
-def _caller_names() -> dict[str, Any]:
-    """The local names of the calling functions, where postponed annotations find classes defined in a function."""
-    names: dict[str, Any] = {}
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_locals is not frame.f_globals and not frame.f_globals.get("__name__", "").startswith("stepgraph."):
-            names = {name: value for name, value in frame.f_locals.items() if isinstance(value, type)} | names
-        frame = frame.f_back
-    return names
+Hint: TypeAlias = Any
+"""A type annotation, or a class that is read for its annotations."""
 
 
-def type_hints(owner: Any, names: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The resolved annotations of a class or function, extras kept. Raises NameError for one that names nothing."""
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """`inspect.signature`, without failing on an annotation that names something undefined.
+
+    Python 3.14 evaluates annotations when they are first read, and a name imported only for type checkers would then
+    raise NameError. Pass each annotation to `resolved` before using it.
+    """
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def _local_classes(owner: Hint) -> dict[str, type]:
+    """The classes that are defined in the functions around `owner`, which its postponed annotations may name.
+
+    Python keeps no link to them, so they are found by their qualified names. If such a function has run more than once,
+    its latest classes are taken.
+    """
+    scope = getattr(owner, "__qualname__", "").rpartition("<locals>.")[0]
+    found: dict[str, type] = {}
+    waiting: list[type] = [object] if scope else []
+    for kind in waiting:
+        subclasses: list[type] = type.__subclasses__(kind)
+        waiting += (subclass for subclass in subclasses if subclass.__base__ is kind)
+        place, _, name = kind.__qualname__.rpartition("<locals>.")
+        if place and scope.startswith(place) and kind.__module__ == owner.__module__:
+            found[name] = kind
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _class_hints(kind: Hint) -> dict[str, Hint]:
     try:
-        return typing.get_type_hints(owner, names, include_extras=True)
+        return typing.get_type_hints(kind, include_extras=True)
     except NameError:
-        return typing.get_type_hints(owner, names, _caller_names(), include_extras=True)
+        return typing.get_type_hints(kind, None, _local_classes(kind) | {kind.__name__: kind}, include_extras=True)
 
 
-def resolved(annotation: Any, function: Any) -> Any:
-    """One annotation of `function`, resolved. One that cannot be resolved is returned as it is."""
+def type_hints(kind: Hint) -> dict[str, Hint]:
+    """The resolved annotations of a class, extras kept. Raises NameError for one that names nothing."""
+    return _class_hints(kind).copy()
+
+
+def resolved(annotation: Hint, function: Hint) -> Hint:
+    """One annotation of `function`, resolved. One that cannot be resolved is returned as it was written."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
     if not isinstance(annotation, str) and not get_args(annotation):
         return annotation
-    names = getattr(inspect.unwrap(function), "__globals__", None) or vars(sys.modules[function.__module__])
-    try:
-        return type_hints(SimpleNamespace(__annotations__={"it": annotation}), names)["it"]
-    except (NameError, AttributeError, SyntaxError, TypeError):
-        return annotation
+    function = inspect.unwrap(function)
+    names = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
+    resolve = partial(typing.get_type_hints, SimpleNamespace(__annotations__={"it": annotation}), include_extras=True)
+    with suppress(NameError, AttributeError, SyntaxError, TypeError):
+        try:
+            return resolve(names)["it"]
+        except NameError:
+            return resolve(names, _local_classes(function))["it"]
+    return annotation
 
 
-def is_typed_dict(kind: Any) -> bool:
+def is_typed_dict(kind: object) -> bool:
+    """Whether `kind` is a TypedDict class, from `typing` or from `typing_extensions`."""
     return isinstance(kind, type) and hasattr(kind, "__required_keys__")
 
 
-def is_model(kind: Any) -> bool:
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_fields__") and not dataclasses.is_dataclass(kind)
-
-
-def field_types(kind: type) -> dict[str, Any]:
+def field_types(kind: type) -> dict[str, Hint]:
     """The field annotations of a TypedDict, dataclass or pydantic model."""
-    if infos := getattr(kind, "__pydantic_fields__", None):
+    if infos := field_infos(kind):
         return {name: info.rebuild_annotation() for name, info in infos.items() if not info.init_var}
     hints = {} if is_model(kind) else type_hints(kind)
     if dataclasses.is_dataclass(kind):
@@ -63,16 +100,16 @@ def field_types(kind: type) -> dict[str, Any]:
     return hints
 
 
-def field_defaults(kind: Any) -> dict[str, Callable[[], Any]]:
+def field_defaults(kind: Hint) -> dict[str, Callable[[], Hint]]:
     """For each field that has a default, a function that gives it."""
-    if hasattr(kind, "__pydantic_fields__"):
+    if field_infos(kind) or is_model(kind):
         return {
             name: partial(info.get_default, call_default_factory=True, validated_data={})
-            for name, info in kind.__pydantic_fields__.items()
+            for name, info in field_infos(kind).items()
             if not (info.is_required() or info.default_factory_takes_validated_data)
         }
     if not dataclasses.is_dataclass(kind):
-        return {name: partial(copy, vars(kind)[name]) for name in kind.__annotations__ if name in vars(kind)}
+        return {name: partial(copy, vars(kind)[name]) for name in type_hints(kind) if name in vars(kind)}
     missing = dataclasses.MISSING
     return {
         field.name: partial(copy, field.default) if field.default_factory is missing else field.default_factory
@@ -81,30 +118,19 @@ def field_defaults(kind: Any) -> dict[str, Callable[[], Any]]:
     }
 
 
-def assembler(kind: Any) -> Callable[[dict[str, Any]], Any]:
+def assembler(kind: Hint) -> Callable[[dict[str, Hint]], Hint]:
     """A function that makes a dataclass or model from its fields as they are, running no validator or `__init__`."""
     new, put = object.__new__, object.__setattr__
     if is_model(kind):
+        return lambda fields: build_model(kind, fields, initial_hidden(kind, set(fields)))
 
-        def model(fields: dict[str, Any]) -> Any:
-            made = new(kind)
-            put(made, "__dict__", fields)
-            put(made, "__pydantic_fields_set__", set(fields))
-            put(made, "__pydantic_extra__", {} if kind.model_config.get("extra") == "allow" else None)
-            put(made, "__pydantic_private__", None)
-            if kind.__private_attributes__:
-                put(made, "__pydantic_private__", kind.model_construct().__pydantic_private__)
-            return made
-
-        return model
-
-    def with_slots(fields: dict[str, Any]) -> Any:
+    def with_slots(fields: dict[str, Hint]) -> Hint:
         made = new(kind)
         for name, value in fields.items():
             put(made, name, value)
         return made
 
-    def with_dict(fields: dict[str, Any]) -> Any:
+    def with_dict(fields: dict[str, Hint]) -> Hint:
         made = new(kind)
         put(made, "__dict__", fields)
         return made
@@ -112,9 +138,10 @@ def assembler(kind: Any) -> Callable[[dict[str, Any]], Any]:
     return with_slots if any(getattr(base, "__slots__", None) for base in kind.__mro__) else with_dict
 
 
-def type_text(hint: Any) -> str:
+def type_text(hint: Hint) -> str:
     """An annotation as short text that is the same in every process: no module names and no addresses."""
-    origin, arguments = get_origin(hint), get_args(hint)
+    origin: Hint = get_origin(hint)
+    arguments = get_args(hint)
     if origin in (Annotated, typing.Required, typing.NotRequired):
         return type_text(arguments[0])
     if origin in (typing.Union, UnionType):
@@ -126,58 +153,56 @@ def type_text(hint: Any) -> str:
     return "None" if hint is type(None) else "..." if hint is ... else getattr(hint, "__name__", type(hint).__name__)
 
 
-def declared_classes(annotations: Iterable[Any]) -> list[type]:
-    """The enums, TypedDicts, dataclasses and pydantic models that these annotations name, at any depth."""
-    found: dict[type, None] = {}
+def _has_fields(kind: type) -> bool:
+    return is_typed_dict(kind) or is_model(kind) or dataclasses.is_dataclass(kind)
+
+
+def _parts(hint: Hint) -> Iterable[Hint]:
+    """The annotations that this one is made of."""
+    origin: Hint = get_origin(hint)
+    if origin is Literal:
+        return map(type, get_args(hint))
+    if origin is Annotated:
+        return get_args(hint)[:1]
+    if origin is not None:
+        return origin, *get_args(hint)
+    if isinstance(hint, type):
+        return field_types(hint).values() if _has_fields(hint) else ()
+    # Aliases and NewTypes.
+    return [getattr(hint, name) for name in ("__value__", "__supertype__") if hasattr(hint, name)]
+
+
+def named_classes(annotations: Iterable[Hint]) -> list[type]:
+    """Every class that these annotations name, at any depth."""
+    seen: dict[int, Hint] = {}
     waiting = list(annotations)
     while waiting:
         hint = waiting.pop()
-        origin = get_origin(hint)
-        if origin is Literal:
-            waiting += map(type, get_args(hint))
-        elif origin is Annotated:
-            waiting.append(get_args(hint)[0])
-        elif origin is not None:
-            waiting += (origin, *get_args(hint))
-        elif not isinstance(hint, type):
-            # Aliases and NewTypes.
-            waiting += (getattr(hint, name) for name in ("__value__", "__supertype__") if hasattr(hint, name))
-        elif hint in found:
-            continue
-        elif issubclass(hint, Enum):
-            found[hint] = None
-        elif is_typed_dict(hint) or is_model(hint) or dataclasses.is_dataclass(hint):
-            found[hint] = None
-            waiting += field_types(hint).values()
-    return list(found)
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            waiting += _parts(hint)
+    return [hint for hint in seen.values() if isinstance(hint, type) and get_origin(hint) is None]
 
 
-def admit_typed_dicts(annotations: Iterable[Any]) -> None:
-    """Make pydantic accept the `typing.TypedDict`s in these annotations, which it refuses on Python 3.11."""
-    import typing_extensions
-
-    kind: Any
-    for kind in declared_classes(annotations) if sys.version_info < (3, 12) else ():
-        if typing.is_typeddict(kind) and "__get_pydantic_core_schema__" not in vars(kind):
-            fields = {
-                name: hint
-                if name in kind.__required_keys__ or get_origin(hint) in (typing.Required, typing.NotRequired)
-                else typing.NotRequired[hint]
-                for name, hint in type_hints(kind).items()
-            }
-            twin = typing.cast(Any, typing_extensions.TypedDict)(kind.__name__, fields)
-            twin.__doc__ = kind.__doc__
-            kind.__get_pydantic_core_schema__ = staticmethod(lambda _, handler, it=twin: handler.generate_schema(it))
+def declared_classes(annotations: Iterable[Hint]) -> list[type]:
+    """The enums, TypedDicts, dataclasses and pydantic models that these annotations name, at any depth."""
+    return [kind for kind in named_classes(annotations) if issubclass(kind, Enum) or _has_fields(kind)]
 
 
-def adapter(annotation: Any) -> "TypeAdapter[Any]":
+def _names_typed_dict(hint: Hint) -> bool:
+    return any(map(typing.is_typeddict, named_classes([hint])))
+
+
+def adapter(annotation: Hint) -> "TypeAdapter[Hint]":
     """A pydantic validator for `annotation`. A class that pydantic does not know is checked with isinstance."""
     from pydantic import ConfigDict, TypeAdapter
 
-    admit_typed_dicts([annotation])
-    bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
-    own_config = is_typed_dict(bare) or is_model(bare) or dataclasses.is_dataclass(bare)
-    return TypeAdapter(annotation, config=None if own_config else ConfigDict(arbitrary_types_allowed=True))
+    if sys.version_info < (3, 12):
+        annotation = StandIns(_names_typed_dict, type_hints).rewritten(annotation)
+    origin: Hint = get_origin(annotation)
+    bare = get_args(annotation)[0] if origin is Annotated else annotation
+    has_own_config = isinstance(bare, type) and _has_fields(bare)
+    return TypeAdapter(annotation, config=None if has_own_config else ConfigDict(arbitrary_types_allowed=True))
 
 
 def describe_invalid(error: "ValidationError", root: str = "") -> str:

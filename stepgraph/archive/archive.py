@@ -1,41 +1,97 @@
-"""Looking after a store's threads without their graph."""
+"""`Archive`: reading and looking after a store's threads, which needs no graph."""
 
-import os
-import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Self
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
 
-from stepgraph.archive import transfer
-from stepgraph.archive.memory import check_name
-from stepgraph.archive.reader import Age, Reader, async_form, check_count, time_ago
-from stepgraph.archive.results import S
-from stepgraph.errors import StoreError, ThreadError
-from stepgraph.journal.codec import Codec
-from stepgraph.runtime.calls import FINISHED
+import orjson
+
+from stepgraph.archive import exports, imports, removal
+from stepgraph.archive.exports import File, Progress
+from stepgraph.archive.history import PAGE, Checkpoint, Tail
+from stepgraph.archive.memory import Memory, check_name
+from stepgraph.archive.reader import ThreadReader
+from stepgraph.archive.results import FINISHED, Run, S, ThreadInfo
+from stepgraph.background import in_thread
+from stepgraph.durations import Duration, to_seconds
+from stepgraph.errors import ThreadError, did_you_mean
+from stepgraph.journal.outcomes import Pause
+from stepgraph.journal.version import GraphVersion
 from stepgraph.stores import StoreLike, open_store
-from stepgraph.stores.base import Claim, Commit, Head, Lease, Query, Store
+from stepgraph.stores.base import Durability, Metadata, Query, Status, Store, unknown
 
-PRUNED_AT_ONCE = 500
+P = ParamSpec("P")
+T = TypeVar("T")
+Age = Duration
 
 
-class Archive(Reader[S]):
-    """A store's threads, to read, remove, export and import. A missing SQLite file is an error, unless `create`."""
+def async_form(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The same method, awaited on a background thread."""
 
-    _has_graph = True
+    async def form(self: object, /, *args: P.args, **keywords: P.kwargs) -> T:
+        return await in_thread(method, self, *args, **keywords)
 
-    def __init__(self, store: StoreLike, *, create: bool = False) -> None:
-        self._has_graph = False
-        self._adopt(open_store(store, create=create), Codec(), owned=not isinstance(store, Store))
+    form.__name__ = f"a{method.__name__}"
+    details = (method.__doc__ or "").partition("\n")[2]
+    form.__doc__ = f"`{method.__name__}` for async code.\n{details}"
+    return form
 
-    def _adopt(self, store: Store, codec: Codec, *, owned: bool) -> None:
-        Reader.__init__(self, store, codec)
-        self._exact_codec, self._owned = codec, owned
+
+def _time_ago(age: Age | None, option: str) -> float | None:
+    return None if age is None else time.time() - to_seconds(age, option, ThreadError)
+
+
+def _pairs(metadata: Mapping[str, object] | None) -> Metadata:
+    try:
+        pairs: Metadata = orjson.loads(orjson.dumps(dict(metadata or {})))
+    except (TypeError, ValueError) as error:
+        raise ThreadError(f"Threads are found by a dict of JSON values, which {metadata!r:.100} is not.") from error
+    return pairs
+
+
+def _check_count(count: int | None, option: str) -> None:
+    if count is not None and (not isinstance(count, int) or not 0 <= count < 2**62):
+        raise ThreadError(f"{option} is a whole number of 0 or more, not {count!r}.")
+
+
+class Archive(Generic[S]):
+    """A store's threads, to read, remove, export and import. An object of your own classes reads as a dict.
+
+    It is a context manager, plain or async, that calls `close` at its end.
+
+    Args:
+        store: A SQLite path, a postgresql:// URL or a `Store`.
+        create: Make the SQLite file or the PostgreSQL tables if they are missing.
+        durability: "process" drops the fsync of its writes.
+        version: The graph whose classes and migrations to read values with. A `Runtime` gives its own.
+
+    Attributes:
+        store: The `Store`.
+        memory: Values that outlive a thread.
+        reader: Reads threads for it. It is not part of the stable interface.
+
+    Raises:
+        StoreError: If the store is missing or cannot be opened.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike,
+        *,
+        create: bool = False,
+        durability: Durability = "disk",
+        version: GraphVersion | None = None,
+    ) -> None:
+        self.store = open_store(store, create=create, durability=durability)
+        self.reader = ThreadReader(self.store, version)
+        self.memory = Memory(self.store, self.reader.format)
+        self._owns_store = not isinstance(store, Store)
 
     def close(self) -> None:
         """Close the store's connections, unless the store was given as an object. A process exits cleanly without."""
-        if self._owned:
+        if self._owns_store:
             self.store.close()
 
     def __enter__(self) -> Self:
@@ -50,12 +106,132 @@ class Archive(Reader[S]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def get(self, thread: str) -> Run[S]:
+        """Read a thread as it stands.
+
+        Args:
+            thread: The thread's name.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+        """
+        return self.reader.run(check_name(thread, "thread"))
+
+    def info(self, thread: str) -> ThreadInfo | None:
+        """Read how a thread stands, without its state. It is None if there is no such thread.
+
+        Args:
+            thread: The thread's name.
+        """
+        head = self.store.head(check_name(thread, "thread"))
+        return ThreadInfo(head, self.reader) if head else None
+
+    def threads(
+        self,
+        status: Status | Sequence[Status] | None = None,
+        *,
+        metadata: Mapping[str, object] | None = None,
+        older_than: Age | None = None,
+        newer_than: Age | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[ThreadInfo]:
+        """List threads, most recently changed first. No state is read.
+
+        Args:
+            status: Only those with this status, or with one of these.
+            metadata: Only those whose metadata has all these pairs.
+            older_than: Only those that last changed longer ago than this, in seconds or as a `timedelta`.
+            newer_than: Only those that changed more recently than this.
+            limit: The most to return.
+            offset: How many to skip first.
+
+        Raises:
+            ThreadError: If an argument is wrong.
+        """
+        statuses = [status] if isinstance(status, str) else list(status or ())
+        for wrong in (each for each in statuses if each not in get_args(Status)):
+            raise ThreadError(f"There is no status {wrong!r}.{did_you_mean(wrong, get_args(Status))}")
+        _check_count(limit, "limit")
+        _check_count(offset, "offset")
+        before, after = _time_ago(older_than, "older_than"), _time_ago(newer_than, "newer_than")
+        if status is not None and not statuses:
+            return []
+        query = Query(statuses, before, after, _pairs(metadata), limit=limit, offset=offset)
+        return [ThreadInfo(head, self.reader) for head in self.store.heads(query)]
+
+    def pauses(
+        self, *, metadata: Mapping[str, object] | None = None, limit: int | None = None, offset: int = 0
+    ) -> list[Pause]:
+        """List the store's open pauses, oldest first. A page costs the same however many there are after it.
+
+        Args:
+            metadata: Only those of threads whose metadata has all these pairs.
+            limit: The most to return.
+            offset: How many to skip first.
+        """
+        _check_count(limit, "limit")
+        _check_count(offset, "offset")
+        # Each of these threads has a pause that is older than any of the later threads', so they hold the whole page.
+        end = None if limit is None else offset + limit
+        query = Query(metadata=_pairs(metadata), with_pauses=True, oldest_pause_first=True, limit=end)
+        pauses = [pause for head in self.store.heads(query) for pause in ThreadInfo(head, self.reader).pauses]
+        return sorted(pauses, key=lambda pause: pause.created)[offset:end]
+
+    def history(
+        self, thread: str, *, after: int = -1, limit: int | None = None, children: bool = False
+    ) -> Iterator[Checkpoint]:
+        """Read a thread's checkpoints, oldest first.
+
+        Args:
+            thread: The thread's name.
+            after: Only those with a higher id.
+            limit: The most to give.
+            children: Whether to include those of child graphs.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+        """
+        _check_count(limit, "limit")
+        return islice(self.tail(thread, after=after, children=children), limit)
+
+    async def ahistory(
+        self, thread: str, *, after: int = -1, limit: int | None = None, children: bool = False
+    ) -> AsyncIterator[Checkpoint]:
+        """`history` for `async for`, with the same arguments and errors."""
+        rest = await in_thread(self.history, thread, after=after, limit=limit, children=children)
+        while page := await in_thread(lambda: list(islice(rest, PAGE))):
+            for checkpoint in page:
+                yield checkpoint
+
+    def tail(self, thread: str, *, after: int = -1, children: bool = False) -> Tail:
+        """Follow a thread that is being written: each `read()` of the result gives the checkpoints since the last.
+
+        Args:
+            thread: The thread's name.
+            after: Only checkpoints with a higher id.
+            children: Whether to include those of child graphs.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+        """
+        if not isinstance(after, int):
+            raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")
+        if not self.store.head(check_name(thread, "thread")):
+            raise unknown(thread, self.store)
+        return Tail(thread, partial(self.store.read, thread), self.reader, children, after)
+
     def delete(self, thread: str) -> None:
-        """Remove a thread for good. Raises ThreadBusyError while it runs. Its forks are not affected."""
-        (lease,) = self.store.claim([Claim(check_name(thread, "thread"))])
-        if isinstance(lease, ThreadError):
-            raise lease
-        self.store.delete([lease])
+        """Remove a thread for good, with its inbox. Its forks are not affected.
+
+        Args:
+            thread: The thread's name.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+            ThreadBusyError: While it runs.
+        """
+        removal.delete(self.reader, check_name(thread, "thread"))
 
     def prune(
         self,
@@ -64,93 +240,80 @@ class Archive(Reader[S]):
         keep: int | None = None,
         unfinished: bool = False,
         dry_run: bool = False,
-        progress: transfer.Progress | None = None,
+        progress: Progress | None = None,
     ) -> list[str]:
-        """Remove the finished threads that are `older_than` this and not among the newest `keep`, and free the space.
+        """Remove old finished threads, and free their space. A running thread is never removed.
 
-        With `unfinished`, paused, failed and stalled threads count too. A running one is never removed. Returns their
-        names; a `dry_run` does nothing else.
+        Args:
+            older_than: Only those that last changed longer ago than this, in seconds or as a `timedelta`.
+            keep: Spare the newest so many.
+            unfinished: Also remove paused, failed and stalled threads, and those for which input waits.
+            dry_run: Only return the names.
+            progress: Called with the number of threads done, and their total.
+
+        Returns:
+            The names of the threads.
+
+        Raises:
+            ThreadError: If neither `older_than` nor `keep` is given.
         """
         if older_than is None and keep is None:
             raise ThreadError("Say what to prune: older_than=, keep=, or both.")
-        check_count(keep, "keep")
-        statuses = [*FINISHED, *(["paused", "failed", "stalled"] if unfinished else [])]
-        before = time_ago(older_than)
-        heads = [h for h in self.store.heads(Query(statuses, offset=keep or 0)) if before is None or h.updated < before]
+        _check_count(keep, "keep")
+        before = _time_ago(older_than, "older_than")
+        statuses = [*FINISHED, "paused", "failed", "stalled"] if unfinished else FINISHED
+        heads = self.store.heads(Query(statuses, offset=keep or 0))
+        heads = [head for head in heads if before is None or head.updated < before]
+        if not unfinished:
+            heads = [head for head in heads if not removal.has_waiting_input(self.reader, head)]
         if dry_run:
             return [head.thread for head in heads]
-        gone = []
-        for at in range(0, len(heads), PRUNED_AT_ONCE):
-            gone += self._delete_unchanged(heads[at : at + PRUNED_AT_ONCE])
-            if progress:
-                progress(min(at + PRUNED_AT_ONCE, len(heads)), len(heads))
-        self.store.compact()
-        return gone
-
-    def _delete_unchanged(self, heads: Sequence[Head]) -> list[str]:
-        doomed, spared = [], []
-        for head, lease in zip(heads, self.store.claim([Claim(head.thread) for head in heads]), strict=True):
-            if isinstance(lease, Lease) and lease.head and lease.head.updated == head.updated:
-                doomed.append(lease)
-            elif isinstance(lease, Lease):
-                spared.append(Commit(lease, release=True))
-        if spared:
-            self.store.commit(spared)
-        self.store.delete(doomed)
-        return [lease.thread for lease in doomed]
+        return removal.prune(self.reader, heads, progress)
 
     def export_threads(
-        self, path: transfer.File, threads: Iterable[str] | None = None, *, progress: transfer.Progress | None = None
+        self, path: File, threads: Iterable[str] | None = None, *, progress: Progress | None = None
     ) -> int:
-        """Write these threads, or all, to a JSON Lines file that only its owner can read. Returns how many."""
+        """Write threads to a JSON Lines file that only its owner can read. It appears whole or not at all.
+
+        Args:
+            path: The file.
+            threads: Their names. By default it is all of them.
+            progress: Called with the number of threads done, and their total.
+
+        Returns:
+            How many were written.
+
+        Raises:
+            StoreError: If the file cannot be written.
+            UnknownThreadError: If one of the threads does not exist.
+        """
         if threads is None:
             threads = [head.thread for head in reversed(self.store.heads(Query()))]
         names = [threads] if isinstance(threads, str) else list(dict.fromkeys(threads))
-        for name in names:
-            check_name(name, "thread")
-        target = Path(path).resolve()
-        try:
-            if target.exists() and not target.is_file():
-                raise StoreError(f"Cannot export to {path}: that is not a regular file.")
-            if target.exists() and target.samefile(getattr(self.store, "path", os.devnull)):
-                raise StoreError(f"Cannot export to {path}: that is the store itself.")
-            # The file appears whole or not at all.
-            with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                (draft := Path(folder, "export")).touch(0o600)
-                with draft.open("wb") as out:
-                    transfer.write(self.store, self._exact_codec, names, out, progress)
-                    # The caller may go on to delete what it has exported.
-                    out.flush()
-                    os.fsync(out.fileno())
-                draft.replace(target)
-        except OSError as error:
-            raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+        exports.export(self.reader, path, [check_name(name, "thread") for name in names], progress)
         return len(names)
 
-    def import_threads(self, path: transfer.File, *, progress: transfer.Progress | None = None) -> list[str]:
-        """Add the threads of an export, and return their names. Calling it again finishes an import that was killed.
+    def import_threads(self, path: File, *, progress: Progress | None = None) -> list[str]:
+        """Add the threads of an export. Calling it again finishes an import that was killed.
 
-        If the file is damaged, or another thread has one of its names, nothing is added.
+        Args:
+            path: The file.
+            progress: Called with the number of threads done, and their total.
+
+        Returns:
+            The names of the threads that were added.
+
+        Raises:
+            StoreError: If the file is damaged. Nothing is added.
+            ThreadError: If another thread has one of its names. Nothing is added.
         """
-        names, graphs = transfer.check(self.store, self._exact_codec, path)
-        if not (self._has_graph or self.store.encoded) and any(graph["classes"] for graph in graphs.values()):
-            raise StoreError(
-                f"Cannot import {path}: a store in memory holds objects, and their classes come with the graph. "
-                "Import it through a Runtime. Nothing was imported."
-            )
-        added: list[Head] = []
-        try:
-            for done in transfer.read(self.store, self._exact_codec, path, set(names), graphs, added):
-                if progress:
-                    progress(done, len(names))
-        except BaseException:
-            # What is left of an import that stopped would stand in the way of the next try.
-            with suppress(StoreError):
-                self._delete_unchanged(added)
-            raise
-        return names
+        return imports.import_file(self.reader, path, progress)
 
     aclose = async_form(close)
+    aget = async_form(get)
+    ainfo = async_form(info)
+    athreads = async_form(threads)
+    apauses = async_form(pauses)
     adelete = async_form(delete)
     aprune = async_form(prune)
     aexport_threads = async_form(export_threads)

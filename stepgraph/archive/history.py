@@ -1,88 +1,87 @@
 """A thread's checkpoints, read one page of entries at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Protocol
 
-from stepgraph.archive.results import Pause
+from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, total_usage
+from stepgraph.errors import StoreError
 from stepgraph.frozen import thaw
-from stepgraph.graphs.control import Send
-from stepgraph.journal.codec import LiveCodec, Record
-from stepgraph.runtime.journal import OPEN_STEP, Chains, Decoder, Journal
+from stepgraph.graphs.topology import Topology
+from stepgraph.journal import records
+from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes
+from stepgraph.journal.fold import apply
+from stepgraph.journal.outcomes import Answered
+from stepgraph.journal.records import CHECKPOINT_KINDS, CheckpointKind, CheckpointRecord, NextTasks, Record, node_names
+from stepgraph.journal.state import GraphState, ThreadState
+from stepgraph.state.changes import Change, shown_change
 from stepgraph.state.schema import Values
-from stepgraph.stores.base import Blob, Store
+from stepgraph.usage import Usage
 
 PAGE = 256
+ReadEntries = Callable[[int, int], Sequence[Packed]]
+"""Gives up to so many of a thread's entries, from this one on."""
 
-CheckpointKind = Literal["turn", "enter", "step", "update", "cancel", "fork", "migrate"]
+
+class HistorySource(Protocol):
+    """What checkpoints need of whoever read them."""
+
+    format: ObjectFormat
+
+    def public_state(self, values: Values) -> Any: ...
+    def topology(self, digest: str) -> Topology: ...
 
 
-def stored_records(store: Store, codec: LiveCodec, thread: str) -> Iterator[Record]:
+def read_records(read: ReadEntries, format: ObjectFormat) -> Iterator[Record]:
     """All of a thread's records. No connection is held between pages, so a reader may stop anywhere."""
-    start = 0
-    while entries := store.read(thread, start, PAGE):
+    start, seen = 0, SeenBytes()
+    while entries := read(start, PAGE):
         start += len(entries)
         for entry in entries:
-            yield from codec.records(entry)
-
-
-def pages(records: list[Record]) -> list[list[Record]]:
-    """Records that are copied from elsewhere, as the entries to hold them."""
-    return [records[at : at + PAGE] for at in range(0, len(records), PAGE)]
-
-
-def node_names(entries: Iterable[str | Send]) -> list[str]:
-    return list(dict.fromkeys(entry if isinstance(entry, str) else entry.node for entry in entries))
-
-
-def shown_changes(changes: dict[str, Any], part: Callable[[Any], Any], whole: Callable[[str], Any]) -> dict[str, Any]:
-    """Effects as users see them: what a reducer added, or else the field's new value."""
-    return {
-        name: thaw(whole(name) if op in ("amend", "splice", "patch", "edit") else part(argument))
-        for name, (op, argument) in changes.items()
-    }
-
-
-@dataclass(frozen=True)
-class Answered:
-    """A pause and what closed it. `by` is "deadline" if nobody answered in time."""
-
-    pause: Pause
-    answer: Any
-    by: str | None
-    at: float
+            yield from format.records(entry, seen)
 
 
 class Checkpoint:
     """One change of a thread's state. Its values are decoded when they are first read.
 
-    `kind` is "step" if `nodes` ran, "turn" for a caller's input, and "enter" for a child graph's. `where` names the
-    child graphs around it, outermost first, and `scope` tells one visit to a child from another. `routes` gives the
-    labels by which each node left, `at` is in Unix seconds, and `seconds` leaves out the time spent paused.
+    Attributes:
+        id: Its number in the thread, from 0.
+        kind: "step" if nodes ran, "turn" for a caller's input, "enter" for a child graph's input, or "update",
+            "cancel", "undo", "fork" or "migrate".
+        nodes: The nodes that ran, if it is a step.
+        at: When it was made, in Unix seconds.
+        seconds: How long its step took, without the time spent paused.
+        where: The child graphs around it, outermost first.
+        scope: What tells one visit to a child graph from another. It is "" in the outermost graph.
+        step: The step that it finished or cut short, or None.
+        migrations: If its kind is "migrate": the names of the migrations that the thread went through.
+        graph: The digest of the version of the graph that made it.
+        record: The stored record that it shows.
     """
 
     def __init__(
         self,
-        record: Record,
-        notes: list[Record],
-        chains: Chains,
-        where: tuple[str, ...],
-        since: float,
-        decoder: Decoder,
-        state: Callable[[Values], Any],
+        record: CheckpointRecord,
+        graph: GraphState,
+        step: StepInfo | None,
+        digest: str,
+        migrations: Sequence[str],
+        source: HistorySource,
     ) -> None:
-        self.id: int = record["id"]
-        self.kind: CheckpointKind = record["type"]
-        self.nodes: list[str] = list(record["nodes"]) if self.kind == "step" else []
-        self.at: float = record["at"]
-        self.seconds: float = max(0.0, self.at - since) if self.kind == "step" else 0.0
-        self.where = where
-        self.scope: str = record.get("scope") or record.get("in", "")
-        self._record, self._notes, self._chains, self._state = record, notes, chains, state
-        self._codec, self._field = decoder.codec, partial(decoder.field, chains)
+        self.id = record.id
+        self.kind: CheckpointKind = CHECKPOINT_KINDS[type(record)]
+        self.at = record.at
+        self.where, self.scope = graph.where, graph.scope
+        self.step = step
+        ran = step if self.kind == "step" else None
+        self.nodes: list[str] = list(ran.nodes) if ran else []
+        self.seconds: float = max(0.0, self.at - ran.began) if ran else 0.0
+        self.migrations = list(migrations)
+        self.graph = digest
+        self.record = record
+        self._values, self._source = graph.values, source
 
     def __repr__(self) -> str:
         return f"Checkpoint(id={self.id}, kind={self.kind!r}, nodes={self.nodes})"
@@ -90,101 +89,159 @@ class Checkpoint:
     @cached_property
     def changes(self) -> dict[str, Any]:
         """For each field written: what its reducer appended or merged, or else its new value."""
-        return shown_changes(self._record["changes"], self._codec.value, self._field)
+        changes = self.record.changes.value
+        return {name: shown_change(own, partial(self._field, name)) for name, own in changes.items()}
+
+    def _field(self, name: str) -> object:
+        return self._values.get().get(name)
+
+    @cached_property
+    def diff(self) -> dict[str, list[Change]]:
+        """For each field written, exactly what changed: a list of changes, each with an `op`, `path` and `value`."""
+        changes = self.record.changes.value
+        return {name: [Change(each.op, each.path, thaw(each.value)) for each in own] for name, own in changes.items()}
 
     @cached_property
     def state(self) -> Any:
-        return self._state({name: self._field(name) for name in self._chains})
+        """A copy of the state after it. That of a child graph is a dict."""
+        values = self._values.get()
+        return thaw(values) if self.scope else self._source.public_state(values)
+
+    @property
+    def topology(self) -> Topology:
+        """The shape of the outermost graph, in the version that made this checkpoint."""
+        return self._source.topology(self.graph)
+
+    @property
+    def _next(self) -> NextTasks:
+        return getattr(self.record, "next", records.NOTHING_NEXT)
 
     @property
     def routes(self) -> dict[str, list[str]]:
         """START or a node, and the labels that its router or its `goto` chose. Plain edges need none."""
-        return {node: list(labels) for node, labels in self._record.get("routes", {}).items()}
+        return {node: list(labels) for node, labels in self._next.routes.items()}
 
     @property
     def next(self) -> list[str]:
         """The nodes that were due after it."""
-        return node_names(self._codec.value(self._record.get("next", ())))
+        return node_names(self._next.ready)
+
+    @property
+    def tasks(self) -> list[TaskInfo]:
+        """The tasks of the step that it finished or cut short."""
+        return self.step.tasks if self.step else []
 
     @property
     def node_seconds(self) -> dict[str, float]:
-        ended = self._record.get("ended", {})
-        return {node: max(0.0, self.seconds - (self.at - ended.get(node, self.at))) for node in self.nodes}
+        """For each node that ran, the time from the start of the step until its last task ended."""
+        ended = dict.fromkeys(self.nodes, 0.0)
+        for task in self.tasks if ended else ():
+            ended[task.node] = max(ended[task.node], task.ended or self.at)
+        return {node: max(0.0, self.seconds - (self.at - at)) for node, at in ended.items()}
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that its own tasks used. Those of a child graph are in that graph's checkpoints."""
+        return total_usage(self.step.log.records if self.step else ())[0]
+
+    @property
+    def cost(self) -> float | None:
+        """The cost of `usage`, or None if a price is unknown."""
+        return total_usage(self.step.log.records if self.step else ())[1]
 
     @property
     def answers(self) -> list[Answered]:
-        """The pauses that were answered on the way to it."""
-        value = self._codec.value
-        pauses = {note["id"]: note["pause"] for note in self._notes if note["type"] == "pause"}
-        return [
-            Answered(thaw(value(pauses[note["id"]])), thaw(value(note.get("answer"))), note["by"], note["at"])
-            for note in self._notes
-            if note["type"] == "answer"
-        ]
+        """The answers that were given on the way to it."""
+        return self.step.answers if self.step else []
 
     @property
     def errors(self) -> list[str]:
         """The failures on the way to it: those that were resumed, then those that took an `on_error` edge."""
-        handled = [
-            error for error in self._codec.value(self._record.get("errors", {})).values() if error.node in self.nodes
-        ]
-        return [note["error"] for note in self._notes if note["type"] == "fail"] + list(map(str, handled))
+        handled = [str(failure) for failure in self._next.errors.values() if failure.node in self.nodes]
+        return (self.step.errors if self.step else []) + handled
 
     @property
     def failed_nodes(self) -> list[str]:
         """The nodes that left by their `on_error` edge."""
-        return list(self._record.get("failed", ()))
+        if not (self.step and isinstance(self.record, records.StepFinished)):
+            return []
+        return list(dict.fromkeys(self.step.states[index].node for index in self.record.failed))
 
 
 class Tail:
-    """Reads a thread's checkpoints onward from where it last stopped. `entries(start, limit)` gives its entries."""
+    """Reads a thread's checkpoints onward from where it last stopped. `Archive.tail` makes one."""
 
-    def __init__(
-        self,
-        entries: Callable[[int, int], list[Blob]],
-        codec: LiveCodec,
-        state: Callable[[Values], Any],
-        children: bool,
-        after: int,
-    ) -> None:
-        self._entries, self._codec, self._state, self._children, self._after = entries, codec, state, children, after
-        self._journal, self._decoder = Journal(), Decoder(codec)
-        self._read = 0
-        self._unread: deque[Blob] = deque()
+    def __init__(self, thread: str, read: ReadEntries, source: HistorySource, children: bool, after: int) -> None:
+        self._thread, self._read_entries, self._source = thread, read, source
+        self._children, self._after = children, after
+        self._state = ThreadState()
+        self._seen = SeenBytes()
+        self._entries_read = 0
+        self._entries: deque[Packed] = deque()
         self._records: deque[Record] = deque()
-        self._began: dict[str, float] = {}
-        self._resumed = 0.0
+        self._visits = {"": VisitLog(StepLog(self._state.root, 0.0))}
+        self._new_migrations: Sequence[str] = ()
 
     def read(self, limit: int | None = None) -> list[Checkpoint]:
+        """The checkpoints that were stored since the last call, oldest first.
+
+        Args:
+            limit: The most to return. The rest come with the next call.
+        """
         return list(islice(self, limit))
 
     def __iter__(self) -> Iterator[Checkpoint]:
         while self._records or self._fetch():
-            if checkpoint := self._take(self._records.popleft()):
+            checkpoint = self._take(self._records.popleft())
+            if checkpoint and checkpoint.id > self._after and (self._children or not checkpoint.scope):
                 yield checkpoint
 
+    def open_steps(self) -> list[StepInfo]:
+        """The steps that were unfinished at the point read so far: the outermost graph's, then its children's."""
+        graphs = [graph for graph in self._state.root.walk() if graph.next.ready]
+        return [StepInfo(self._thread, self._visits[graph.scope].step) for graph in graphs]
+
     def _fetch(self) -> bool:
-        if not self._unread:
-            self._unread += self._entries(self._read, PAGE)
-            self._read += len(self._unread)
-        if self._unread:
-            self._records += self._codec.records(self._unread.popleft())
+        if not self._entries:
+            self._entries += self._read_entries(self._entries_read, PAGE)
+            self._entries_read += len(self._entries)
+        if self._entries:
+            self._records += self._source.format.records(self._entries.popleft(), self._seen)
         return bool(self._records)
 
     def _take(self, record: Record) -> Checkpoint | None:
-        journal = self._journal
-        # Whatever is wrong with a damaged record, it is the journal that says so.
-        before = journal.positions.get(record.get("in", "")) if isinstance(record, dict) else None
-        notes = before.open if before else []
-        journal.apply(record)
-        kind, scope = record["type"], record.get("in", "")
-        notes = notes if kind in ("step", "cancel") else []
-        if kind in OPEN_STEP:
-            self._resumed = record["at"] if kind == "resume" else self._resumed
-            return None
-        scope = record["scope"] if kind == "enter" else scope
-        since, self._began[scope] = max(self._resumed, self._began.get(scope, 0.0)), record["at"]
-        if record["id"] <= self._after or (scope and not self._children):
-            return None
-        position, as_state = journal.positions[scope], thaw if scope else self._state
-        return Checkpoint(record, notes, position.chains.copy(), position.where, since, self._decoder, as_state)
+        visit = self._visits.get(record.scope)
+        if visit is None:
+            raise StoreError("The store is damaged: a record belongs to a child graph that never began.")
+        if isinstance(record, CheckpointRecord):
+            return self._checkpoint(record, visit)
+        if isinstance(record, records.GraphChosen):
+            self._new_migrations = [name for name in record.migrations if name not in self._state.graph.migrations]
+        elif isinstance(record, records.RunResumed):
+            for graph in self._state.root.walk():
+                self._visits[graph.scope].step.began = record.at
+        visit.step.add(record, self._thread)
+        apply(self._state, record)
+        return None
+
+    def _checkpoint(self, record: CheckpointRecord, visit: VisitLog) -> Checkpoint:
+        graph, step = visit.step.graph, None
+        if _ends_step(record) and graph.next.ready:
+            finished = record if isinstance(record, records.StepFinished) else None
+            step = StepInfo(self._thread, visit.step, finished)
+        apply(self._state, record)
+        if isinstance(record, records.ChildEntered):
+            graph = graph.current_step().children[record.task]
+            visit.step.children[record.task] = self._visits[graph.scope] = VisitLog(StepLog(graph, record.at))
+        elif _ends_step(record):
+            for child in visit.step.children.values():
+                self._visits.pop(child.step.graph.scope, None)
+            visit.step = StepLog(graph, record.at)
+        migrations = self._new_migrations if isinstance(record, records.Migrated) else ()
+        return Checkpoint(record, graph, step, self._state.graph.digest, migrations, self._source)
+
+
+def _ends_step(record: CheckpointRecord) -> bool:
+    if isinstance(record, records.Migrated):
+        return record.restart
+    return not isinstance(record, records.StateUpdated | records.ChildEntered)

@@ -9,7 +9,7 @@ import orjson
 from stepgraph.background import in_thread
 from stepgraph.errors import StateError
 from stepgraph.frozen import thaw
-from stepgraph.journal.codec import LiveCodec
+from stepgraph.journal.entries import ObjectFormat
 from stepgraph.stores.base import Store
 
 Namespace = str | Sequence[str]
@@ -33,7 +33,7 @@ class Memory:
     A write is durable when it returns, and is not undone if its node then fails.
     """
 
-    def __init__(self, store: Store, codec: LiveCodec, purpose: str = "memory") -> None:
+    def __init__(self, store: Store, codec: ObjectFormat, purpose: str = "memory") -> None:
         self._store, self._codec, self._purpose = store, codec, purpose
 
     def _space(self, namespace: Namespace) -> str:

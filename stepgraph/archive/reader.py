@@ -1,185 +1,161 @@
-"""Reading threads. It needs only the store: without the graph, an object of the user's classes reads as a dict."""
+"""Reading threads from a store. Without the graph, an object of the user's classes reads as a dict."""
 
-import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
+from typing import Any, Literal, TypeVar
 
 import orjson
 
-from stepgraph.archive.history import PAGE, Checkpoint, Tail, node_names, stored_records
-from stepgraph.archive.memory import Memory, check_name
-from stepgraph.archive.results import Pause, Run, S, Standing, ThreadInfo
-from stepgraph.background import in_thread
-from stepgraph.errors import ThreadError, did_you_mean
+from stepgraph.archive.history import read_records
+from stepgraph.archive.results import InboxItem, Run, RunSnapshot
+from stepgraph.archive.thread_cache import LoadedThread, ThreadCache
+from stepgraph.errors import StoreError
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
-from stepgraph.journal.codec import Codec, LiveCodec
-from stepgraph.runtime.journal import Journal, blobs_of, values_of
-from stepgraph.runtime.session import description
+from stepgraph.journal.codec import Codec
+from stepgraph.journal.entries import JsonFormat, ObjectFormat, Packed
+from stepgraph.journal.fold import apply
+from stepgraph.journal.inbox import InboxEntry, QueuedInput, SentSignal, request_id_of
+from stepgraph.journal.migrations import Migrator
+from stepgraph.journal.past_tasks import PastTasks
+from stepgraph.journal.records import GraphChosen, Record, TurnStarted
+from stepgraph.journal.state import ThreadState
+from stepgraph.journal.version import Description, GraphVersion
 from stepgraph.state.schema import Values
-from stepgraph.stores.base import Blob, Head, Query, Status, Store, unknown
+from stepgraph.stores.base import Head, Position, Status, Store, unknown
 
-P = ParamSpec("P")
 T = TypeVar("T")
-Age = timedelta | float
-"""A span of time, or seconds."""
+
+GRAPHS = "graphs"
+"""The space in which a store keeps each version's description, under its digest."""
+ATTACHMENTS = "attachments"
+"""The space in which a store keeps the attachments that threads share."""
+
+_NO_GRAPH = Description(topology=Topology({}, (), {}, (), None).json, classes={}, migrations=[])
 
 
-def async_form(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """The same method, awaited on a worker thread."""
+class ThreadReader:
+    """`version` is the graph whose classes and migrations the values are read with, if there is one."""
 
-    async def form(self: Any, /, *args: P.args, **keywords: P.kwargs) -> T:
-        return await in_thread(method, self, *args, **keywords)
-
-    form.__doc__ = f"`{method.__name__}` for async code."
-    return form
-
-
-def time_ago(age: Age | None) -> float | None:
-    if age is None:
-        return None
-    seconds = age.total_seconds() if isinstance(age, timedelta) else age
-    # A negative age would take in every thread, which is not what someone who prunes has in mind.
-    if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not seconds >= 0:
-        raise ThreadError(f"An age is a timedelta or a number of seconds, of 0 or more, not {age!r}.")
-    return time.time() - seconds
-
-
-def _pairs(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        return orjson.loads(orjson.dumps(dict(metadata or {})))  # type: ignore[no-any-return]
-    except (TypeError, ValueError) as error:
-        raise ThreadError(f"Threads are found by a dict of JSON values, which {metadata!r:.100} is not.") from error
-
-
-def check_count(count: int | None, what: str) -> None:
-    if count is not None and (not isinstance(count, int) or not 0 <= count < 2**62):
-        raise ThreadError(f"{what} is a whole number of 0 or more, not {count!r}.")
-
-
-class Reader(Generic[S]):
-    def __init__(self, store: Store, codec: Codec) -> None:
+    def __init__(self, store: Store, version: GraphVersion | None) -> None:
         self.store = store
-        self._codec: LiveCodec = codec if store.encoded else LiveCodec()
-        self.memory = Memory(store, self._codec)
-        self._stored_topology = lru_cache(32)(lambda graph: Topology.from_json(description(store, graph)["topology"]))
+        self.version = version
+        self.json_format = JsonFormat(version.codec if version else Codec())
+        self.format = self.json_format if store.encoded else ObjectFormat()
+        self.cache = ThreadCache()
+        self._stored_topology = lru_cache(32)(self._read_topology)
 
-    def get(self, thread: str) -> Run[S]:
-        """The thread as it stands. Raises UnknownThreadError."""
-        return self._run(thread)
+    def load(self, thread: str, known: Position | None = None) -> tuple[Head | None, LoadedThread]:
+        """Take the thread out of the cache, and bring it up to date. Raises UnknownThreadError.
 
-    def threads(
-        self,
-        status: Status | Sequence[Status] | None = None,
-        *,
-        metadata: Mapping[str, Any] | None = None,
-        older_than: Age | None = None,
-        newer_than: Age | None = None,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> list[ThreadInfo]:
-        """Threads, most recently changed first. No state is read. `metadata` keeps those that have all its pairs."""
-        statuses = () if status is None else [status] if isinstance(status, str) else list(status)
-        for wrong in (each for each in statuses if each not in get_args(Status)):
-            raise ThreadError(f"There is no status {wrong!r}.{did_you_mean(wrong, get_args(Status))}")
-        check_count(limit, "limit")
-        check_count(offset, "offset")
-        query = Query(statuses, time_ago(older_than), time_ago(newer_than), _pairs(metadata), False, limit, offset)
-        return list(map(self._info, self.store.heads(query))) if statuses or status is None else []
-
-    def pauses(self, *, metadata: Mapping[str, Any] | None = None) -> list[Pause]:
-        """Every open pause in the store, oldest first."""
-        heads = self.store.heads(Query(metadata=_pairs(metadata), with_pauses=True))
-        return sorted((pause for head in heads for pause in self._info(head).pauses), key=lambda pause: pause.created)
-
-    def history(
-        self, thread: str, *, after: int = -1, limit: int | None = None, children: bool = False
-    ) -> Iterator[Checkpoint]:
-        """The thread's checkpoints with an id above `after`, oldest first. `children` adds those of child graphs."""
-        check_count(limit, "limit")
-        return islice(self._history(thread, None, children, after), limit)
-
-    def tail(self, thread: str, *, after: int = -1, children: bool = False) -> Tail:
-        """For following a thread that is being written: each `read()` gives the checkpoints stored since the last."""
-        if not isinstance(after, int):
-            raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")
-        return Tail(partial(self.store.read, self._head(thread).thread), self._codec, self._state, children, after)
-
-    aget = async_form(get)
-    athreads = async_form(threads)
-    apauses = async_form(pauses)
-
-    async def ahistory(
-        self, thread: str, *, after: int = -1, limit: int | None = None, children: bool = False
-    ) -> AsyncIterator[Checkpoint]:
-        """`history` for `async for`."""
-        rest = await in_thread(self.history, thread, after=after, limit=limit, children=children)
-        while page := await in_thread(lambda: list(islice(rest, PAGE))):
-            for checkpoint in page:
-                yield checkpoint
-
-    def _history(
-        self, thread: str, entries: list[Blob] | None, children: bool, after: int = -1
-    ) -> Iterator[Checkpoint]:
-        if entries is None:
-            return iter(self.tail(thread, after=after, children=children))
-        return iter(
-            Tail(lambda start, limit: entries[start : start + limit], self._codec, self._state, children, after)
-        )
-
-    def _head(self, thread: str) -> Head:
-        if not (head := self.store.head(check_name(thread, "thread"))):
+        A caller that holds the thread knows its position. If that is the cached one, nothing is read and no head is
+        returned.
+        """
+        loaded = self.cache.take(thread)
+        if loaded and loaded.position == known:
+            return None, loaded
+        stored = self.store.load(thread, loaded.position if loaded else None)
+        if stored is None:
             raise unknown(thread, self.store)
-        return head
+        if loaded is None or not stored.is_continuation:
+            loaded = LoadedThread()
+        if stored.snapshot is not None:
+            loaded.read(stored.snapshot, self.format)
+        for entry in stored.entries:
+            loaded.read(entry, self.format)
+        loaded.position = stored.position
+        return stored.head, loaded
 
-    def _info(self, head: Head) -> ThreadInfo:
-        return ThreadInfo(head, self._codec)
+    def run(self, thread: str) -> Run[Any]:
+        """The thread as it stands."""
+        return self.inspect(thread, lambda state: None)[0]
 
-    def _run(self, thread: str, head: Head | None = None) -> Run[S]:
-        """A caller that holds the thread gives the head that it found."""
-        if not (stored := self.store.load(check_name(thread, "thread"))):
-            raise unknown(thread, self.store)
-        return Run(head or stored.head, self, lambda: self._standing(Journal.of(blobs_of(stored), self._codec), thread))
+    def inspect(self, thread: str, look: Callable[[ThreadState], T]) -> tuple[Run[Any], T]:
+        """The thread as it stands, and what `look` finds in its state. It must not keep that state."""
+        head, loaded = self.load(thread)
+        assert head and loaded.position
+        run = Run[Any](head, self, RunSnapshot.of(loaded.state, loaded.position.length))
+        found = look(loaded.state)
+        self.cache.put(thread, loaded)
+        return run, found
 
-    def _request(self, thread: str, request_id: str) -> Run[S] | None:
-        """The turn that a request started, if it started one."""
-        stored = self.store.load(thread)
-        turn = Journal.of(blobs_of(stored), self._codec).requests.get(request_id) if stored else None
-        return None if turn is None else self._turn(thread, turn)
-
-    def _turn(self, thread: str, turn: int, head: Head | None = None) -> Run[S]:
+    def run_of_turn(self, latest: Run[Any], turn: int) -> Run[Any]:
         """The thread at the end of one turn, or as it stands if that is its latest."""
-        head, journal = head or self._head(thread), Journal()
-        for record in stored_records(self.store, self._codec, thread):
-            if record["type"] == "turn" and record["id"] > turn:
-                status: Status = "cancelled" if journal.cancelled else "completed"
-                head = head._replace(status=status, pauses=None, error=None, graph=journal.graph)
+        if latest.turn <= turn:
+            return latest
+        state = ThreadState()
+        for record in self.records(latest.thread):
+            if isinstance(record, TurnStarted) and record.id > turn:
                 break
-            journal.apply(record)
-        return Run(head, self, lambda: self._standing(journal, thread))
+            apply(state, record)
+        status: Status = "cancelled" if state.cancelled else "completed"
+        head = latest.head._replace(status=status, pauses=None, error=None, graph=state.graph.digest)
+        return Run(head, self, RunSnapshot.of(state, length=2**62))
 
-    def _standing(self, journal: Journal, thread: str) -> Standing:
-        root = journal.root
-        return Standing(
-            lambda: self._values(journal, thread),
-            root.path,
-            journal.turn,
-            journal.checkpoint,
-            lambda: node_names(self._codec.value(root.last["next"])),
-            journal.failed_at,
-        )
+    def records(self, thread: str) -> Iterator[Record]:
+        """All of a thread's records."""
+        return read_records(partial(self.store.read, thread), self.format)
 
-    def _values(self, journal: Journal, thread: str) -> Values:
-        return values_of(journal.root.chains, self._codec)
+    def entries(self, thread: str, start: int, limit: int) -> Sequence[Packed]:
+        return self.store.read(thread, start, limit)
 
-    def _state(self, values: Values) -> Any:
-        return thaw(values)
+    def inbox_entries(self, thread: str) -> dict[str, InboxEntry]:
+        """Everything in the thread's inbox, by key, in order of arrival."""
+        return {item.key: self.format.inbox_entry(item.value) for item in self.store.inbox(thread)}
 
-    def _topology(self, graph: str) -> Topology:
-        return self._stored_topology(graph)
+    def inbox(self, thread: str) -> list[InboxItem]:
+        items = []
+        for key, entry in self.inbox_entries(thread).items():
+            request_id = request_id_of(key)
+            if isinstance(entry, SentSignal):
+                items.append(InboxItem("signal", thaw(entry.value.value), entry.at, request_id, entry.name))
+            elif isinstance(entry, QueuedInput):
+                kind: Literal["steer", "queue"] = "steer" if entry.steers else "queue"
+                items.append(InboxItem(kind, thaw(entry.update.value), entry.at, request_id, None, entry.not_before))
+        return items
 
-    def _output_field(self, graph: str) -> str | None:
-        return self._topology(graph).output
+    def description(self, digest: str) -> Description:
+        """The stored description of a version of a graph. A thread that has had no turn yet may have none."""
+        if not digest:
+            return _NO_GRAPH
+        stored = self.store.get(GRAPHS, digest)
+        if stored is None:
+            raise StoreError(f"The store is damaged: it has lost the description of the graph {digest}.")
+        description: Description = orjson.loads(stored)
+        return description
+
+    def migrator(self, thread: str, graph: GraphChosen) -> Migrator | None:
+        """What moves a thread from the version that it last ran on to ours, unless they are the same."""
+        if self.version is None or graph.digest == self.version.digest:
+            return None
+        return Migrator(thread, self.version, graph, self.description(graph.digest))
+
+    def try_migration(self, thread: str) -> None:
+        """Raise GraphChangedError if the thread could not go on with our version. Nothing is written or cached."""
+        state = self.load(thread)[1].state
+        if migrator := self.migrator(thread, state.graph):
+            migrator.migrate(state, partial(apply, state), lambda: PastTasks(self.records(thread)))
+
+    def current_values(self, thread: str, graph: GraphChosen, values: Values) -> Values:
+        migrator = self.migrator(thread, graph) if values else None
+        return migrator.values(values) if migrator else values
+
+    def public_state(self, values: Values) -> Any:
+        return self.version.graph.schema.public(values) if self.version else thaw(values)
+
+    def topology(self, digest: str) -> Topology:
+        if self.version and digest == self.version.digest:
+            return self.version.topology
+        return self._stored_topology(digest)
+
+    def _read_topology(self, digest: str) -> Topology:
+        return Topology.from_json(self.description(digest)["topology"])
+
+    def output_field(self, digest: str) -> str | None:
+        return (self.version.topology if self.version else self.topology(digest)).output
+
+    def shared_attachment(self, key: str) -> object:
+        stored = self.store.get(ATTACHMENTS, key)
+        if stored is None:
+            raise StoreError(f"The store is damaged: it has lost the attachment {key}.")
+        return self.json_format.loads(stored)

@@ -17,8 +17,8 @@ from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
 from stepgraph.graphs.readings import Readings, TypedAnswers
 from stepgraph.runtime.events import Event, Finished
+from stepgraph.runtime.options import IfBusy
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.runtime.session import IfBusy
 
 
 def should_ask(ask: bool | None) -> bool:

@@ -4,7 +4,7 @@ import sys
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
 
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import Run
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import parse_json
 from stepgraph.cli.terminal.escapes import json_text
@@ -12,6 +12,7 @@ from stepgraph.cli.terminal.formatting import name_text, show_pause, show_value
 from stepgraph.cli.terminal.screen import Part, Screen, shortened
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, RunAgain
 from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import ToolCall
 
 KEYS = {"respond": "s", "run again": "u"}

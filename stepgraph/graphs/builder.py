@@ -10,14 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
 from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.callbacks import check_takes_only, signature_of
-from stepgraph.graphs.control import END, START
-from stepgraph.graphs.node import (
-    FunctionNode,
-    GraphNode,
-    Node,
-    NodeOptions,
-    literal_values,
-)
+from stepgraph.graphs.control import END, START, UNDO
+from stepgraph.graphs.function_node import FunctionNode, GraphNode, literal_values
+from stepgraph.graphs.node import Node, NodeOptions
 from stepgraph.hints import resolved
 from stepgraph.state.schema import schema_of
 
@@ -30,7 +25,7 @@ Router = Callable[[Any], Any]
 
 def shown(name: str) -> str:
     """A node's name as messages give it."""
-    return {START: "START", END: "END"}.get(name) or repr(name)
+    return {START: "START", END: "END", UNDO: "UNDO"}.get(name) or repr(name)
 
 
 def label_text(label: Hashable) -> str:
@@ -75,7 +70,7 @@ class GraphBuilder:
         self, name: str, fn: "Callable[..., Any] | Node | GraphBuilder", **options: Unpack[NodeOptions]
     ) -> Self:
         """Add a function, a node object or another graph under `name`."""
-        if not isinstance(name, str) or not name or name in (START, END):
+        if not isinstance(name, str) or not name or name in (START, END, UNDO):
             raise GraphError(f"A node's name is text other than START and END, not {name!r}: add_node('name', fn).")
         if name in self.nodes:
             raise GraphError(f"There is already a node {name!r}. To swap its function, use replace_node.")

@@ -128,7 +128,7 @@ class _MisfitError(Exception):
 def _assign(function: Callable[..., object], rest: Sequence[Parameter], *, has_own: bool) -> dict[str, Extra]:
     """What each of the parameters after a function's own gets, by name. Those that keep their default are left out."""
     hints = {each.name: annotation_of(each, function) for each in rest}
-    first = None if has_own or not rest else rest[0]
+    first = rest[0] if rest and not has_own and rest[0].kind in _BY_POSITION else None
     contexts = [each for each in rest if _asks_for_context(each, hints[each.name], is_first=each is first)]
     assigned: dict[str, Extra] = {each.name: "ctx" for each in contexts}
     unclaimed: list[Extra] = ["state"] if contexts else ["state", "ctx"]

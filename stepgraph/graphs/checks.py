@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.graphs.builder import GraphBuilder, shown
-from stepgraph.graphs.control import END, START
+from stepgraph.graphs.control import END, START, UNDO
 from stepgraph.graphs.paths import Paths
 
 
@@ -14,7 +14,7 @@ from stepgraph.graphs.paths import Paths
 class Checked:
     """A private copy of a sound graph, with its nodes bound. `children` is keyed by node, then by the graph's name."""
 
-    table: GraphBuilder
+    builder: GraphBuilder
     paths: Paths
     children: dict[str, dict[str, "Checked"]]
 
@@ -22,6 +22,10 @@ class Checked:
 def _unknown_names(table: GraphBuilder) -> Iterator[str]:
     known = {START, END, *table.nodes}
     for edge in table.edges:
+        if edge.target == UNDO:
+            if edge.kind != "error":
+                yield f"An edge from {shown(edge.source)} leads to UNDO, which can only be a node's on_error."
+            continue
         for name in (name for name in edge[:2] if name not in known):
             hint = did_you_mean(name, table.nodes) if name.upper() not in ("START", "END") else " Import START and END."
             yield f"Edge {shown(edge.source)} -> {shown(edge.target)} names the unknown node {name!r}.{hint}"
@@ -36,7 +40,7 @@ def _broken_paths(table: GraphBuilder, paths: Paths) -> Iterator[str]:
     reached, ending = paths.after(START), paths.before(END)
     # An unknown target or a dead end is the cause; the nodes before it need no blame of their own.
     dead = {name for name in table.nodes if all(edge.kind == "error" for edge in table.edges_from(name))}
-    for cause in dead | {edge.target for edge in table.edges if edge.target not in table.nodes} - {END}:
+    for cause in dead | {edge.target for edge in table.edges if edge.target not in table.nodes} - {END, UNDO}:
         ending |= paths.before(cause)
     for name, node in table.nodes.items():
         if name not in reached and table.edges_from(START):
@@ -89,6 +93,6 @@ def checked(graph: GraphBuilder, _seen: dict[int, Checked | None] | None = None)
     for name, graphs in children.items():
         # So that the copy holds no graph that somebody can still change.
         node = table.nodes[name] = copy.copy(table.nodes[name])
-        node.graphs = {key: child.table for key, child in graphs.items()}
+        node.graphs = {key: child.builder for key, child in graphs.items()}
     result = seen[id(graph)] = Checked(table, paths, children)
     return result

@@ -5,36 +5,55 @@ the built-in nodes are `Node`s that use nothing but what is declared here.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin
+from typing import TYPE_CHECKING, Literal, Self, TypedDict
 
+from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.frozen import Value
 from stepgraph.graphs.answers import Decision, Respond
-from stepgraph.graphs.callbacks import Callback, annotation_of, check_takes_only, extras_of, is_async, signature_of
-from stepgraph.graphs.control import Command, Enter
-from stepgraph.graphs.heaps import uses_heaps, with_own_lists
+from stepgraph.graphs.callbacks import Callback, check_takes_only, extras_of, is_async
+from stepgraph.graphs.control import Command
 from stepgraph.graphs.policies import Cache, Retry, as_retry
-from stepgraph.hints import resolved
 
 if TYPE_CHECKING:
     from stepgraph.graphs.builder import GraphBuilder
 
 NodeKind = Literal["node", "model", "tools", "gate", "approval", "graph"]
+Undoer = Callable[[Value, Value], object]
+"""Undoes one finished task. It gets the task's item or else the state, and a Context, and may be async."""
 
 
 class NodeOptions(TypedDict, total=False):
-    """The keyword options of `add_node`, and of the rewiring methods that add a node."""
+    """The keyword options of `add_node`, and of the rewiring methods that add a node.
+
+    Attributes:
+        retry: How many more times to try a task that raises, or a `Retry`.
+        timeout: How long one try may take, in seconds or as a `timedelta`.
+        on_error: The node to go to when the last try has raised, or `UNDO`.
+        cache: A `Cache`, to reuse results across threads.
+        each: A function of the state that gives items. The node then runs once for each, and gets that item.
+        concurrency: The most tasks of this node that run at once.
+        repeatable: False if a task must not run again after a crash unless somebody says so. It may be a function of
+            the item.
+        on_doubt: A function of the item and a `Respond` or `GiveUp`, which gives the result of a task in doubt.
+        undo: A function that undoes a finished task. It is called like the node, with the state that the task left.
+        pure: True if the node has no effects and does not block. It then needs no commit before it.
+        goto: The targets that it may name in `Command(goto=...)`.
+    """
 
     retry: Retry | int | None
-    timeout: float | None
+    timeout: Duration | None
     on_error: str | None
     cache: Cache | None
-    each: Callable[[Any], Iterable[Any]] | None
+    each: Callable[[Value], Iterable[object]] | None
     concurrency: int | None
-    repeatable: bool | Callable[[Any], bool]
-    on_doubt: Callable[..., Any] | None
+    repeatable: bool | Callable[[Value], bool]
+    on_doubt: Callable[..., object] | None
+    undo: Callable[..., object] | None
     pure: bool
     goto: Sequence[str]
 
@@ -46,8 +65,8 @@ class Action:
     Tasks share it, so nothing changes it.
     """
 
-    call: Callable[..., Any] | None = None
-    acall: Callable[..., Awaitable[Any]] | None = None
+    call: Callable[..., Value] | None = None
+    acall: Callable[..., Awaitable[Value]] | None = None
     takes_context: bool = True
     pure: bool = False
     repeatable: bool = True
@@ -55,64 +74,94 @@ class Action:
     timeout: float | None = None
     streams_async: bool = False
     """Whether a blocking stream uses the async form too, so that closing the stream stops the task at once."""
-    is_quick: bool = field(init=False)
-    """Whether the engine simply calls it, with no commit before and no thread."""
+    runs_inline: bool = field(init=False)
+    """Whether the engine simply calls it, with no commit before and no OS thread."""
 
     def __post_init__(self) -> None:
-        self.is_quick = self.pure and self.call is not None and not (self.timeout or self.retry)
+        self.runs_inline = self.pure and self.call is not None and not (self.timeout or self.retry)
 
-    def start(self, form: Any, subject: Any, ctx: Any) -> Any:
+    def start(self, form: Value, subject: object, ctx: object) -> Value:
         """Call one of its forms with the arguments that it takes."""
         return form(subject, ctx) if self.takes_context else form(subject)
 
 
 class Node:
-    """Base of node objects. Define `call`, `acall` or both, and set or override what else you need.
+    """The base of node objects. Define `call`, `acall` or both, and set or override what else you need.
 
-    The hooks other than those two run on the engine's own thread, so they must be quick and do no I/O.
+    The hooks other than those two run on the engine's own OS thread, so they must be quick and do no I/O. One object
+    serves all runs at once, so keep what belongs to a run in the state. The options of `NodeOptions` are attributes
+    too, and those given to `add_node` outrank them.
+
+    Attributes:
+        kind: Its shape in a picture.
+        routes: The labels that `route` returns, and their targets. One with None is bound by `add_edge` or
+            `insert_before`.
+        graphs: The graphs that its tasks may `Enter`, by name.
+        forwards: Whether it hands a `Send`'s payload on to the node after it.
     """
 
     kind: NodeKind = "node"
-    """Its shape in a picture."""
     retry: Retry | int | None = None
-    timeout: float | None = None
+    timeout: Duration | None = None
     on_error: str | None = None
     cache: Cache | None = None
-    each: Callable[[Any], Iterable[Any]] | None = None
+    each: Callable[[Value], Iterable[object]] | None = None
     concurrency: int | None = None
-    repeatable: bool | Callable[[Any], bool] = True
-    on_doubt: Callable[..., Any] | None = None
+    repeatable: bool | Callable[[Value], bool] = True
+    on_doubt: Callable[..., object] | None = None
+    undo: Callable[..., object] | None = None
     pure = False
     goto: Sequence[str] = ()
     routes: Mapping[str, str | None] = {}
-    """The labels that `route` returns and their targets. One with None is bound by `add_edge` or `insert_before`."""
     graphs: Mapping[str, "GraphBuilder"] = {}
-    """The graphs that its tasks may `Enter`."""
     forwards = False
-    """Whether it hands a `Send`'s payload on to the node after it."""
 
-    def call(self, state: Any, ctx: Any) -> Any:
+    def call(self, state: Value, ctx: Value) -> object:
+        """Run one task. `run` uses this form if the node has both.
+
+        Args:
+            state: The state, or the task's item.
+            ctx: The task's `Context`.
+
+        Returns:
+            A dict of changes, None, a `Command`, an `Ask`, a `WaitFor`, a `Sleep` or an `Enter`.
+        """
         raise NotImplementedError
 
-    async def acall(self, state: Any, ctx: Any) -> Any:
+    async def acall(self, state: Value, ctx: Value) -> object:
+        """`call` as a coroutine, with the same arguments. `arun` uses this form if the node has both."""
         raise NotImplementedError
 
-    def route(self, state: Any) -> Any:
-        raise NotImplementedError
+    def route(self, state: Value) -> object:
+        """Choose one or more of the labels in `routes`.
 
-    def code(self) -> object:
-        """What tells it from a node that does something else."""
-        return type(self)
+        Args:
+            state: The state after the node's step.
+        """
+        raise NotImplementedError
 
     def overrides(self, hook: str) -> bool:
+        """Whether its class has its own version of a hook.
+
+        Args:
+            hook: The method's name.
+        """
         return getattr(type(self), hook) is not getattr(Node, hook)
 
     def bind(self, name: str, graph: "GraphBuilder") -> "Node":
-        """Look at the finished graph when a Runtime is built. Return the node to run, or raise GraphError."""
+        """Look at the finished graph when a Runtime is built, and return the node to run.
+
+        Args:
+            name: The node's name there.
+            graph: The graph.
+
+        Raises:
+            GraphError: If the node cannot work in it.
+        """
         return self
 
-    def types(self) -> Iterable[Any]:
-        """Annotations whose classes its results, questions and items may hold, so that a store can take them."""
+    def types(self) -> Iterable[object]:
+        """The annotations whose classes its results, questions and items may hold, so that a store can take them."""
         return ()
 
     def action(self) -> Action:
@@ -121,54 +170,190 @@ class Node:
             call=self.call if self.overrides("call") else None, acall=self.acall if self.overrides("acall") else None
         )
 
-    def with_options(self, **forms: Any) -> Action:
+    def with_options(self, **forms: Value) -> Action:
+        """An action with the node's options.
+
+        Args:
+            **forms: The action's `call`, `acall` or both, and any other of its fields.
+        """
         return Action(
             pure=self.pure,
             repeatable=self.repeatable is True,
             retry=as_retry(self.retry),
-            timeout=self.timeout,
+            timeout=None if self.timeout is None else to_seconds(self.timeout, "timeout"),
             **forms,
         )
 
-    def choose(self, item: Any, usual: Action, ctx: Any) -> Action:
-        """How the task for one item runs, where tasks differ."""
-        return replace(usual, repeatable=True) if callable(self.repeatable) and self.repeatable(item) else usual
+    def choose(self, item: Value, usual: Action, ctx: Value) -> Action:
+        """Choose how one task runs, where tasks differ.
 
-    def on_answer(self, item: Any, question: Any, answer: Any, ctx: Any) -> Any:
-        """The task's result, given the answer to an `Ask` without `into`. Raise PauseError to refuse the answer."""
+        Args:
+            item: The task's item, or the state.
+            usual: What `action` gave.
+            ctx: The task's `Context`.
+        """
+        if callable(self.repeatable) and self.repeatable(item):
+            return replace(usual, repeatable=True)
+        return usual
+
+    def on_answer(self, item: Value, question: Value, answer: Value, ctx: Value) -> object:
+        """Take the answer to an `Ask` or `WaitFor` without `into`, or the end of a `Sleep`.
+
+        Args:
+            item: The task's item, or None.
+            question: The pause's value.
+            answer: The answer, the signal's value, or None after a `Sleep`.
+            ctx: The task's `Context`. Its `answering` says who answers, and which kind of pause this is.
+
+        Returns:
+            The task's result, or a `StillOpen` or a `Continue`.
+
+        Raises:
+            PauseError: To refuse the answer.
+        """
         raise NotImplementedError
 
-    def on_failure(self, item: Any, error: Exception, ctx: Any) -> Any:
-        """The task's result after its last try raised. By default the error stands."""
+    def on_failure(self, item: Value, error: Exception, ctx: Value) -> object:
+        """Make a result of the error of a task's last try. By default it raises the error again.
+
+        Args:
+            item: The task's item, or the state.
+            error: What the try raised.
+            ctx: The task's `Context`.
+        """
         raise error
 
-    def on_leave(self, item: Any, state: Any, ctx: Any) -> Any:
-        """The task's result, given the last state of the graph that it entered."""
+    def on_leave(self, item: Value, state: Value, ctx: Value) -> object:
+        """Give the result of a task that entered a graph, once that graph has ended.
+
+        Args:
+            item: The task's item, or the state.
+            state: The last state of the graph that it entered.
+            ctx: The task's `Context`.
+        """
         return None
 
-    def doubt(self, item: Any, ctx: Any) -> Any:
-        """What the pause shows when the task is in doubt."""
+    def doubt(self, item: Value, ctx: Value) -> object:
+        """Say what the pause shows when a task is in doubt.
+
+        Args:
+            item: The task's item, or None.
+            ctx: The task's `Context`.
+        """
         return item
 
-    def settle(self, item: Any, answer: Decision, ctx: Any) -> Any:
-        """The result of a task in doubt, given `Respond` or `GiveUp`."""
+    def settle(self, item: Value, answer: Decision, ctx: Value) -> object:
+        """Give the result of a task in doubt.
+
+        Args:
+            item: The task's item, or None.
+            answer: A `Respond` or a `GiveUp`.
+            ctx: The task's `Context`.
+
+        Returns:
+            The result. Returning the `GiveUp` itself makes the task fail, which is what happens by default.
+        """
         if self.on_doubt:
             return Callback(self.on_doubt, "on_doubt", ("item", "answer"))(item, answer, ctx=ctx)
-        return answer.result if isinstance(answer, Respond) else None
+        return answer.result if isinstance(answer, Respond) else answer
 
-    def on_cancel(self, state: Any, unfinished: Sequence[Any]) -> Mapping[str, Any] | None:
-        """Changes that tidy up a cancelled turn. `unfinished` holds the items whose tasks may have been under way."""
+    def identify(self, item: Value, state: Value) -> object:
+        """Say what an unrepeatable task does, so that a fork knows when it is about to do the same as its source.
+
+        Args:
+            item: The task's item, or None.
+            state: The state that the task's step found.
+
+        Returns:
+            A storable value that is equal for tasks that do the same. By default it is the item.
+        """
+        return item
+
+    def result_in(self, item: Value, state: Value) -> object:
+        """Find a finished task's result in the state, for a fork to offer in place of running the task again.
+
+        Without this hook, the update of each unrepeatable task is stored for that purpose.
+
+        Args:
+            item: The task's item, or None.
+            state: The state that the task left.
+
+        Returns:
+            What `settle` would take in a `Respond`.
+        """
+        raise NotImplementedError
+
+    def can_undo(self) -> bool:
+        """Whether any of its tasks may have something to undo."""
+        return self.undo is not None
+
+    def undoer(self, item: Value, state: Value) -> Undoer | None:
+        """Give the function that undoes one finished task, or None if there is nothing to undo.
+
+        Args:
+            item: The task's item, or None.
+            state: The state that the task left.
+        """
+        if self.undo is None:
+            return None
+        return partial(extras_of(self.undo, "undo").call, self.undo, ())
+
+    def on_interrupt(self, item: Value, events: Sequence[Value]) -> Mapping[str, object] | None:
+        """Say what to keep of a streamed task whose turn is cancelled before it ends.
+
+        Args:
+            item: The task's item, or None.
+            events: The events that it emitted and that reached the caller, in order.
+
+        Returns:
+            An update, or None.
+        """
         return None
 
-    def check_update(self, before: Any, after: Any) -> None:
-        """Raise StateError if a caller's update, from the one state to the other, leaves it unable to go on."""
+    def on_cancel(self, state: Value, unfinished: Sequence[Value]) -> Mapping[str, object] | None:
+        """Tidy up a cancelled turn.
 
-    def on_fork(self, state: Any) -> Command | None:
-        """What must not carry over to a fork: an update, and one of its own labels at which the fork starts."""
+        Args:
+            state: The state, with the results that are kept.
+            unfinished: The items of this node's tasks that may have been under way.
+
+        Returns:
+            An update, or None.
+        """
+        return None
+
+    def check_update(self, before: Value, after: Value) -> None:
+        """Check a caller's `update`.
+
+        Args:
+            before: The state before it.
+            after: The state after it.
+
+        Raises:
+            StateError: If the node could not go on from there.
+        """
+
+    def on_fork(self, state: Value) -> Command[str] | None:
+        """Take back what must not carry over to a fork. A node with this hook sees to its own approvals.
+
+        Args:
+            state: The fork's state.
+
+        Returns:
+            An update, with one of the node's own labels at which the fork starts, or None.
+        """
         return None
 
     def configured(self, name: str, options: NodeOptions) -> Self:
-        """A copy with the options that were given to `add_node`."""
+        """Make a copy with the options that were given to `add_node`.
+
+        Args:
+            name: The node's name, for errors.
+            options: The options.
+
+        Raises:
+            GraphError: If one is unknown or wrong.
+        """
         for option in options.keys() - NodeOptions.__annotations__.keys():
             raise GraphError(
                 f"Node {name!r}: {option!r} is no option.{did_you_mean(option, NodeOptions.__annotations__)}"
@@ -177,96 +362,44 @@ class Node:
         vars(node).update(options)
         if problem := node._option_problem():
             raise GraphError(f"Node {name!r}: {problem}")
-        node._check_callbacks(name)
+        _check_callbacks(name, node)
         return node
-
-    def _check_callbacks(self, name: str) -> None:
-        if self.each is not None:
-            check_takes_only(self.each, f"Node {name!r}: each", "state")
-        if callable(self.repeatable):
-            check_takes_only(self.repeatable, f"Node {name!r}: repeatable", "item")
-        if self.on_doubt is not None:
-            Callback(self.on_doubt, f"Node {name!r}: on_doubt", ("item", "answer"), plain=True)
 
     def _option_problem(self) -> str | None:
         if not (self.overrides("call") or self.overrides("acall") or self.overrides("action")):
             return "a Node defines call or acall."
-        if not isinstance(self.retry, Retry | int | None):
-            return "retry is a number of further tries, or a Retry."
-        if not isinstance(self.on_error, str | None):
-            return "on_error is the name of the node that takes its errors."
-        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
-            return "timeout is a number of seconds above 0."
-        if self.concurrency is not None and self.concurrency < 1:
-            return "concurrency is 1 or more."
-        if self.each is not None and (not callable(self.each) or is_async(self.each)):
-            return "each is a plain function of the state that gives the items."
-        if self.cache is not None and not isinstance(self.cache, Cache):
-            return "cache is a Cache(key, ttl)."
-        if isinstance(self.goto, str):
-            return f"goto is a list of names, such as [{self.goto!r}]."
-        if self.pure and (self.repeatable is not True or self.cache):
-            return "a pure node has no effects, so it cannot be unrepeatable or cached."
+        for option, meaning in _wrong_options(self):
+            return f"{option} is {meaning}; got {getattr(self, option)!r:.60}."
+        if self.pure and (self.repeatable is not True or self.cache or self.undo):
+            return "a pure node has no effects, so it cannot be unrepeatable, cached or undone."
         return None
 
 
-def literal_values(hint: Any) -> list[Any]:
-    """The values of every Literal within an annotation."""
-    if get_origin(hint) is Literal:
-        return list(get_args(hint))
-    return [value for part in get_args(hint) for value in literal_values(part)]
+def _wrong_options(node: Node) -> Iterator[tuple[str, str]]:
+    """Each option with a wrong value, and what it should be."""
+    seconds = node.timeout.total_seconds() if isinstance(node.timeout, timedelta) else node.timeout
+    if not isinstance(node.retry, Retry | int | None):
+        yield "retry", "a number of further tries, or a Retry"
+    if not isinstance(node.on_error, str | None):
+        yield "on_error", "the name of the node that takes its errors"
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        yield "timeout", "a number of seconds above 0, or a timedelta"
+    if node.concurrency is not None and node.concurrency < 1:
+        yield "concurrency", "1 or more"
+    if node.each is not None and (not callable(node.each) or is_async(node.each)):
+        yield "each", "a plain function of the state that gives the items"
+    if not isinstance(node.cache, Cache | None):
+        yield "cache", "a Cache(key, ttl)"
+    if isinstance(node.goto, str):
+        yield "goto", f"a list of names, such as [{node.goto!r}]"
 
 
-def _goto_targets(hint: Any) -> list[str]:
-    if get_origin(hint) is Command:
-        return literal_values(hint)
-    return [target for part in get_args(hint) for target in _goto_targets(part)]
-
-
-class FunctionNode(Node):
-    """A plain or async function of the state, and of a Context if it has a second parameter."""
-
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._extras = extras_of(function, f"Node {name!r}")
-        signature = signature_of(function)
-        parameters = list(signature.parameters.values()) if signature else []
-        self._hints = [
-            annotation_of(parameter, function)
-            for parameter, extra in zip(parameters, self._extras.by_position, strict=False)
-            if extra == "state" and parameter.annotation is not parameter.empty
-        ]
-        if signature and signature.return_annotation is not signature.empty:
-            self._hints.append(resolved(signature.return_annotation, function))
-            self.goto = _goto_targets(self._hints[-1])
-
-    def code(self) -> object:
-        return getattr(self.function, "__code__", self.function)
-
-    def types(self) -> Iterable[Any]:
-        return self._hints
-
-    def action(self) -> Action:
-        form = "acall" if is_async(self.function) else "call"
-        function = with_own_lists(self.function) if uses_heaps(self.function) else self.function
-        if self._extras.by_name or self._extras.by_position[0] == "ctx":
-            return self.with_options(**{form: partial(self._extras.call, function, ())})
-        return self.with_options(takes_context="ctx" in self._extras, **{form: function})
-
-
-class GraphNode(Node):
-    """A graph as a node. It starts from the fields that it shares with its parent, and hands back what it wrote."""
-
-    kind: NodeKind = "graph"
-    pure = True
-
-    def __init__(self, graph: "GraphBuilder") -> None:
-        self.graphs = {"": graph}
-
-    def call(self, state: Any, ctx: Any) -> Enter:
-        return Enter("", state if ctx.has_item else None, share=True)
-
-    def _option_problem(self) -> str | None:
-        if self.retry or self.timeout or self.cache or self.repeatable is not True:
-            return "a graph takes no retry, timeout, cache or repeatable. Give them to the nodes inside it."
-        return super()._option_problem()
+def _check_callbacks(name: str, node: Node) -> None:
+    if node.each is not None:
+        check_takes_only(node.each, f"Node {name!r}: each", "state")
+    if callable(node.repeatable):
+        check_takes_only(node.repeatable, f"Node {name!r}: repeatable", "item")
+    if node.on_doubt is not None:
+        Callback(node.on_doubt, f"Node {name!r}: on_doubt", ("item", "answer"), plain=True)
+    if node.undo is not None:
+        Callback(node.undo, f"Node {name!r}: undo")

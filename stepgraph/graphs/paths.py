@@ -31,6 +31,10 @@ class Paths:
     def before(self, node: str) -> set[str]:
         return self._nx.ancestors(self._graph, node)
 
+    def just_before(self, node: str) -> list[str]:
+        """The nodes with an edge to `node`."""
+        return list(self._graph.predecessors(node))
+
     def around(self, gate: str, sources: Iterable[str], target: str) -> list[str] | None:
         """A shortest path from one of `sources` to `target` that does not pass `gate`, if there is one."""
         rest = self._nx.restricted_view(self._graph, [gate], [])

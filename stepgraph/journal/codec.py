@@ -1,4 +1,4 @@
-"""Values and records to JSON and back, exactly.
+"""Values to JSON and back, exactly.
 
 JSON's own values stand for themselves. Anything else is an object with a "$" key: a tag from `tags.py`, or the name of
 a class. Only classes that the graph declares are written or built, and building one sets its fields and calls nothing:
@@ -7,30 +7,28 @@ no name in stored data is ever imported. A stored class that the graph lacks, or
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cached_property, partial
-from typing import Any
 
-import orjson
+import msgspec
 
 from stepgraph.errors import StateError, StoreError
-from stepgraph.frozen import ATOMS, BUILT_IN, FrozenDict, FrozenList, FrozenSet, attributes, freeze
-from stepgraph.hints import assembler, field_defaults, field_types, is_model, is_typed_dict
+from stepgraph.frozen import ATOMS, BUILT_IN, FrozenDict, FrozenList, FrozenSet, Value, attributes, freeze
+from stepgraph.hints import assembler, field_defaults, field_types, is_typed_dict
 from stepgraph.journal.tags import BIG_INT, ODD_DICT, ODD_FLOAT, ODD_TEXT, READERS, TAGS, Tag, UnstorableError
-from stepgraph.stores.base import Blob
+from stepgraph.pydantic_internals import Hidden, build_model, hidden_of, initial_hidden, is_model
 
-Record = dict[str, Any]
+Json = Value
+"""A value in its stored form: what a JSON parser gives."""
 
 MAX_BYTES = 256 * 2**20
-VALUE_KEYS = frozenset({"next", "wait", "items", "update", "goto", "pause", "ask", "answer", "wrote", "errors"})
-"""The keys of a record that hold values. So does "changes". The others are plain JSON."""
-_new = object.__new__
+_SHORT_TEXT = 2**16
 _AS_IS = frozenset({type(None), bool})
 _SCALARS = frozenset({type(None), bool, int, float, str})
 
 
-class Unfit(dict[str, Any]):
+class Unfit(dict[str, Value]):
     """The stored fields of an object whose class is unknown or no longer fits them."""
 
     problem = ""
@@ -39,7 +37,12 @@ class Unfit(dict[str, Any]):
         return id(self)
 
 
-def _unfit(fields: dict[str, Any], problem: str) -> Unfit:
+class TooLargeError(UnstorableError):
+    def __init__(self, size: int) -> None:
+        super().__init__(f"{size >> 20} MB in one step, over the limit of {MAX_BYTES >> 20} MB")
+
+
+def _unfit(fields: dict[str, Value], problem: str) -> Unfit:
     value = Unfit({name: item for name, item in fields.items() if not name.startswith("$")})
     value.problem = problem
     return value
@@ -53,34 +56,8 @@ def _is_utf8(text: str) -> bool:
     return True
 
 
-class LiveCodec:
-    """The codec of a store that holds objects: it changes nothing."""
-
-    def pack(self, record: Record) -> Blob:
-        return record
-
-    def join(self, packed: list[Blob]) -> Blob:
-        return packed
-
-    def records(self, entry: Blob) -> list[Record]:
-        return entry  # type: ignore[no-any-return]
-
-    def entry(self, records: list[Record]) -> Blob:
-        """The reverse of `records`."""
-        return records
-
-    def value(self, data: Any) -> Any:
-        return data
-
-    def dumps(self, value: Any, name: str) -> Blob:
-        return (freeze(value),)
-
-    def loads(self, blob: Blob) -> Any:
-        return blob[0]
-
-
-class Codec(LiveCodec):
-    """The codec of a store that holds bytes, for a graph that declares these classes."""
+class Codec:
+    """Writes and reads the values of a graph that declares these classes."""
 
     def __init__(self, classes: Iterable[type] = ()) -> None:
         declared = [kind for kind in classes if not is_typed_dict(kind) and kind not in BUILT_IN.values()]
@@ -90,192 +67,183 @@ class Codec(LiveCodec):
             kind.__name__ if uses[kind.__name__] == 1 else f"{kind.__module__}.{kind.__qualname__}": kind
             for kind in declared
         }
-        self._writers: dict[type, Callable[[Any], Any]] = {
+        self._writers: dict[type, Callable[[Value], Json]] = {
             **{kind: partial(self._tagged, tag) for kind, tag in TAGS.items()},
-            **{
-                kind: partial(self._write_immutable if kind in ATOMS else self._write_built_in, name)
-                for name, kind in BUILT_IN.items()
-            },
             **{kind: partial(self._write_class, name) for name, kind in self.classes.items()},
             **dict.fromkeys((list, FrozenList), self._write_list),
             **dict.fromkeys((dict, FrozenDict), self._write_dict),
+            **dict.fromkeys((bytes, bytearray), self._write_bytes),
             FrozenSet: partial(self._tagged, TAGS[set]),
-            int: lambda number: number if -(2**63) <= number < 2**63 else self._tagged(BIG_INT, number),
-            float: lambda number: number if math.isfinite(number) else self._tagged(ODD_FLOAT, number),
+            str: self._write_text,
+            int: self._write_int,
+            float: self._write_float,
         }
-        self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {}
+        self._builders: dict[str, Callable[[dict[str, Value]], Value]] = {}
 
-    def encode(self, value: Any) -> Any:
+    def dumps(self, value: object, name: str) -> bytes:
+        """One value as JSON. Raises StateError if it cannot be stored, with a path that starts with `name`."""
+        try:
+            return check_size(msgspec.json.encode(self.encode(value)))
+        except (UnstorableError, RecursionError) as error:
+            raise refusal(error, name, None) from None
+
+    def loads(self, stored: bytes) -> Value:
+        try:
+            return self.decode(msgspec.json.decode(stored))
+        except msgspec.DecodeError as error:
+            raise StoreError(f"The store is damaged: an entry is not JSON ({error}).") from None
+
+    # Writing
+
+    def encode(self, value: Value) -> Json:
         """The JSON form of a value. Raises UnstorableError."""
         kind = type(value)
-        if kind is str:
-            return value if value.isascii() or _is_utf8(value) else self._tagged(ODD_TEXT, value)
-        if kind in _AS_IS:
+        if kind in _AS_IS or (kind is str and len(value) < _SHORT_TEXT and value.isascii()):
             return value
-        if (write := self._writers.get(kind)) is None:
-            raise UnstorableError(f"a {kind.__name__}")
-        return write(value)
+        return (self._writers.get(kind) or self._built_in_writer(kind))(value)
 
-    def _tagged(self, tag: Tag, value: Any) -> dict[str, Any]:
+    def _built_in_writer(self, kind: type) -> Callable[[Value], Json]:
+        """Our own classes are looked up late, since the module that defines one may be imported at any time."""
+        name = next((name for name, known in BUILT_IN.items() if known is kind), None)
+        if name is None:
+            raise UnstorableError(f"a {kind.__name__}")
+        self._writers[kind] = partial(self._write_immutable if kind in ATOMS else self._write_built_in, name)
+        return self._writers[kind]
+
+    def _tagged(self, tag: Tag, value: Value) -> Json:
         return {"$": tag.name, "v": self.encode(tag.write(value))}
 
-    def _write_list(self, items: Iterable[Any]) -> list[Any]:
-        written: list[Any] = []
+    def _write_text(self, text: str) -> Json:
+        # The size comes first, since encoding a huge text may take more memory than there is.
+        if len(text) > MAX_BYTES:
+            raise TooLargeError(len(text))
+        return text if text.isascii() or _is_utf8(text) else self._tagged(ODD_TEXT, text)
+
+    def _write_bytes(self, data: bytes) -> Json:
+        if len(data) > MAX_BYTES:
+            raise TooLargeError(len(data))
+        return self._tagged(TAGS[type(data)], data)
+
+    def _write_int(self, number: int) -> Json:
+        return number if -(2**63) <= number < 2**63 else self._tagged(BIG_INT, number)
+
+    def _write_float(self, number: float) -> Json:
+        return number if math.isfinite(number) else self._tagged(ODD_FLOAT, number)
+
+    def _write_list(self, items: Iterable[Value]) -> list[Json]:
+        written: list[Json] = []
         try:
             for item in items:
-                written.append(item if type(item) is str and item.isascii() else self.encode(item))
+                written.append(self.encode(item))
         except UnstorableError as error:
             error.path = f"[{len(written)}]{error.path}"
             raise
         return written
 
-    def _write_dict(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+    def _write_dict(self, mapping: dict[Value, Value]) -> Json:
         for key in mapping:
             if type(key) is not str or key == "$" or not (key.isascii() or _is_utf8(key)):
                 return self._tagged(ODD_DICT, mapping)
         return self._write_fields(mapping, {}, "[{!r}]")
 
-    def _write_fields(self, fields: dict[str, Any], written: dict[str, Any], step: str = ".{}") -> dict[str, Any]:
+    def _write_fields(self, fields: Mapping[str, Value], written: dict[str, Json], step: str = ".{}") -> Json:
+        name = ""
         try:
             for name, item in fields.items():
-                written[name] = item if type(item) is str and item.isascii() else self.encode(item)
+                written[name] = self.encode(item)
         except UnstorableError as error:
             error.path = step.format(name) + error.path
             raise
         return written
 
-    def _write_built_in(self, name: str, value: Any) -> dict[str, Any]:
+    def _write_built_in(self, name: str, value: Value) -> Json:
         return self._write_fields(value.__dict__, {"$": name})
 
-    def _write_immutable(self, name: str, value: Any) -> dict[str, Any]:
-        """These hold no lists, so a list stands for a tuple. Their keys with an underscore are memos."""
-        written: dict[str, Any] = {"$": name}
-        # Another thread may add a memo meanwhile.
+    def _write_immutable(self, name: str, value: Value) -> Json:
+        """These hold no lists, so a list stands for a tuple. Their attributes with an underscore are caches."""
+        written = {"$": name}
+        # Another OS thread may add a cache meanwhile.
         for key, item in value.__dict__.copy().items():
-            kind = type(item)
             if key[0] != "_":
-                as_is = (kind is str and item.isascii()) or kind in _AS_IS
-                written[key] = item if as_is else self._write_list(item) if kind is tuple else self.encode(item)
+                written[key] = self._write_list(item) if type(item) is tuple else self.encode(item)  # type: ignore[assignment]
         return written
 
-    def _write_class(self, name: str, value: Any) -> dict[str, Any]:
+    def _write_class(self, name: str, value: Value) -> Json:
         if isinstance(value, Enum):
             return {"$": name, "value": self.encode(value.value)}
-        fields, kind = attributes(value), type(value)
-        if is_model(kind):
-            unset = [field for field in fields if field not in value.model_fields_set]
-            more = {"$unset": unset, "$extra": value.__pydantic_extra__, "$private": value.__pydantic_private__}
-        else:
-            others = {key: item for key, item in getattr(value, "__dict__", {}).items() if key not in fields}
-            more = {
-                "$more": {k: v for k, v in others.items() if not isinstance(getattr(kind, k, None), cached_property)}
-            }
-            more["$more"].pop("__orig_class__", None)
+        fields = attributes(value)
+        more = _besides_fields_of_model(value, fields) if is_model(type(value)) else _besides_fields(value, fields)
         return self._write_fields(fields | {key: item for key, item in more.items() if item}, {"$": name})
 
-    def decode(self, data: Any) -> Any:
-        """The value of a JSON form, in plain containers."""
+    # Reading
+
+    def decode(self, data: Json) -> Value:
+        """The value of a JSON form."""
         kind = type(data)
         if kind is list:
             return [item if type(item) in _SCALARS else self.decode(item) for item in data]
         if kind is not dict:
             return data
         name = data.get("$")
-        if (built_in := BUILT_IN.get(name)) is not None:
-            value: Any = _new(built_in)
-            fields = value.__dict__
-            for key, item in data.items():
-                if (kind := type(item)) is list and built_in in ATOMS:
-                    fields[key] = tuple(map(self.decode, item))
-                elif kind is dict or kind is list:
-                    fields[key] = self.value(item) if built_in in ATOMS else self.decode(item)
-                elif key != "$":
-                    fields[key] = item
-            return value
-        fields = data.copy()
-        for key, item in data.items():
-            if type(item) not in _SCALARS:
-                fields[key] = self.decode(item)
-        fields.pop("$", None)
+        if built_in := BUILT_IN.get(name):
+            return self._read_built_in(built_in, data)
+        fields = {key: item if type(item) in _SCALARS else self.decode(item) for key, item in data.items()}
         if name is None:
             return fields
+        del fields["$"]
         if name in READERS:
             return READERS[name](fields["v"])
         if name not in self._builders:
             self._builders[name] = _builder(name, self.classes.get(name))
         return self._builders[name](fields)
 
-    def value(self, data: Any) -> Any:
-        """The value of a JSON form, frozen."""
-        kind = type(data)
-        if kind is dict and "$" not in data and _SCALARS.issuperset(map(type, data.values())):
-            return FrozenDict(data)
-        return data if kind in _SCALARS else freeze(self.decode(data), 0, True)
-
-    def pack(self, record: Record) -> bytes:
-        """One record as JSON. Raises StateError, with the path, for a value that cannot be stored."""
-        written, field, name = record.copy(), None, ""
-        try:
-            if "changes" in record:
-                changes = written["changes"] = {}
-                for field, (op, argument) in record["changes"].items():
-                    name = field
-                    changes[field] = op, self.encode(argument)
-                field = None
-            for name in record:
-                if name in VALUE_KEYS:
-                    written[name] = self.encode(record[name])
-            return _within_limit(orjson.dumps(written))
-        except (UnstorableError, RecursionError, orjson.JSONEncodeError) as error:
-            raise _refusal(error, name, field) from None
-
-    def join(self, packed: list[bytes]) -> bytes:
-        return b"[%b]" % b",".join(packed)
-
-    def records(self, entry: bytes) -> list[Record]:
-        if type(records := _parsed(entry)) is not list:
-            raise StoreError("The store is damaged: an entry is not a list of records.")
-        return records
-
-    def entry(self, records: list[Record]) -> bytes:
-        return orjson.dumps(records)
-
-    def dumps(self, value: Any, name: str) -> bytes:
-        """One value as JSON. `name` starts its path in an error."""
-        try:
-            return _within_limit(orjson.dumps(self.encode(value)))
-        except (UnstorableError, RecursionError, orjson.JSONEncodeError) as error:
-            raise _refusal(error, name, None) from None
-
-    def loads(self, blob: bytes) -> Any:
-        return self.value(_parsed(blob))
-
-    def unpacked(self, record: Record) -> Record:
-        """A parsed record with its values decoded, as a store of objects holds it."""
-        live = record | {key: self.value(record[key]) for key in VALUE_KEYS.intersection(record)}
-        if "changes" in record:
-            live["changes"] = {name: (op, self.value(data)) for name, (op, data) in record["changes"].items()}
-        return live
+    def _read_built_in(self, kind: type, data: dict[str, Json]) -> object:
+        value: object = object.__new__(kind)
+        fields = value.__dict__
+        fields.update(data)
+        del fields["$"]
+        for key, item in data.items():
+            if type(item) in _SCALARS:
+                continue
+            if kind not in ATOMS:
+                fields[key] = self.decode(item)
+            elif type(item) is list:
+                fields[key] = tuple([freeze(self.decode(part), loaded=True) for part in item])
+            else:
+                fields[key] = freeze(self.decode(item), loaded=True)
+        return value
 
 
-def _parsed(blob: bytes) -> Any:
-    try:
-        return orjson.loads(blob)
-    except orjson.JSONDecodeError as error:
-        raise StoreError(f"The store is damaged: an entry is not JSON ({error}).") from None
+def _besides_fields_of_model(model: Value, fields: Mapping[str, object]) -> dict[str, object]:
+    hidden = hidden_of(model)
+    unset = [field for field in fields if field not in hidden.given]
+    return {"$unset": unset, "$extra": hidden.extra, "$private": hidden.private}
 
 
-def _within_limit(data: bytes) -> bytes:
+def _besides_fields(structure: object, fields: Mapping[str, object]) -> dict[str, object]:
+    """The attributes of a dataclass that are no fields, such as those that `__post_init__` sets."""
+    kind, more = type(structure), {}
+    for name, item in getattr(structure, "__dict__", {}).items():
+        is_cached = isinstance(getattr(kind, name, None), cached_property)
+        if name not in fields and name != "__orig_class__" and not is_cached:
+            more[name] = item
+    return {"$more": more}
+
+
+def check_size(data: bytes) -> bytes:
     if len(data) > MAX_BYTES:
-        raise UnstorableError(f"{len(data) >> 20} MB in one step, over the limit of {MAX_BYTES >> 20} MB")
+        raise TooLargeError(len(data))
     return data
 
 
-def _refusal(error: Exception, name: str, field: str | None) -> StateError:
+def refusal(error: Exception, name: str, field: str | None) -> StateError:
+    """The error for a value that cannot be stored. `name` starts its path."""
+    if isinstance(error, TooLargeError):
+        return StateError(f"Cannot store {error.what}. Keep large data elsewhere, and its address in the state.")
+    if isinstance(error, UnicodeEncodeError):
+        return StateError(f"Cannot store {name}: a name in it is not valid Unicode.")
     if not isinstance(error, UnstorableError):
         return StateError(f"A value in {name} is nested too deeply to store, or contains itself.", field=field)
-    if "limit" in error.what:
-        return StateError(f"Cannot store {error.what}. Keep large data elsewhere, and its address in the state.")
     return StateError(
         f"Cannot store {name}{error.path}: it is {error.what}. Use JSON's or the standard library's types, or an enum, "
         "dataclass or pydantic model that the state's fields or a return annotation declare. "
@@ -284,33 +252,46 @@ def _refusal(error: Exception, name: str, field: str | None) -> StateError:
     )
 
 
-def _builder(name: str, kind: Any) -> Callable[[dict[str, Any]], Any]:
+def _builder(name: str, kind: Value) -> Callable[[dict[str, Value]], Value]:
     """A function from stored fields to an object of this class, or to an Unfit."""
     if kind is None:
         return partial(_unfit, problem=f"the graph declares no class {name}")
     if issubclass(kind, Enum):
         return partial(_member, kind)
-    names, defaults, assemble = list(field_types(kind)), field_defaults(kind), assembler(kind)
+    names, defaults = list(field_types(kind)), field_defaults(kind)
+    assemble = partial(_assemble_model, kind) if is_model(kind) else partial(_assemble_dataclass, assembler(kind))
 
-    def build(stored: dict[str, Any]) -> Any:
+    def build(stored: dict[str, Value]) -> Value:
         if gone := [key for key in stored if key not in names and not key.startswith("$")]:
             return _unfit(stored, f"{name} no longer has the field {gone[0]!r}")
         if new := [key for key in names if key not in stored and key not in defaults]:
             return _unfit(stored, f"{name} has a new field {new[0]!r} with no default")
-        value = assemble({key: stored[key] if key in stored else defaults[key]() for key in names})
-        if is_model(kind):
-            value.model_fields_set.intersection_update(stored.keys() - stored.get("$unset", ()))
-            value.model_fields_set.update(stored.get("$extra", ()))
-        more = {f"__pydantic_{key}__": stored[f"${key}"] for key in ("extra", "private") if f"${key}" in stored}
-        for key, item in (more | stored.get("$more", {})).items():
-            if key in more or not hasattr(getattr(kind, key, None), "__set__"):
-                object.__setattr__(value, key, item)
-        return value
+        return assemble({key: stored[key] if key in stored else defaults[key]() for key in names}, stored)
 
     return build
 
 
-def _member(kind: type[Enum], stored: dict[str, Any]) -> Any:
+def _assemble_model(kind: type, fields: dict[str, object], stored: dict[str, Value]) -> object:
+    given = (fields.keys() & stored.keys()) - set(stored.get("$unset", ())) | set(stored.get("$extra", ()))
+    usual = initial_hidden(kind, given)
+    model: object = build_model(
+        kind, fields, Hidden(given, stored.get("$extra", usual.extra), stored.get("$private", usual.private))
+    )
+    return model
+
+
+def _assemble_dataclass(
+    assemble: Callable[[dict[str, object]], object], fields: dict[str, object], stored: dict[str, Value]
+) -> object:
+    structure = assemble(fields)
+    for name, item in stored.get("$more", {}).items():
+        # A setter would be the user's code, and loading calls none.
+        if not hasattr(getattr(type(structure), name, None), "__set__"):
+            object.__setattr__(structure, name, item)
+    return structure
+
+
+def _member(kind: type[Enum], stored: dict[str, Value]) -> object:
     try:
         return kind(stored["value"])
     except (KeyError, ValueError):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, ToolError
 from stepgraph.graphs.callbacks import Callback
+from stepgraph.journal.outcomes import Failure
 from stepgraph.models.messages import Message, ToolMessage
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall
 from stepgraph.runtime.context import Context

@@ -13,12 +13,12 @@ from typing import Annotated, Any, Literal, Required, TypeAlias, TypedDict
 
 import orjson
 
-from stepgraph.archive.results import Failure
 from stepgraph.errors import ArgumentError, GraphError, StateError
 from stepgraph.frozen import BUILT_IN, FrozenDict, Immutable, freeze
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.node import Node
 from stepgraph.journal.codec import Codec
+from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import KINDS, as_messages
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage
 from stepgraph.state.fields import Append, Merge, PerTurn, Private

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from stepgraph.archive.results import Failure
 from stepgraph.graphs.control import Command
+from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import arguments_text
 from stepgraph.models.files import File
 from stepgraph.models.messages import ToolMessage

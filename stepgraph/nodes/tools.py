@@ -15,13 +15,13 @@ from stepgraph.graphs.callbacks import Callback
 from stepgraph.graphs.control import Ask, Enter
 from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.keywords import suggests_keywords
-from stepgraph.models.messages import ToolCall
+from stepgraph.models.messages import ToolCall, ToolMessage
 from stepgraph.nodes.agents import handoff_targets, sub_agent_of
 from stepgraph.nodes.client_tools import ASK_CLIENT, client_tools
 from stepgraph.nodes.events import ToolStarted
 from stepgraph.nodes.gates import Gate, gates_before
 from stepgraph.nodes.options import Tools, tool_names
-from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall, Outcome, error_result, last_reply
+from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall, Outcome, digest, error_result, last_reply
 from stepgraph.nodes.tool_results import ended, failed, returned
 from stepgraph.runtime.context import Context
 from stepgraph.state.updates import Overwrite
@@ -236,6 +236,16 @@ class RunTools(LoopNode):
             return ended(each, answer.result, "ok", ctx)
         result = answer.result if isinstance(answer.result, ToolResult) else ToolResult(answer.result)
         return self._given(item, result, ctx)
+
+    def identify(self, item: str, state: AgentState) -> object:
+        """A fork's model makes up new ids, so a call is known by its tool and its arguments."""
+        return digest(state["calls"][item].call)
+
+    def result_in(self, item: str, state: AgentState) -> object:
+        if item in state["direct"]:
+            return state["direct"][item]
+        results = (each for each in reversed(state["messages"]) if isinstance(each, ToolMessage))
+        return next(each.content for each in results if each.call_id == item)
 
     def check_update(self, before: AgentState, after: AgentState) -> None:
         if _unanswered(after) and [*last_reply(before["messages"])[1]] != [*last_reply(after["messages"])[1]]:

@@ -1,108 +1,127 @@
-"""Group commit: requests that arrive while the store is busy go to it together, and share one fsync."""
+"""Group commit: writes that arrive while the store is busy go to it together, and share one fsync."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-from stepgraph.background import call_on, in_background
+from stepgraph.background import call_on, in_background, is_background_thread
 from stepgraph.errors import StoreError
 
 if TYPE_CHECKING:
-    import asyncio
+    from asyncio import AbstractEventLoop, Future
 
 
-@cache
-def _steadfast_future() -> Any:
-    import asyncio
-
-    class Steadfast(asyncio.Future[None]):
-        """A write cannot be called back. A task that is cancelled while it waits for one hears of it afterwards."""
-
-        def cancel(self, msg: Any = None) -> bool:
-            return False
-
-    return Steadfast
-
-
-class Request:
+class Write:
     """Something for the store to do. Its `outcome` is the result, or the exception."""
 
-    __slots__ = ("batcher", "done", "future", "outcome", "subject")
+    __slots__ = ("batcher", "future", "is_done", "outcome", "subject")
 
-    def __init__(self, batcher: "Batcher", subject: Any) -> None:
+    def __init__(self, batcher: "Batcher", subject: object) -> None:
         self.batcher = batcher
         self.subject = subject
-        self.done = False
-        self.outcome: Any = None
-        self.future: asyncio.Future[None] | None = None
+        self.is_done = False
+        self.outcome: object = None
+        self.future: Future[None] | None = None
 
-    def result(self) -> Any:
+    def result(self) -> object:
         if isinstance(self.outcome, BaseException):
             raise self.outcome
         return self.outcome
 
 
-def _wake(futures: "list[asyncio.Future[None]]") -> None:
-    for future in futures:
-        future.set_result(None)
-
-
 class Batcher:
     """`perform` takes a list of subjects, and gives a result or an exception for each."""
 
-    def __init__(self, perform: Callable[[Sequence[Any]], Sequence[Any]]) -> None:
+    def __init__(self, perform: Callable[[Sequence[Any]], Sequence[object]]) -> None:
         self._perform = perform
-        self._waiting: deque[Request] = deque()
-        self._lock = threading.Lock()
-        self._called_for: set[asyncio.AbstractEventLoop] = set()
+        self.reset()
+        _batchers.add(self)
 
-    def wait(self, request: Request) -> Any:
-        """Carry out a request on this thread, with any others that are waiting, unless another thread does first."""
-        self._waiting.append(request)
+    def reset(self) -> None:
+        """Start afresh, as a forked process must: the writes and the lock that it inherits are its parent's."""
+        self._waiting: deque[Write] = deque()
+        self._lock = threading.Lock()
+        self._loops_served: set[AbstractEventLoop] = set()
+
+    def wait(self, write: Write) -> object:
+        """Carry out a write on this OS thread, with any others that are waiting, unless another does so first."""
         try:
+            self._waiting.append(write)
             with self._lock:
-                if not request.done:
+                if not write.is_done:
                     self._drain()
         finally:
-            request.done = True
-        return request.result()
+            # After Ctrl-C, nobody may carry it out later.
+            write.is_done = True
+        return write.result()
 
-    def submit(self, request: Request, loop: "asyncio.AbstractEventLoop") -> "asyncio.Future[None]":
-        """Have a worker thread carry it out, with whatever else this pass of the loop brings."""
-        future: asyncio.Future[None] = _steadfast_future()(loop=loop)
-        request.future = future
-        self._waiting.append(request)
-        if loop not in self._called_for:
-            self._called_for.add(loop)
+    def submit(self, write: Write, loop: "AbstractEventLoop") -> "Future[None]":
+        """Have a background thread carry it out, with whatever else this pass of the event loop brings."""
+        future = write.future = loop.create_future()
+        self._waiting.append(write)
+        if loop not in self._loops_served:
+            self._loops_served.add(loop)
             loop.call_soon(in_background, lambda: self._serve(loop))
         return future
 
-    def _serve(self, loop: "asyncio.AbstractEventLoop") -> None:
+    def _serve(self, loop: "AbstractEventLoop") -> None:
         with self._lock:
-            self._called_for.discard(loop)
+            self._loops_served.discard(loop)
             self._drain()
 
     def _drain(self) -> None:
-        batch = [request for _ in range(len(self._waiting)) if not (request := self._waiting.popleft()).done]
-        outcomes: Sequence[Any] = ()
+        batch: list[Write] = []
+        outcomes: Sequence[object] = ()
         try:
-            outcomes = self._perform([request.subject for request in batch]) if batch else ()
+            while self._waiting:
+                if not self._waiting[0].is_done:
+                    batch.append(self._waiting[0])
+                self._waiting.popleft()
+            if batch:
+                outcomes = self._perform([write.subject for write in batch])
         except StoreError as error:
             outcomes = [error] + [StoreError(*error.args) for _ in batch[1:]]
         except BaseException as error:
-            outcomes = [StoreError(f"A write to the store was cut short by {error!r}.") for _ in batch]
-            for outcome in outcomes:
-                outcome.__cause__ = error
-            # A blocking caller gets its own Ctrl-C. A worker has nobody to raise it to.
-            if not isinstance(error, Exception) and threading.current_thread().name != "stepgraph-worker":
+            outcomes = [_cut_short(error) for _ in batch]
+            # A blocking caller gets its own Ctrl-C. A background thread has nobody to raise it to.
+            if not isinstance(error, Exception) and not is_background_thread():
                 raise
         finally:
-            sleepers: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
-            for request, outcome in zip(batch, outcomes, strict=False):
-                request.outcome, request.done = outcome, True
-                if request.future:
-                    sleepers.setdefault(request.future.get_loop(), []).append(request.future)
-            for loop, futures in sleepers.items():
-                call_on(loop, _wake, futures)
+            _deliver(batch, outcomes)
+
+
+def _cut_short(cause: BaseException) -> StoreError:
+    error = StoreError(f"A write to the store was cut short by {cause!r}.")
+    error.__cause__ = cause
+    return error
+
+
+def _deliver(batch: list[Write], outcomes: Sequence[object]) -> None:
+    by_loop: dict[AbstractEventLoop, list[Write]] = {}
+    for write, outcome in zip(batch, outcomes, strict=False):
+        write.outcome, write.is_done = outcome, True
+        if write.future:
+            by_loop.setdefault(write.future.get_loop(), []).append(write)
+    for loop, writes in by_loop.items():
+        call_on(loop, _wake, writes)
+
+
+def _wake(writes: list[Write]) -> None:
+    for write in writes:
+        if write.future and not write.future.done():
+            write.future.set_result(None)
+
+
+_batchers: WeakSet[Batcher] = WeakSet()
+
+
+def _reset_all() -> None:
+    for batcher in _batchers:
+        batcher.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)

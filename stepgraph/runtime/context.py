@@ -1,115 +1,299 @@
 """What a task knows about the run around it."""
 
-from collections.abc import Mapping
+import hashlib
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic
 
+from typing_extensions import TypeVar
+
+from stepgraph.archive.memory import Memory, check_name
+from stepgraph.archive.reader import ATTACHMENTS
 from stepgraph.background import wait_for
-from stepgraph.frozen import freeze
+from stepgraph.frozen import Value, detach, freeze, thaw
 from stepgraph.graphs.callbacks import ContextBase
+from stepgraph.journal.outcomes import Answered, Failure, Pause
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import GrantChanged, NoteAdded, Record, UsageRecorded, ValueAttached
+from stepgraph.journal.state import copy_of
 from stepgraph.runtime.events import Custom, Event
-from stepgraph.state.fields import MISSING
+from stepgraph.runtime.frames import Task
+from stepgraph.runtime.stream import Emitted, ShownEvents
+from stepgraph.usage import Usage
 
-if TYPE_CHECKING:
-    from stepgraph.archive.memory import Memory
-    from stepgraph.archive.results import Failure
-    from stepgraph.runtime.frame import Task
+Deps = TypeVar("Deps", default=Any, covariant=True)
+
+_tokens_of = attrgetter(*Usage.__dataclass_fields__)
 
 
 class Abandoned(BaseException):
     """Raised by `emit` in a repeatable task that nobody waits for any more, so that it stops working."""
 
 
-class Context(ContextBase):
-    """Handed to a node or a tool that asks for it."""
+@dataclass(frozen=True)
+class Answering:
+    """The answer that a node's `on_answer` or `settle` is looking at.
 
-    __slots__ = ("_attempt", "_state", "_task")
+    Attributes:
+        pause: The pause that it answers.
+        by: Who gave it, or None. It is "deadline" if nobody answered in time, and "signal" for a signal.
+        roles: The roles that the caller gave for that person.
+        earlier: The answers that this pause has had before, which left it open.
+        memo: What the `Ask` gave as its `memo`.
+    """
 
-    def __init__(self, task: "Task") -> None:
-        self._task = task
+    pause: Pause
+    by: str | None
+    roles: tuple[str, ...]
+    earlier: Sequence[Answered]
+    memo: Value
+
+
+class Context(ContextBase, Generic[Deps]):
+    """Handed to a node, a tool or a callback that asks for it. `Context[Deps]` gives `deps` a type.
+
+    Attributes:
+        answering: In a node's `on_answer` or `settle`: who answers, and what was answered before. Otherwise None.
+        task: The engine's own object for this task. It is not part of the stable interface.
+    """
+
+    __slots__ = ("_attempt", "_state", "answering", "task")
+
+    def __init__(self, task: Task, answering: Answering | None = None, state: object = None) -> None:
+        self.task = task
+        self.answering = answering
         self._attempt = task.attempts
-        self._state: Any = None
+        self._state = state
 
     @property
     def thread(self) -> str:
-        return self._task.frame.call.thread
+        """The thread's name."""
+        return self.task.frame.session.thread
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """What the caller passed as `deps`. It is never stored, so `resume` needs it again."""
-        return self._task.frame.call.deps
+        return self.task.frame.session.deps  # type: ignore[return-value]
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return freeze(self._task.frame.call.metadata)  # type: ignore[no-any-return]
+        """The thread's metadata, read-only."""
+        metadata: Mapping[str, Any] = freeze(self.task.frame.session.metadata)
+        return metadata
+
+    @property
+    def started_by(self) -> str | None:
+        """Who started this turn, if its caller gave `by`."""
+        return self.task.frame.session.state.started_by
 
     @property
     def node(self) -> str:
-        return self._task.node.name
+        """The name of the node."""
+        return self.task.node.name
 
     @property
     def where(self) -> tuple[str, ...]:
         """The child graphs around this node, outermost first."""
-        return self._task.frame.where
+        return self.task.frame.state.where
 
     @property
-    def state(self) -> Any:
+    def scope(self) -> str:
+        """What tells one visit to a child graph from another. It is "" in the outermost graph."""
+        return self.task.frame.state.scope
+
+    @property
+    def shares_root_state(self) -> bool:
+        """Whether this is the outermost graph, or a child that shares fields with it through every graph between."""
+        frame = self.task.frame
+        while frame.parent and frame.state.entered and frame.state.entered.share:
+            frame = frame.parent.frame
+        return frame.parent is None
+
+    @property
+    def state(self) -> Value:
         """The state as this step found it."""
         if self._state is None:
-            task = self._task
-            self._state = task.shown = task.viewer(task.values)
+            self._state = self.task.view()
         return self._state
 
     @property
     def has_item(self) -> bool:
         """Whether the task got an item or a `Send`'s payload in place of the state."""
-        return self._task.item is not MISSING
+        return self.task.state.item is not None
+
+    @property
+    def item(self) -> Value:
+        """The task's item or `Send` payload, or None. In a tool it is the id of the call."""
+        return self.task.item()
 
     @property
     def key(self) -> str:
         """An idempotency key: the same across retries and crashes, and different for every other task anywhere."""
-        return f"{self._task.frame.call.uid}:{self._task.address}"
+        return f"{self.task.frame.session.state.uid}:{self.task.address}"
 
     @property
-    def memory(self) -> "Memory":
-        return self._task.frame.call.memory
+    def memory(self) -> Memory:
+        """Values that outlive a thread, in the same store."""
+        return self.task.frame.session.config.memory
 
     @property
-    def error(self) -> "Failure | None":
+    def error(self) -> Failure | None:
         """The failure that led here by an `on_error` edge."""
-        return self._task.frame.errors.get(self._task.node.name)
+        return self.task.frame.state.next.errors.get(self.task.node.name)
 
     @property
     def failures(self) -> int:
         """How often this node has failed the run in this step, and been resumed."""
-        return self._task.frame.failures.count(self._task.node.name)
+        step = self.task.frame.state.open_step
+        return step.failures.count(self.task.node.name) if step else 0
 
     @property
-    def scratch(self) -> dict[Any, Any]:
+    def continued(self) -> Value:
+        """The value of the `Continue` that made this task run once more, or None."""
+        return copy_of(self.task.state.continuation)
+
+    @property
+    def scratch(self) -> dict[object, Value]:
         """A dict for work that can be done again. This graph's tasks share it until the call returns."""
-        return self._task.frame.scratch
+        return self.task.frame.scratch
 
     @property
     def streaming(self) -> bool:
         """Whether anybody listens to `emit`."""
-        return self._task.frame.call.streaming
+        return self.task.frame.session.stream is not None
 
-    def wait(self, value: Any) -> Any:
-        """In a plain function: the result of a coroutine, run on this call's event loop. Any other value is its own."""
+    def wait(self, value: Value) -> Value:
+        """In a plain function: run a coroutine on this call's event loop, and wait for it.
+
+        Args:
+            value: A coroutine. Any other value is returned as it is.
+        """
         while type(value) is CoroutineType:
-            value = wait_for(value, self._task.frame.call.loop)
+            value = wait_for(value, self.task.frame.session.host.loop)
         return value
 
-    def emit(self, value: Any) -> None:
-        """Pass a value to the caller's stream, if there is one. It is not stored."""
-        task = self._task
-        call = task.frame.call
-        if not call.streaming:
+    def emit(self, value: object) -> None:
+        """Pass a value to the caller's stream, if there is one. It is not stored.
+
+        Args:
+            value: An `Event`, which is passed on as it is, or anything else, which arrives in a `Custom`.
+        """
+        task = self.task
+        session = task.frame.session
+        if session.stream is None:
             return
-        if task.attempts != self._attempt or (call.ended and task.running):
+        if task.attempts != self._attempt or (session.has_ended and task.is_running):
             if task.action.repeatable:
                 raise Abandoned
             return
         event = value if isinstance(value, Event) else Custom(value)
-        event.node, event.where = task.node.name, task.frame.where
-        call.tell(event, task)
+        state = task.frame.state
+        event.node, event.where, event.scope = task.node.name, state.where, state.scope
+        shown = None
+        if task.node.keeps_partial_results:
+            shown = session.stream.shown.get(task.address)
+            if shown is None:
+                shown = session.stream.shown[task.address] = ShownEvents(task.node.node, task.item())
+        if task.is_running:
+            session.host.post(Emitted(event, shown))
+        else:
+            session.stream.waiting.append(Emitted(event, shown))
+
+    def take_input(self) -> list[dict[str, Value]]:
+        """Take the input that callers have sent with `accept(if_busy="steer")` since the turn began.
+
+        The task must return it as part of its update. It leaves the inbox with the task's result, so if the task
+        fails, the input waits for the next taker.
+
+        Returns:
+            Each input as a dict of changes, oldest first.
+        """
+        session = self.task.frame.session
+        session.refresh_inbox()
+        if not session.inbox or self.task.attempts != self._attempt:
+            return []
+        finished = (task.finished for _, task in session.state.root.open_tasks() if task.finished)
+        taken = session.inbox.lend_steering(but={key for each in finished for key in each.result.took})
+        self.task.took += tuple(taken)
+        return [thaw(entry.update.value) for entry in taken.values()]
+
+    def record_usage(self, usage: Usage, cost: float | None = None) -> None:
+        """Count a model call towards `Run.usage` and `Run.cost`, even if this task then fails.
+
+        Args:
+            usage: The call's tokens.
+            cost: What it cost, or None if that is unknown.
+        """
+        task = self.task
+        self._remark(UsageRecorded(task.state.index, _tokens_of(usage), cost, scope=task.frame.state.scope))
+
+    def note(self, name: str, value: object = None) -> None:
+        """Leave a remark on this task in the thread's history.
+
+        Args:
+            name: What kind of remark it is.
+            value: What it says.
+
+        Raises:
+            StateError: If the value cannot be stored.
+        """
+        task = self.task
+        record = NoteAdded(task.state.index, check_name(name, "note"), Payload(detach(value)), scope=self.scope)
+        task.frame.session.check_storable(record)
+        self._remark(record)
+
+    @property
+    def attached(self) -> Collection[str]:
+        """The keys of the values that `attach` has stored for this thread."""
+        return self.task.frame.session.state.attachments.keys()
+
+    def attach(self, value: object, *, shared: bool = False) -> str:
+        """Store a value once for this thread, however often it is attached. `Run.attachment` reads it.
+
+        Args:
+            value: The value.
+            shared: Store it once for all threads. It then outlives this one, so it must hold nothing of a user's.
+
+        Returns:
+            Its key, which is the same for equal values.
+
+        Raises:
+            StateError: If the value cannot be stored.
+        """
+        config = self.task.frame.session.config
+        stored = config.reader.json_format.dumps(value, "attachment")
+        key = hashlib.sha256(stored).hexdigest()[:16]
+        if key in self.attached:
+            return key
+        if shared and key not in config.shared_attachments:
+            if config.store.get(ATTACHMENTS, key) is None:
+                config.store.put(ATTACHMENTS, key, stored)
+            config.shared_attachments.add(key)
+        self._remark(ValueAttached(key, None if shared else Payload(detach(value))))
+        return key
+
+    @property
+    def grants(self) -> Mapping[str, Value]:
+        """What has been granted for the whole thread, by key. Child graphs see it too, and a fork does not."""
+        return {key: copy_of(payload) for key, payload in self.task.frame.session.state.grants.items()}
+
+    def grant(self, key: str, value: object = True) -> None:
+        """Add to `grants`. `Runtime.revoke` takes a grant back.
+
+        Args:
+            key: The grant's name.
+            value: What to keep with it, such as who gave it.
+
+        Raises:
+            StateError: If the value cannot be stored.
+        """
+        record = GrantChanged(check_name(key, "grant"), time.time(), Payload(detach(value)))
+        self.task.frame.session.check_storable(record)
+        self._remark(record)
+
+    def _remark(self, record: Record) -> None:
+        if self.task.attempts == self._attempt:
+            self.task.remarks = (*self.task.remarks, record)

@@ -1,47 +1,28 @@
-"""The two drivers. A call is one generator that yields what it needs done; they differ only in how they do it.
-
-    Task        await it here and now, and send back its outcome (a blocking call just calls it)
-    list[Task]  start these beside the caller
-    Wait        send back the outcomes and events that have arrived, after waiting for one
-    Request     carry out a write to the store
-    Read        call a function that may block
-    Event       hand it to the caller
-
-Whatever goes wrong on the way is thrown into the generator, which then tidies up through the same yields.
-"""
+"""The blocking and the async driver. They carry out the instructions of a call, and differ only in how."""
 
 import contextvars
 import queue
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from stepgraph.background import background_loop, call_on, in_background, in_thread, wake
-from stepgraph.runtime.batcher import Request
+from stepgraph.runtime.attempts import Outcome, run_blocking, start_async
+from stepgraph.runtime.batcher import Write
 from stepgraph.runtime.events import Event
-from stepgraph.runtime.frame import Outcome, Task
+from stepgraph.runtime.frames import Task
+from stepgraph.runtime.instructions import POLL_SECONDS, Read, Steps, Wait
 
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
-Steps = Generator[Any, Any, T]
-Arrival = Event | tuple[Task, int, Any, BaseException | None]
-"""An event, or a task with the number and the outcome of its attempt."""
 
-POLL_SECONDS = 0.25
-"""How often a waiting run looks whether it still has its thread."""
+WRITE_GRACE_SECONDS = 1.0
+"""How long a cancelled async call waits for the store before it leaves that to a background thread."""
 
 
-class Wait(NamedTuple):
-    seconds: float
-
-
-class Read(NamedTuple):
-    function: Callable[[], Any]
-
-
-class Dropped(BaseException):
+class StreamClosed(BaseException):
     """The caller closed the stream."""
 
 
@@ -49,115 +30,126 @@ def _own_failure(error: BaseException) -> Exception | None:
     """A CancelledError in a task that nobody cancelled comes from something that it awaited."""
     import asyncio
 
-    if not isinstance(error, asyncio.CancelledError) or not (task := asyncio.current_task()) or task.cancelling():
+    current = asyncio.current_task()
+    if not isinstance(error, asyncio.CancelledError) or current is None or current.cancelling():
         return None
     failure = RuntimeError("Something that it awaited was cancelled.")
     failure.__cause__ = error
     return failure
 
 
-class Driver:
-    """Drives a call on the caller's thread. Async tasks run on the background loop."""
+def _as_thrown(error: BaseException) -> BaseException:
+    """A call tidies up through more instructions, which it could not yield after a GeneratorExit."""
+    return StreamClosed() if type(error) is GeneratorExit else error
 
-    awaits = False
+
+class Driver:
+    """Drives a call on the caller's OS thread. Async tasks run on a background event loop."""
+
+    is_async = False
     loop: "asyncio.AbstractEventLoop | None" = None
     still_wanted: Callable[[], object] | None = None
     """Raises if the call has lost its thread."""
 
     def __init__(self) -> None:
-        self._inbox: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        self._reports: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._coroutines: dict[Task, asyncio.Task[None]] = {}
 
     def needs_thread(self, task: Task) -> bool:
-        return task.action.call is not None and not (task.action.streams_async and task.frame.call.streaming)
+        """Whether the task's blocking form runs, on a background thread, when it is started beside the caller."""
+        prefers_async = task.action.streams_async and task.frame.session.stream is not None
+        return task.action.call is not None and not prefers_async
 
-    def post(self, arrival: Arrival) -> None:
-        """Callable from any thread."""
-        self._inbox.put(arrival)
+    def post(self, report: object) -> None:
+        """Report a task's outcome or event, from any OS thread."""
+        self._reports.put(report)
 
-    def _arrivals(self) -> list[Arrival]:
-        return [self._inbox.get_nowait() for _ in range(self._inbox.qsize())]
+    def clean_up(self, function: Callable[[], object]) -> None:
+        """Call a function that may block, for a call that is ending with an error and can no longer yield."""
+        function()
+
+    def _take_reports(self) -> list[object]:
+        return [self._reports.get_nowait() for _ in range(self._reports.qsize())]
 
     def _start(self, tasks: list[Task]) -> None:
         coroutines = []
         for task in tasks:
-            task.running = True
+            task.is_running = True
             if self.needs_thread(task):
-                in_background(partial(contextvars.copy_context().run, self._on_thread, task, task.attempts))
+                in_background(partial(contextvars.copy_context().run, self._run_on_thread, task, task.attempts))
             else:
                 coroutines.append(task)
         if coroutines:
-            self._on_loop(self._spawn, coroutines)
+            self._on_loop(partial(self._spawn, coroutines))
 
-    def _on_loop(self, function: Callable[[Any], None], argument: Any) -> None:
-        call_on(background_loop(), function, argument)
+    def _on_loop(self, function: Callable[[], None]) -> None:
+        call_on(background_loop(), function)
 
     def _spawn(self, tasks: list[Task]) -> None:
         import asyncio
 
-        create = asyncio.get_running_loop().create_task
+        create_task = asyncio.get_running_loop().create_task
         for task in tasks:
-            self._coroutines[task] = create(self._as_coroutine(task, task.attempts))
+            self._coroutines[task] = create_task(self._run_as_coroutine(task, task.attempts))
 
     def cancel(self, task: Task) -> None:
-        """Stop a task if it is async. A thread cannot be stopped."""
+        """Stop a task if it is async. An OS thread cannot be stopped."""
         if not self.needs_thread(task):
-            self._on_loop(self._cancel, task)
+            self._on_loop(partial(self._cancel, task))
 
     def _cancel(self, task: Task) -> None:
         if coroutine := self._coroutines.get(task):
             coroutine.cancel()
 
-    def _on_thread(self, task: Task, attempt: int) -> None:
+    def _run_on_thread(self, task: Task, attempt: int) -> None:
         try:
-            self.post((task, attempt, *task.attempt()))
+            self.post(run_blocking(task, attempt))
         except BaseException as error:
-            self.post((task, attempt, None, error))
+            self.post(Outcome(task, attempt, None, error))
 
-    async def _as_coroutine(self, task: Task, attempt: int) -> None:
+    async def _run_as_coroutine(self, task: Task, attempt: int) -> None:
         try:
-            arrival: Arrival = task, attempt, await task.awaitable(), None
+            outcome = Outcome(task, attempt, await start_async(task), None)
         except BaseException as error:
-            arrival = task, attempt, None, _own_failure(error) or error
+            outcome = Outcome(task, attempt, None, _own_failure(error) or error)
         if task.attempts == attempt:
             del self._coroutines[task]
-        self._post_from_loop(arrival)
+        self._post_from_loop(outcome)
 
-    def _post_from_loop(self, arrival: Arrival) -> None:
-        self.post(arrival)
+    def _post_from_loop(self, report: object) -> None:
+        self.post(report)
 
-    def _wait(self, seconds: float) -> list[Arrival]:
+    def _wait(self, seconds: float) -> list[object]:
         try:
-            return [self._inbox.get(timeout=seconds), *self._arrivals()]
+            return [self._reports.get(timeout=seconds), *self._take_reports()]
         except queue.Empty:
             return []
 
+    def _carry_out(self, instruction: object) -> object:
+        if isinstance(instruction, Write):
+            return instruction.batcher.wait(instruction)
+        if isinstance(instruction, Wait):
+            return self._wait(instruction.seconds)
+        if isinstance(instruction, Read):
+            return instruction.function()
+        assert isinstance(instruction, list)
+        self._start(instruction)
+        return None
+
     def events(self, steps: Steps[T]) -> Generator[Event, None, T | None]:
-        resume: Callable[[Any], Any]
-        reply: Any
-        send = resume = steps.send
-        reply = None
+        """Drive a call, and yield its events."""
         try:
+            instruction = next(steps)
             while True:
                 try:
-                    op = resume(reply)
-                except StopIteration as stop:
-                    return stop.value  # type: ignore[no-any-return]
-                try:
-                    resume, kind = send, type(op)
-                    if kind is Request:
-                        reply = op.batcher.wait(op)
-                    elif kind is Wait:
-                        reply = self._wait(op.seconds)
-                    elif kind is list:
-                        self._start(op)
-                    elif kind is Read:
-                        reply = op.function()
-                    else:
-                        yield op
+                    reply = (yield instruction) if isinstance(instruction, Event) else self._carry_out(instruction)
                 except BaseException as error:
-                    resume, reply = steps.throw, Dropped() if type(error) is GeneratorExit else error
-        except Dropped:
+                    instruction = steps.throw(_as_thrown(error))
+                else:
+                    instruction = steps.send(reply)
+        except StopIteration as stop:
+            return cast(T, stop.value)
+        except StreamClosed:
             return None
         finally:
             steps.close()
@@ -167,134 +159,174 @@ class Driver:
         try:
             next(self.events(steps))
         except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
+            return cast(T, stop.value)
         raise AssertionError("Only a streamed call yields events.")
 
 
 class AsyncDriver(Driver):
-    """Drives a call on the caller's event loop. Plain functions run on worker threads."""
+    """Drives a call on the caller's event loop. Plain functions run on background threads."""
 
-    awaits = True
+    is_async = True
     loop: "asyncio.AbstractEventLoop"
-    value: Any = None
+    _value: object = None
+    _waiter: "asyncio.Future[None] | None" = None
+    _lease_timer: "asyncio.TimerHandle | None" = None
+    _awaiting: "asyncio.Task[object] | None" = None
+    _lost: Exception | None = None
+    _cancellation: BaseException | None = None
+    """A cancellation that came during a write. The call hears how the write ended before it hears of this."""
+    _is_cancelled = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._waiter: asyncio.Future[None] | None = None
-        self._watch: asyncio.TimerHandle | None = None
-        self._awaiting: asyncio.Task[Any] | None = None
-        self._lost: Exception | None = None
+        self._clean_ups: list[Callable[[], object]] = []
 
     def needs_thread(self, task: Task) -> bool:
         return task.action.acall is None
 
-    def post(self, arrival: Arrival) -> None:
-        self._inbox.put(arrival)
+    def post(self, report: object) -> None:
+        self._reports.put(report)
         if self._waiter:
             wake(self.loop, self._wake)
 
-    def _post_from_loop(self, arrival: Arrival) -> None:
-        self._inbox.put(arrival)
+    def clean_up(self, function: Callable[[], object]) -> None:
+        self._clean_ups.append(function)
+
+    def _post_from_loop(self, report: object) -> None:
+        self._reports.put(report)
         if self._waiter:
             self._wake()
 
-    def _on_loop(self, function: Callable[[Any], None], argument: Any) -> None:
-        function(argument)
+    def _on_loop(self, function: Callable[[], None]) -> None:
+        function()
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None
         if waiter and not waiter.done():
             waiter.set_result(None)
 
-    async def _await(self, seconds: float) -> list[Arrival]:
+    async def _await_reports(self, seconds: float) -> list[object]:
         # The waiter is set before the look, so that a thread that posts in between wakes it.
         waiter = self._waiter = self.loop.create_future()
-        if self._inbox.empty():
+        if self._reports.empty():
             timer = self.loop.call_later(seconds, self._wake)
             try:
                 await waiter
             finally:
                 timer.cancel()
         self._waiter = None
-        return self._arrivals()
+        return self._take_reports()
 
-    def _look(self) -> None:
-        """While a task is awaited directly, nothing else would notice that the thread has been cancelled."""
-        self._watch = None
+    def _check_lease(self) -> None:
+        """While a task is awaited in place, nothing else would notice that the thread has been cancelled."""
+        self._lease_timer = None
         if self._awaiting and self.still_wanted:
             try:
                 self.still_wanted()
-                self._watch = self.loop.call_later(POLL_SECONDS, self._look)
+                self._lease_timer = self.loop.call_later(POLL_SECONDS, self._check_lease)
             except Exception as error:
                 self._lost = error
                 self._awaiting.cancel()
 
-    async def _attempt(self, task: Task, current: "asyncio.Task[Any]") -> Outcome:
-        self._watch = self._watch or self.loop.call_later(POLL_SECONDS, self._look)
-        task.running, self._awaiting = True, current
+    async def _await_in_place(self, task: Task) -> Outcome:
+        import asyncio
+
+        current = self._awaiting = asyncio.current_task(self.loop)
+        assert current
+        self._lease_timer = self._lease_timer or self.loop.call_later(POLL_SECONDS, self._check_lease)
+        task.is_running = True
         try:
-            return await task.awaitable(), None
+            return Outcome(task, task.attempts, await start_async(task), None)
         except Exception as error:
-            return None, error
+            return Outcome(task, task.attempts, None, error)
         except BaseException as error:
             if failure := _own_failure(error):
-                return None, failure
+                return Outcome(task, task.attempts, None, failure)
             raise
         finally:
             self._awaiting = None
             if self._lost and not current.uncancel():
                 raise self._lost from None
 
-    async def aevents(self, steps: Steps[Any]) -> AsyncGenerator[Event, None]:
-        """The call's return value is left in `value`."""
+    async def _write(self, write: Write) -> object:
+        """A write cannot be called back, so a cancelled call still waits a little to hear how it ended."""
+        import asyncio
+
+        done = write.batcher.submit(write, self.loop)
+        if not self._is_cancelled:
+            try:
+                await done
+            except asyncio.CancelledError as cancellation:
+                self._cancellation, self._is_cancelled = cancellation, True
+                done = write.future = self.loop.create_future()
+        if not write.is_done:
+            await asyncio.wait([done], timeout=WRITE_GRACE_SECONDS)
+        if not write.is_done:
+            raise asyncio.CancelledError
+        return write.result()
+
+    async def _acarry_out(self, instruction: object) -> object:
+        if isinstance(instruction, Task):
+            return await self._await_in_place(instruction)
+        if isinstance(instruction, Wait):
+            return await self._await_reports(instruction.seconds)
+        if isinstance(instruction, Read):
+            return await in_thread(instruction.function)
+        assert isinstance(instruction, list)
+        self._start(instruction)
+        return None
+
+    async def aevents(self, steps: Steps[object]) -> AsyncGenerator[Event, None]:
+        """Drive a call, and yield its events."""
         import asyncio
 
         self.loop = asyncio.get_running_loop()
-        resume: Callable[[Any], Any]
-        reply: Any
-        send = resume = steps.send
-        reply = None
-        cancelled: BaseException | None = None
         try:
+            instruction = next(steps)
             while True:
                 try:
-                    op = resume(reply)
-                except StopIteration as stop:
-                    self.value = stop.value
-                    return
-                try:
-                    resume, kind = send, type(op)
-                    if kind is Request:
-                        try:
-                            await op.batcher.submit(op, self.loop)
-                        except asyncio.CancelledError as error:
-                            # The write went through, and the call must hear how before it stops.
-                            cancelled = error
-                        reply = op.result()
-                    elif cancelled:
-                        resume, reply, cancelled = steps.throw, cancelled, None
-                    elif kind is Task:
-                        reply = await self._attempt(op, asyncio.current_task(self.loop))  # type: ignore[arg-type]
-                    elif kind is Wait:
-                        reply = await self._await(op.seconds)
-                    elif kind is list:
-                        self._start(op)
-                    elif kind is Read:
-                        reply = await in_thread(op.function)
+                    if isinstance(instruction, Write):
+                        reply = await self._write(instruction)
+                    elif self._cancellation:
+                        raise self._cancellation
+                    elif isinstance(instruction, Event):
+                        reply = yield instruction
                     else:
-                        yield op
+                        reply = await self._acarry_out(instruction)
                 except BaseException as error:
-                    resume, reply = steps.throw, Dropped() if type(error) is GeneratorExit else error
-        except Dropped:
-            return
+                    if isinstance(error, asyncio.CancelledError):
+                        self._cancellation, self._is_cancelled = None, True
+                    instruction = steps.throw(_as_thrown(error))
+                else:
+                    instruction = steps.send(reply)
+        except StopIteration as stop:
+            self._value = stop.value
+        except StreamClosed:
+            pass
         finally:
             steps.close()
-            if self._watch:
-                self._watch.cancel()
-            if cancelled:
-                raise cancelled
+            await self._end()
+
+    async def _end(self) -> None:
+        import asyncio
+
+        if self._lease_timer:
+            self._lease_timer.cancel()
+        for function in self._clean_ups:
+            done = self.loop.create_future()
+            in_background(partial(self._clean_up_and_tell, function, done))
+            await asyncio.wait([done], timeout=WRITE_GRACE_SECONDS if self._is_cancelled else None)
+        if self._cancellation:
+            raise self._cancellation
+
+    def _clean_up_and_tell(self, function: Callable[[], object], done: "asyncio.Future[None]") -> None:
+        try:
+            function()
+        finally:
+            call_on(self.loop, done.set_result, None)
 
     async def aresult(self, steps: Steps[T]) -> T:
+        """Drive a call that yields no events."""
         async for _ in self.aevents(steps):
             raise AssertionError("Only a streamed call yields events.")
-        return self.value  # type: ignore[no-any-return]
+        return cast(T, self._value)

@@ -1,51 +1,81 @@
-"""What a streamed run yields. `node` is where it happened, and `where` names the child graphs around that node."""
+"""What a streamed run yields."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import Run
+from stepgraph.journal.outcomes import Pause
 
 
 @dataclass(kw_only=True)
 class Event:
-    """Base of the events. `ctx.emit` passes a subclass of it on as it is, and wraps anything else in `Custom`."""
+    """The base of the events. `ctx.emit` passes a subclass of it on as it is, and wraps anything else in `Custom`.
+
+    Attributes:
+        type: A short name for the event's class.
+        node: The node where it happened, or "".
+        where: The child graphs around that node, outermost first.
+        scope: What tells one visit to a child graph from another. It is "" in the outermost graph.
+    """
 
     type: ClassVar[str] = "event"
     node: str = ""
     where: tuple[str, ...] = ()
+    scope: str = ""
 
 
 @dataclass
 class NodeStarted(Event):
-    type = "node_started"
+    """A node's tasks are about to run."""
+
+    type: ClassVar[Literal["node_started"]] = "node_started"
 
 
 @dataclass
 class NodeFinished(Event):
-    """It comes once the checkpoint is stored. `changes` is the part of the checkpoint's that this node wrote."""
+    """A node's step has been stored.
 
-    type = "node_finished"
+    Attributes:
+        checkpoint: The id of the step's checkpoint.
+        changes: The part of the checkpoint's changes that this node wrote.
+    """
+
+    type: ClassVar[Literal["node_finished"]] = "node_finished"
     checkpoint: int
     changes: dict[str, Any]
 
 
 @dataclass
 class Custom(Event):
-    type = "custom"
+    """Something that a node or a tool passed to `ctx.emit`.
+
+    Attributes:
+        value: What it passed.
+    """
+
+    type: ClassVar[Literal["custom"]] = "custom"
     value: Any
 
 
 @dataclass
 class Paused(Event):
-    """It comes just before `Finished`, if the run waits for answers."""
+    """The run waits. It comes just before `Finished`.
 
-    type = "paused"
+    Attributes:
+        pauses: What it waits for.
+    """
+
+    type: ClassVar[Literal["paused"]] = "paused"
     pauses: list[Pause]
 
 
 @dataclass
 class Finished(Event):
-    """The last event of every stream that does not raise, whether the run completed or paused."""
+    """The last event of every stream that does not raise, whether the run completed or paused.
 
-    type = "finished"
+    Attributes:
+        run: What `run` or `resume` would have returned.
+    """
+
+    type: ClassVar[Literal["finished"]] = "finished"
     run: Run

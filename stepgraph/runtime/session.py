@@ -1,284 +1,279 @@
-"""One call's hold on one thread: claiming it, reading it, committing records to it, and letting it go.
+"""One call's hold on one thread: claiming it, reading it, writing records to it, and letting it go.
 
-Records wait in `pending` until the engine commits them, all in one entry. Whatever way the call ends, the thread is
-released. After a commit that failed or was cut short, nothing more is written, since its outcome is not known.
+`record` applies a record to the thread's state at once. The record then waits until the next commit, which stores all
+that wait as one entry. Whatever way the call ends, the thread is released. After a commit that failed or was cut short,
+nothing more is written, since its outcome is not known.
 """
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-import orjson
-
-from stepgraph.archive.memory import Memory
+from stepgraph.archive.thread_cache import LoadedThread
 from stepgraph.errors import StepgraphError, StoreError, ThreadBusyError
-from stepgraph.journal.codec import LiveCodec, Record
-from stepgraph.runtime.batcher import Batcher, Request
-from stepgraph.runtime.deploys import Deploy
-from stepgraph.runtime.drivers import Driver, Read, Steps, Wait
-from stepgraph.runtime.events import Event
-from stepgraph.runtime.fleeting import Fleeting
-from stepgraph.runtime.frame import Frame, Task
-from stepgraph.runtime.journal import Journal, blobs_of, cost_of
-from stepgraph.runtime.observer import Observer
-from stepgraph.runtime.restore import Restorer
-from stepgraph.runtime.version import GRAPHS, Version
-from stepgraph.state.schema import Changes
-from stepgraph.stores.base import Blob, Claim, Commit, Head, Lease, Status, Store, lost, unknown
+from stepgraph.journal.entries import Packed, SeenBytes
+from stepgraph.journal.fold import apply
+from stepgraph.journal.past_tasks import PastTasks
+from stepgraph.journal.records import Record
+from stepgraph.journal.state import ThreadState
+from stepgraph.runtime.batcher import Batcher, Write
+from stepgraph.runtime.config import RuntimeConfig
+from stepgraph.runtime.inbox import Inbox
+from stepgraph.runtime.instructions import Read, Steps, Wait
+from stepgraph.runtime.snapshots import snapshot_if_worthwhile
+from stepgraph.runtime.stream import Stream
+from stepgraph.stores.base import Claim, Commit, Head, Lease, Metadata, Status, lost
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
-IfBusy = Literal["reject", "wait", "cancel"]
+RECORDS_IN_A_COPIED_ENTRY = 256
 
 
-def description(store: Store, digest: str) -> Any:
-    """The stored description of a version of a graph."""
-    if (stored := store.get(GRAPHS, digest)) is None:
-        raise StoreError(f"The store is damaged: it has lost the description of the graph {digest}.")
-    return orjson.loads(stored)
+class Host(Protocol):
+    """What a session needs of its driver."""
 
+    still_wanted: Callable[[], object] | None
 
-def _commit_all(store: Store, commits: Sequence[Commit]) -> Sequence[Exception | None]:
-    lease, entries, head, _, release, *_ = commits[0]
-    if len(commits) > 1 or len(entries) != 1 or head or release:
-        return store.commit(commits)
-    try:
-        store.append(lease, entries[0])
-    except ThreadBusyError as error:
-        return [error]
-    return [None]
+    @property
+    def loop(self) -> "AbstractEventLoop | None": ...
 
+    def post(self, report: object) -> None: ...
 
-@dataclass
-class Setup:
-    """What all the calls of one Runtime share."""
-
-    version: Version
-    store: Store
-    codec: LiveCodec
-    max_steps: int
-    max_concurrency: int | None
-    pause_before: frozenset[tuple[str, ...]]
-    pause_after: frozenset[tuple[str, ...]]
-    observer: Observer | None
-    sessions: set["Session"] = field(default_factory=set)
-    described: bool = False
-
-    def __post_init__(self) -> None:
-        self.descriptions = Batcher(self._describe)
-        self.claims = Batcher(self.store.claim)
-        self.commits = Batcher(partial(_commit_all, self.store))
-        self.fleeting = Fleeting(self.store)
-        self.memory = Memory(self.store, self.codec)
-        self.results = Memory(self.store, self.codec, "cache")
-
-    def _describe(self, callers: Sequence[None]) -> Sequence[None]:
-        """Store the graph's description, once for all the calls that begin together."""
-        if not self.described and self.store.get(GRAPHS, self.version.digest) is None:
-            self.store.put(GRAPHS, self.version.digest, self.version.description)
-        self.described = True
-        return callers
-
-    def deploy(self, journal: Journal, thread: str) -> Deploy | None:
-        if journal.graph == self.version.digest:
-            return None
-        return Deploy(self.version, self.codec, journal, description(self.store, journal.graph), thread)
+    def clean_up(self, function: Callable[[], object]) -> None: ...
 
 
 class Session:
     lease: Lease
-    root: Frame
 
-    def __init__(self, setup: Setup, driver: Driver, thread: str, deps: Any = None, streaming: bool = False) -> None:
-        self.setup, self.driver, self.thread, self.deps, self.streaming = setup, driver, thread, deps, streaming
-        self.store, self.memory, self.journal = setup.store, setup.memory, Journal()
+    def __init__(
+        self, config: RuntimeConfig, host: Host, thread: str, deps: object = None, *, streaming: bool = False
+    ) -> None:
+        self.config, self.host, self.thread, self.deps = config, host, thread, deps
+        self.store = config.store
+        self.stream = Stream() if streaming else None
+        self.queue: str | None = None
+        """The workers' queue that this call hands the thread to."""
+        self._pack = config.reader.format.pack
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Forget all about the thread, before another try at holding it."""
+        self._set_thread(LoadedThread())
         self.head: Head | None = None
-        """As last written, or as found."""
-        self.only_store = False
-        """Whether the call stops short of running any node."""
-        self.fleeting = False
-        """Whether the thread is to be forgotten if this call completes it."""
-        self.stopping = self.ended = False
-        self.uid = ""
-        self.metadata: Mapping[str, Any] = {}
-        self.pending: list[Blob] = []
-        self.events: list[Event] = []
-        self.checkpoint = -1
-        self._new_head: Head | None = None
-        self._encoded = self.store.encoded
-        self._length = 0
-        self._released = False
-        self.add: Callable[[Record], None] = self._add if self.store.encoded else self.pending.append
+        """As it was found, or last written."""
+        self.metadata: Metadata = {}
+        self.title: Packed | None = None
+        self.stopping = False
+        """Whether no further step is to begin."""
+        self.has_ended = False
+        """Whether nobody waits for its tasks any more."""
+        self.inbox = Inbox(self.config.reader, self.thread)
+        self._pending: list[Packed] = []
+        self._copied: list[Packed] = []
+        self._next_head: Head | None = None
+        self._expected_length = 0
+        self._is_released = False
 
-    @property
-    def loop(self) -> Any:
-        return self.driver.loop
+    def _set_thread(self, loaded: LoadedThread) -> None:
+        self.loaded = loaded
+        self.state: ThreadState = loaded.state
 
-    def tell(self, event: Event, task: Task) -> None:
-        (self.driver.post if task.running else self.events.append)(event)
-
-    def _add(self, record: Record) -> None:
-        self.pending.append(self.setup.codec.pack(record))
-
-    def add_checkpoint(self, record: Record, changes: Changes) -> None:
-        self.add({**record, "id": self.checkpoint + 1, "at": time.time(), "changes": changes})
-        self.checkpoint += 1
-
-    def read(self, function: Callable[[], T]) -> Steps[T]:
-        """Call something that reads the store, off the event loop if that may block."""
-        return (yield Read(function)) if self.store.encoded else function()
-
-    def _write(self, batcher: Batcher, subject: Any) -> Steps[Any]:
-        request = Request(batcher, subject)
-        return (yield request) if self.store.encoded else batcher.wait(request)
+    # Holding the thread
 
     def hold(self, body: Steps[T], *, create: bool = False, steal: bool = False, wait: bool = False) -> Steps[T]:
         """Carry out `body` as the thread's one writer."""
-        if not self.setup.described:
-            yield from self._write(self.setup.descriptions, None)
-        yield from self._claim(Claim(self.thread, create, steal), wait)
+        claim = Claim(self.thread, create, steal)
         try:
-            self.setup.sessions.add(self)
-            self.driver.still_wanted = self.check_lease
-            return (yield from body)
-        except StoreError as error:
-            own = copy.copy(error)  # The threads of one batch share its error.
+            yield from self._claim(claim, wait)
+            result = yield from body
+            if not self._is_released:
+                yield from self._release()
+            self.host.still_wanted = None
+            return result
+        except BaseException as error:
+            # This also ends a lease that was granted an instant before Ctrl-C, and so never arrived here.
+            self.host.still_wanted = None
+            if not self._is_released:
+                self.host.clean_up(partial(self._withdraw, claim))
+            if not isinstance(error, StoreError):
+                raise
+            own = copy.copy(error)  # The calls of one batch share its error.
             own.thread = self.thread
             raise own.with_traceback(error.__traceback__) from error.__cause__
-        except GeneratorExit:
-            # Nobody drives this call any more, so it can only let go directly.
-            if not self._released:
-                self._released = True
-                self.store.commit([Commit(self.lease, release=True)])
-            raise
-        finally:
-            self.setup.sessions.discard(self)
-            self.driver.still_wanted = None
-            if not self._released:
-                self._released = True
-                with suppress(StepgraphError):
-                    yield from self._write(self.setup.commits, Commit(self.lease, release=True))
+
+    def _withdraw(self, claim: Claim) -> None:
+        with suppress(StepgraphError):
+            self.store.release(claim)
 
     def _claim(self, claim: Claim, wait: bool) -> Steps[None]:
-        pause = 0.005
+        if not self.config.is_described:
+            yield from self._write(self.config.descriptions, None)
+        delay = 0.005
         while True:
             try:
-                self.lease = yield from self._write(self.setup.claims, claim)
+                self.lease = yield from self._write(self.config.claims, claim)
                 break
             except ThreadBusyError:
                 if not wait:
+                    self._is_released = True
                     raise
-            yield Wait(pause := min(0.1, pause * 2))
-        self._length, self.head = self.lease.length, self.lease.head
-        self.metadata = self.head.metadata if self.head else {}
+            delay = min(0.1, delay * 2)
+            yield Wait(delay)
+        self._expected_length, self.head = self.lease.length, self.lease.head
+        if self.head:
+            self.metadata, self.title = self.head.metadata, self.head.title
+        self.host.still_wanted = self.check_lease
+
+    def _release(self) -> Steps[None]:
+        with suppress(StepgraphError):
+            yield from self._write(self.config.commits, Commit(self.lease, release=True))
+        self._is_released = True
 
     def check_lease(self) -> None:
+        """Raise ThreadLostError if another caller has taken the thread."""
         if not self.store.holds(self.lease):
             raise lost(self.thread)
 
-    def load(self) -> None:
-        """Read the thread's journal."""
-        if not (stored := self.store.load(self.thread)):
-            raise unknown(self.thread)
-        self.journal = Journal.of(blobs_of(stored), self.setup.codec)
-        self.uid, self.checkpoint = self.journal.uid, self.journal.checkpoint
+    def read(self, function: Callable[[], T]) -> Steps[T]:
+        """Call something that uses the store, off the event loop if that may block."""
+        if self.store.encoded:
+            result: T = yield Read(function)
+            return result
+        return function()
 
-    def restore(self) -> None:
-        """Carry the journal over to this graph, and make frames of it. Raises GraphChangedError."""
-        if deploy := self.setup.deploy(self.journal, self.thread):
-            for record in deploy.records():
-                self.add(record)
-        self.uid, self.checkpoint = self.journal.uid, self.journal.checkpoint
-        self.root = Restorer(self, self.journal, self.setup.codec).frame(self.journal.root, self.setup.version.plan)
+    def _write(self, batcher: Batcher, subject: object) -> Steps[Lease]:
+        write = Write(batcher, subject)
+        result: Lease = (yield write) if self.store.encoded else batcher.wait(write)  # type: ignore[assignment]
+        return result
+
+    # Reading it
+
+    def load(self) -> None:
+        """Read the thread's records and its inbox."""
+        self._set_thread(self.config.reader.load(self.thread, self.lease.position)[1])
+        self.refresh_inbox()
+
+    def refresh_inbox(self) -> None:
+        """Read the inbox again, if the last commit showed that something was posted. It may block."""
+        self.inbox.refresh(self.lease, self.state.requests)
+
+    @property
+    def has_mail(self) -> bool:
+        """Whether the last commit showed that something has been posted since the inbox was read."""
+        return self.lease.posted != self.inbox.seen
+
+    def migrate(self) -> None:
+        """Carry the thread over to this Runtime's graph. Raises GraphChangedError."""
+        if migrator := self.config.reader.migrator(self.thread, self.state.graph):
+            migrator.migrate(self.state, self.record, self.past_tasks)
 
     def open(self) -> None:
         self.load()
-        self.restore()
+        self.migrate()
 
-    def _head(self, status: Status, error: str | None = None, graph: str | None = None) -> Head:
-        now, pauses = time.time(), [pause for pause, _, _ in self.root.pauses()]
-        return Head(
-            self.thread,
-            "running" if status == "stalled" else status,
-            self.head.created if self.head else now,
-            now,
-            self.metadata,
-            graph or self.setup.version.digest,
-            error,
-            self.setup.codec.dumps(pauses, "pauses") if pauses else None,
-        )
+    def load_again(self) -> None:
+        """Forget the records that wait for a commit, and read the thread as it is stored."""
+        self._pending = []
+        self.load()
 
-    def begin(self) -> None:
-        """From the next commit on, the thread is `running`."""
-        self._new_head = self._head("running")
+    def start_from(self, records: Sequence[Record]) -> None:
+        """Begin a new thread with another's records."""
+        for record in records:
+            self.record(record)
+            if len(self._pending) >= RECORDS_IN_A_COPIED_ENTRY:
+                self._copied.append(self._entry())
 
-    def commit(self) -> Request | None:
-        """Make the pending records durable: at once in memory, or else by yielding the request that this returns.
+    def past_tasks(self) -> PastTasks:
+        """The thread's tasks so far, read from all its records, those that wait for a commit included."""
+        format, seen = self.config.reader.format, SeenBytes()
+        entries = self.store.read(self.thread, 0, self.lease.length) if self.lease.length else []
+        entries += [*self._copied, format.join(self._pending.copy(), SeenBytes())]
+        return PastTasks(record for entry in entries for record in format.records(entry, seen))
 
-        With no records it still proves that the thread is ours.
-        """
-        pending = self.pending
-        if pending and not (self._new_head or self._encoded):
-            self._length += 1
-            self.store.append(self.lease, pending.copy())
-            pending.clear()
-            return None
-        request = Request(self.setup.commits, self._commit(self._new_head))
-        if self.store.encoded:
-            return request
-        request.batcher.wait(request)
-        return None
+    # Writing to it
 
-    def _commit(self, head: Head | None, earlier: Sequence[Blob] = (), **more: Any) -> Commit:
-        entries = [*earlier, self.setup.codec.join(self.pending.copy())] if self.pending else earlier
-        for entry in entries if self.store.encoded else ():
-            self.journal.cost += cost_of(entry, 0)
-        self.pending.clear()
-        self.head, self._new_head = head or self.head, None
-        self._length += len(entries)
-        return Commit(self.lease, entries, head, **more)
+    def record(self, record: Record) -> None:
+        """Apply a record, and keep it for the next commit. Raises StateError, and does neither, if it is unstorable."""
+        packed = self._pack(record)
+        apply(self.state, record)
+        self._pending.append(packed)
+
+    def check_storable(self, record: Record) -> None:
+        """Raise StateError if the store could not take this record."""
+        self._pack(record)
+
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._pending)
 
     @property
     def is_sound(self) -> bool:
         """Whether every commit so far is known to have been made."""
-        return self.lease.length == self._length
+        return self.lease.length == self._expected_length
 
-    def finish(
-        self, status: Status, error: str | None = None, *, earlier: Sequence[Blob] = (), graph: str | None = None
-    ) -> Steps[Head]:
-        """Commit what is pending, after any `earlier` entries, with the thread's new status, and let the thread go."""
-        head = self._head(status, error, graph)
-        commit = self._commit(head, earlier, release=True)
-        if status in ("completed", "cancelled") and graph is None:
-            commit = commit._replace(snapshot=self._snapshot(status))
-        yield from self._write(self.setup.commits, commit)
-        self._released = True
-        return head._replace(status=status)
+    def new_head(self, status: Status, error: str | None = None, due: float | None = None) -> Head:
+        now, pauses = time.time(), self.state.pauses(self.thread)
+        return Head(
+            thread=self.thread,
+            status="running" if status == "stalled" else status,
+            created=self.head.created if self.head else now,
+            updated=now,
+            metadata=self.metadata,
+            graph=self.state.graph.digest,
+            error=error,
+            pauses=self.config.reader.format.dumps(pauses, "pauses") if pauses else None,
+            queue=self.queue or (self.head.queue if self.head else None),
+            due=due,
+            paused_since=min(pause.created for pause in pauses) if pauses else None,
+            title=self.title,
+        )
 
-    def _snapshot(self, status: Status) -> Blob | None:
-        """One record that stands for the whole journal, if that would be clearly quicker to read."""
-        journal, root = self.journal, self.root
-        cost = journal.cost + self.checkpoint - journal.checkpoint
-        sizes = (len(v) for v in root.values.values() if isinstance(v, list | dict | set))
-        if cost < 200 or cost < 8 * (weight := sum(sizes) + len(journal.requests)):
+    def mark_running(self) -> None:
+        """From the next commit on, the thread is `running`. If this process then dies, it is due at once."""
+        self._next_head = self.new_head("running", due=time.time())
+
+    def commit(self) -> Write | None:
+        """Make the pending records durable: at once in memory, or else by yielding the write that this returns.
+
+        With no records it still proves that the thread is ours.
+        """
+        if self._pending and not (self.store.encoded or self._next_head or self.inbox.taken):
+            self._expected_length += 1
+            self.store.append(self.lease, self._entry())
             return None
-        record = {
-            "type": "snapshot",
-            "id": self.checkpoint,
-            "turn": journal.turn,
-            "step": root.step,
-            "path": root.path[:],
-            "uid": self.uid,
-            "graph": self.setup.version.digest,
-            "cancelled": status == "cancelled",
-            "requests": journal.requests,
-            "migrations": journal.migrations,
-            "changes": {name: ("set", value) for name, value in root.values.items()},
-        }
-        with suppress(StepgraphError):  # The state as a whole may be over the size limit of one record.
-            entry = self.setup.codec.join([self.setup.codec.pack(record)])
-            return entry if 4 * cost_of(entry, weight) < cost else None
+        write = Write(self.config.commits, self._commit(self._next_head))
+        if self.store.encoded:
+            return write
+        write.batcher.wait(write)
         return None
+
+    def _entry(self) -> Packed:
+        pending, self._pending = self._pending, []
+        entry = self.config.reader.format.join(pending, self.loaded.seen_bytes)
+        self.loaded.count(entry, len(pending))
+        return entry
+
+    def _commit(self, head: Head | None) -> Commit:
+        self._expected_length += len(self._copied) + bool(self._pending)
+        entries, self._copied = self._copied, []
+        if self._pending:
+            entries.append(self._entry())
+        self.head, self._next_head = head or self.head, None
+        return Commit(self.lease, entries, head, taken=self.inbox.pop_taken(), seen=self.inbox.seen)
+
+    def finish(self, head: Head, *, keep_in_cache: bool = True) -> Steps[None]:
+        """Commit what is pending with the thread's new head, and let the thread go."""
+        commit = self._commit(head)
+        snapshot = None
+        if keep_in_cache and self.state.is_finished:
+            snapshot = snapshot_if_worthwhile(self.loaded, self.config.reader.format)
+        yield from self._write(self.config.commits, commit._replace(snapshot=snapshot, release=True))
+        self._is_released = True
+        if keep_in_cache:
+            self.loaded.position = self.lease.position
+            self.config.reader.cache.put(self.thread, self.loaded)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from stepgraph.archive.results import Pause
 from stepgraph.errors import PauseError
+from stepgraph.journal.outcomes import Pause
 
 APPROVER = "approver"
 """The role that a scoped caller needs to answer an approval that names no role of its own, or a call in doubt."""

@@ -14,8 +14,8 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.graphs.callbacks import signature_of
 from stepgraph.runtime.events import Event, Finished, Paused
+from stepgraph.runtime.options import IfBusy
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.runtime.session import IfBusy
 from stepgraph.server.callers import Caller
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.problems import log

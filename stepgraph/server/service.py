@@ -13,7 +13,7 @@ from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.errors import StateError, ThreadError
-from stepgraph.runtime.calls import thread_name
+from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server import schemas
 from stepgraph.server.callers import Caller

@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from stepgraph.archive.history import Checkpoint
-from stepgraph.archive.results import Pause, Run, ThreadInfo
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Event, NodeFinished, NodeStarted

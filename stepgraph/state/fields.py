@@ -1,47 +1,34 @@
-"""One field of the state: how a value for it is checked, and how an update joins what it holds.
-
-A value must have the field's type, or be that type's JSON form: a dict for a model, or text for a date. Nothing else
-is coerced, so "5" is no int. Only the part of a container that changed is checked.
-"""
+"""One field of the state: what its annotation declares, and the changes that a step's updates make to it."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, get_args, get_origin
+from functools import reduce
+from itertools import chain
+from typing import Annotated, TypeAlias, get_origin
 
-from typing_extensions import ReadOnly
-
-from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, FrozenDict, FrozenList, freeze, lend, plain_type
-from stepgraph.hints import adapter, describe_invalid, type_text
-from stepgraph.state.edits import narrowed
-from stepgraph.state.effects import (
-    Effect,
-    appended,
-    applied,
-    as_addition,
-    difference,
-    merged,
-    slide,
-    worth_a_difference,
-)
+from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, scalar_base, thaw
+from stepgraph.hints import Hint, named_classes
+from stepgraph.state.changes import Change, diff
+from stepgraph.state.field_types import FieldType, options, unwrap
 from stepgraph.state.updates import Entries, Overwrite, Writes
-from stepgraph.state.validators import check_settled
 
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+MISSING: Value = object()
+"""Stands for the value of a field that has none."""
 
-MISSING: Any = object()
-_MARKERS = frozenset({Overwrite, Writes, Entries})
+Reducer: TypeAlias = Callable[[Value, Value], Value]
+_WRAPPERS = frozenset({Overwrite, Writes, Entries})
 
 
 @dataclass(frozen=True)
 class PerTurn:
-    """In `Annotated`: the field holds `start` again at the start of each turn, and of each visit to a child graph."""
+    """In `Annotated`: the field holds `start` again at the start of each turn, and of each visit to a child graph.
 
-    start: Any = None
+    Attributes:
+        start: The value with which the field begins.
+    """
+
+    start: object = None
 
 
 @dataclass(frozen=True)
@@ -51,238 +38,270 @@ class Private:
 
 @dataclass(frozen=True)
 class Append:
-    """A reducer that appends the list that `items` makes of each update. A list of `kinds` needs no making."""
+    """A reducer that appends to a list.
 
-    items: Callable[[Any], list[Any]]
+    Attributes:
+        items: Makes the list of new items from an update.
+        kinds: The classes of which a list is its own list of new items, so that `items` need not be called.
+    """
+
+    items: Callable[[Value], list[Value]]
     kinds: frozenset[type] = frozenset()
 
-    def __call__(self, old: list[Any], update: Any) -> list[Any]:
+    def __call__(self, old: list[Value], update: Value) -> list[Value]:
         return old + self.items(update)
 
 
 @dataclass(frozen=True)
 class Merge:
-    """A reducer for dicts that calls `combine(old, new)` for an entry that is already there."""
+    """A reducer that adds entries to a dict.
 
-    combine: Callable[[Any, Any], Any]
+    Attributes:
+        combine: Makes an entry from the one that is there and the new one. It must alter neither.
+    """
 
-    def __call__(self, old: dict[Any, Any], update: dict[Any, Any]) -> dict[Any, Any]:
-        return old | self.entries(old, update)
+    combine: Reducer
 
-    def entries(self, old: dict[Any, Any], update: dict[Any, Any]) -> dict[Any, Any]:
-        for key, new in update.items():
-            if key in old and (combined := self.combine(old[key], new)) is not new:
-                update = freeze({**update, key: combined})
-        return update
+    def __call__(self, old: dict[Value, Value], update: dict[Value, Value]) -> dict[Value, Value]:
+        return old | {key: self.combine(old[key], new) if key in old else new for key, new in update.items()}
 
 
-def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
-    """An annotation without its wrappers, and what they said about it."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Required, NotRequired, ReadOnly):
-        return _unwrap(arguments[0])
-    if origin is None and hasattr(hint, "__value__") and (aliased := _unwrap(hint.__value__))[1]:
-        return aliased
-    if origin is Annotated:
-        bare, notes = _unwrap(arguments[0])
-        return bare, [*notes, *arguments[1:]]
-    if origin in (Union, UnionType) and len(arguments) == 2 and type(None) in arguments:
-        bare, notes = _unwrap(arguments[arguments[0] is type(None)])
-        if notes:
-            return Union[bare, None], notes  # noqa: UP007 - not every annotation has `|`
-    return hint, []
+def _is_reducer(note: object) -> bool:
+    return callable(note) and not isinstance(note, type)
 
 
-def _options(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
-def _atoms(hint: Any) -> frozenset[type]:
-    """The types of which every instance fits `hint` and needs no freezing."""
-    return frozenset(ATOMS if hint is Any or hint is object else (kind for kind in _options(hint) if kind in ATOMS))
-
-
-def _only_atoms(hint: Any) -> bool:
-    return all(
-        kind in ATOMS or (get_origin(kind) in (list, dict, set) and all(map(_only_atoms, get_args(kind))))
-        for kind in _options(hint)
-    )
-
-
-def _is_json(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(type(key) is str and _is_json(item) for key, item in value.items())
-    if isinstance(value, list):
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)
+def _is_mapping(hint: Hint) -> bool:
+    kind = get_origin(hint) or hint
+    return isinstance(kind, type) and issubclass(kind, Mapping)
 
 
 class Field:
-    """The rules of one field. It holds no value."""
+    """The rules of one field. It holds no value.
 
-    def __init__(self, name: str, hint: Any, default: Callable[[], Any] | None) -> None:
-        bare, notes = _unwrap(hint)
-        reducers = [note for note in notes if callable(note) and not isinstance(note, type)]
-        limits = [note for note in notes if note not in reducers and not isinstance(note, PerTurn | Private | str)]
-        turn = next((note for note in notes if isinstance(note, PerTurn)), None)
+    Attributes:
+        name: The field's name.
+        hint: Its annotation, without the reducer and our own notes.
+        type: Checks values against `hint`.
+        reducer: Joins an update to the value, or None if an update replaces it.
+        default: Gives the value with which it starts, or None if it starts without one.
+        private: Whether it is kept from child graphs.
+        per_turn: Whether it starts afresh with each turn.
+        appends: Whether its reducer appends to a list.
+        takes_entries: Whether it can take `Entries`.
+    """
+
+    def __init__(self, name: str, hint: Hint, default: Callable[[], Value] | None) -> None:
+        bare, notes = unwrap(hint)
         self.name = name
-        self.hint: Any = Annotated[bare, *limits] if limits else bare
-        self.reducer: Callable[[Any, Any], Any] | None = reducers[-1] if reducers else None
-        self.private = any(isinstance(note, Private) for note in notes)
-        self.per_turn = turn is not None
-        self.default = (lambda: turn.start) if turn else default or self._empty(get_origin(bare) or bare)
-        self.may_be_loose = not _only_atoms(bare)
+        self.default = default
+        self.reducer: Reducer | None = None
+        self.private = self.per_turn = False
+        limits = self._take_notes(notes)
+        self.hint: Hint = Annotated[bare, *limits] if limits else bare
+        self.type = FieldType(name, self.hint)
+        kinds = [get_origin(option) or option for option in options(bare) if option is not type(None)]
+        self.default = self.default or self._empty(get_origin(bare) or bare)
+        self.appends = isinstance(self.reducer, Append) or (self.reducer is operator.add and kinds == [list])
+        self.takes_entries = self.type.checks_parts and self.type.container is None
+        self.takes_entries |= self.reducer is not None or any(map(_is_mapping, kinds))
+        # A subclass of float, int or str is kept as it is only where the annotation asks for it.
+        self._keeps_subclasses = any(map(scalar_base, named_classes([bare])))
+        self._changes = self._choose_changes()
 
-        self._anything = self.hint is Any or self.hint is object
-        self._atoms = _atoms(self.hint)
-        # Text is left out: a long text that grows is stored as its new part.
-        self.set_as_is = frozenset() if self.reducer else self._atoms - {str}
-        containers = [kind for kind in _options(self.hint) if kind is not type(None)]
-        origin = (get_origin(containers[0]) or containers[0]) if len(containers) == 1 else None
-        self._container = origin if origin in (list, dict, set) else None
-        self._inner = [_atoms(each) for each in (get_args(containers[0]) if self._container else ()) or (Any, Any)]
-        self._by_parts = self._anything or self._container is not None
-        self._nests = self.may_be_loose or any(
-            _atoms(each) != {*_options(each)} for each in get_args(containers[0]) if self._container
-        )
-        """Whether a change to it may lie below its top level."""
-        self._amends = "Validator(" in repr(self.hint)
-        ready = self.reducer.kinds if type(self.reducer) is Append else ATOMS if self.reducer is operator.add else ()
-        self._appended_as_is = self._inner[0].intersection(ready if self._container is list else ())
-        keyed = (
-            isinstance(kind := get_origin(each) or each, type) and issubclass(kind, Mapping) for each in containers
-        )
-        self.takes_entries = self._anything or self.reducer is not None or any(keyed)
+    def _take_notes(self, notes: Sequence[Value]) -> list[object]:
+        """Take what is ours from the notes of `Annotated`, and return those that are for pydantic."""
+        limits = []
+        for note in notes:
+            if isinstance(note, PerTurn):
+                self.per_turn, self.default = True, lambda start=note.start: start
+            elif isinstance(note, Private):
+                self.private = True
+            elif _is_reducer(note):
+                self.reducer = note
+            elif not isinstance(note, str):
+                limits.append(note)
+        return limits
 
-    def _empty(self, kind: Any) -> Callable[[], Any] | None:
+    def _empty(self, kind: Value) -> Callable[[], Value] | None:
         """A field with a reducer starts empty, unless zero would distort the result."""
         if self.reducer in (None, min, max, operator.mul) or kind not in (list, dict, set, tuple, str, int, float):
             return None
-        return kind  # type: ignore[no-any-return]
+        empty: Callable[[], Value] = kind
+        return empty
 
-    @cached_property
-    def _adapter(self) -> "TypeAdapter[Any]":
-        return adapter(self.hint)
+    def _choose_changes(self) -> Callable[[Value, Sequence[Value]], list[Change]]:
+        """For the common reducers the updates are the change, so the old value need not be copied or searched."""
+        if self.reducer is None:
+            return self._replace
+        if self.type.checks_parts and (self.reducer is operator.add or type(self.reducer) is Append):
+            return self._append
+        if self.type.checks_parts and (self.reducer is operator.or_ or type(self.reducer) is Merge):
+            return self._merge
+        return self._reduce
 
-    def check(self, value: Any) -> Any:
-        """`value` as the field stores it, frozen. Raises StateError if it does not fit."""
-        kind = type(value)
-        if kind is list or kind is FrozenList:
-            if self._container is list and self._inner[0].issuperset(map(type, value)):
-                return FrozenList(value)
-        elif kind is dict or kind is FrozenDict:
-            if self._container is dict:
-                keys, items = self._inner
-                for key, item in value.items():
-                    if type(key) not in keys or type(item) not in items:
-                        break
-                else:
-                    return FrozenDict(value)
-        elif kind in self._atoms:
-            return value
-        if self._anything:
-            return freeze(value)
-        checked = self._validated(value)
-        if self._amends:
-            check_settled(value, checked, self._validated)
-        return freeze(checked)
+    def detach(self, value: Value, depth: int = 0) -> Value:
+        """A private copy of a value for this field, or of a part of one that lies `depth` levels in."""
+        return thaw(value) if self._keeps_subclasses else detach(value, depth)
 
-    def _validated(self, value: Any) -> Any:
-        from pydantic import ValidationError
+    def check(self, value: Value) -> Value:
+        """A private copy of `value` as the field stores it. Raises StateError if it does not fit."""
+        if self.type.holds_fitting_atoms(value):
+            return value.copy()
+        return self.detach(self.type.fit(value))
 
-        try:
-            return self._adapter.validate_python(value, strict=True)
-        except ValidationError as error:
-            refusal = error
-        if _is_json(freeze(value)):
-            import json
+    def changes(self, old: Value, updates: Sequence[Value]) -> list[Change]:
+        """The changes that one step's updates make to `old`, which may be MISSING. They hold private copies.
 
-            try:
-                return self._adapter.validate_json(json.dumps(value), strict=True)
-            except ValidationError as error:
-                refusal = error
-        given = "None" if value is None else f"this {plain_type(value).__name__}"
-        raise StateError(
-            f"It takes {type_text(self.hint)}, and {given} does not fit ({describe_invalid(refusal, self.name)})."
-        ) from refusal
+        An Overwrite among the updates goes first, so that none of the others is lost.
 
-    def write(self, old: Any, update: Any) -> tuple[Any, Effect]:
-        """The field's new value after one update, and the effect that leads to it."""
-        kind, reducer = type(update), self.reducer
-        if kind is list and (items := self._appended_as_is) and type(old) is FrozenList:
-            for item in update:
-                if type(item) not in items:
-                    break
-            else:
-                return appended(old, FrozenList(update))
-        elif kind in _MARKERS:
-            if kind is not Overwrite:
-                return self.write_all(old, [update])
-            return self._replace(old, reducer.items(update.value) if type(reducer) is Append else update.value)
-        if reducer is None:
-            return self._replace(old, update)
-        # For these reducers the update is the effect, so the old value need not be looked through.
-        if type(old) is FrozenList and self._by_parts:
-            if type(reducer) is Append:
-                return appended(old, self.check(reducer.items(update)))
-            if reducer is operator.add and (kind is list or kind is FrozenList):
-                return appended(old, self.check(update))
-        elif type(old) is FrozenDict and self._by_parts and (kind is dict or kind is FrozenDict):
-            if type(reducer) is Merge:
-                return merged(old, reducer.entries(old, self.check(update)))
-            if reducer is operator.or_:
-                new, effect = merged(old, self.check(update))
-                return new, narrowed(old, effect) if self._nests else effect
-        return self._replace(old, self._reduced(old, [update]), reduced=True)
+        Raises:
+            StateError: The result does not fit. Whatever the reducer raises passes through.
+        """
+        if _WRAPPERS.isdisjoint(map(type, updates)):
+            return self._changes(old, updates)
+        if len(updates) == 1 and type(updates[0]) is Overwrite:
+            return self.difference(old, self.type.fit(self._first_value(updates[0].value)))
+        flat = _flattened(updates)
+        overwrites = [update.value for update in flat if type(update) is Overwrite]
+        others = [update for update in flat if type(update) is not Overwrite]
+        if overwrites:
+            start = self.type.fit(self._first_value(overwrites[-1]))
+            return self.difference(old, self.type.fit(self.reduced(start, others)) if others else start)
+        if not others:
+            return []
+        if Entries not in map(type, others):
+            return self._changes(old, others)
+        if self.reducer in (None, operator.or_) and self.type.checks_parts and plain_type(old) is dict:
+            return self._merge(old, [_unwrapped(update) for update in others])
+        return self._reduce(old, others)
 
-    def write_all(self, old: Any, updates: Sequence[Any]) -> tuple[Any, Effect]:
-        """The same for several updates of one step. An Overwrite among them goes first, so that none is lost."""
-        flat = [each for update in updates for each in (update.values if type(update) is Writes else (update,))]
-        kinds = set(map(type, flat))
-        if self.reducer is operator.add and kinds <= {list, FrozenList}:
-            return self.write(old, [item for update in flat for item in update])
-        if Overwrite not in kinds:
-            return self._replace(old, self._reduced(old, flat), reduced=True)
-        start, _ = self.write(MISSING, next(update for update in flat if type(update) is Overwrite))
-        return self._replace(old, self._reduced(start, [each for each in flat if type(each) is not Overwrite]))
+    def difference(self, old: Value, new: Value) -> list[Change]:
+        """`diff`, with private copies of the parts of `new`."""
+        return [self._detached(change) for change in diff(old, new)]
 
-    def _reduced(self, old: Any, updates: list[Any]) -> Any:
-        # The reducer gets a copy of its own, since many change their first argument.
-        value = old if old is MISSING else lend(old)
-        value = value.copy() if isinstance(value, list | dict | set) else value
+    def _detached(self, change: Change) -> Change:
+        path = change.path and tuple(map(self.detach, change.path))
+        value: Value = change.value
+        if change.op == "splice":
+            return Change("splice", path, (*value[:2], self.detach(value[2], len(path))))
+        return Change(change.op, path, self.detach(value, len(path)))
+
+    def _replace(self, old: Value, updates: Sequence[Value]) -> list[Change]:
+        new = updates[-1]
+        if type(new) in self.type.atoms and type(new) is not str:  # Text that grows is stored as its new part.
+            return [] if new is old else [Change("set", (), new)]
+        return self.difference(old, self.type.fit(new))
+
+    def _append(self, old: Value, updates: Sequence[Value]) -> list[Change]:
+        if not isinstance(old, list):
+            return self._reduce(old, updates)
+        items: list[Value] = []
+        reducer = self.reducer
         for update in updates:
-            reducer: Any = self.reducer
-            if type(update) is Entries:
-                update, reducer = dict(update.value), reducer or operator.or_
-            if value is MISSING or (value is None and (reducer is operator.add or reducer is operator.or_)):
-                value = reducer.items(update) if type(reducer) is Append else update
+            if type(reducer) is Append and not (type(update) is list and reducer.kinds.issuperset(map(type, update))):
+                items += reducer.items(update)
+            elif isinstance(update, list):
+                items += update
             else:
-                value = reducer(value, update)
-        return value
+                return self._reduce(old, updates)
+        return [Change("append", (), self.check(items))]
 
-    def _slid(self, old: FrozenList, new: Any, effect: Effect | None) -> tuple[Any, Effect] | None:
-        """The value and the effect, if the list is a window that has moved on."""
-        if plain_type(new) is not list:
-            return None
-        start, stop, part = effect[1] if effect else (0, len(old), new)
-        if not (splices := slide(old, start, stop, part)):
-            return None
-        check = self.check if self._by_parts else freeze
-        splices = [(start, stop, check(part)) for start, stop, part in splices]
-        return applied(old, [("splice", each) for each in splices]), ("edit", freeze([[[], *each] for each in splices]))
+    def _merge(self, old: Value, updates: Sequence[Value]) -> list[Change]:
+        kinds = {plain_type(old), *map(type, updates)}
+        if kinds == {set}:
+            return [Change("merge", (), self.check(set().union(*updates)))]
+        if kinds != {dict}:
+            return self._reduce(old, updates)
+        entries: dict[Value, Value] = {}
+        for update in updates:
+            for key, new in self.check(update).items():
+                before = entries[key] if key in entries else old.get(key, MISSING)
+                combines = type(self.reducer) is Merge and before is not MISSING
+                entries[key] = self.reducer.combine(before, new) if combines else new  # type: ignore[union-attr]
+        return _merge_changes(old, entries)
 
-    def _replace(self, old: Any, new: Any, *, reduced: bool = False) -> tuple[Any, Effect]:
-        if not self._by_parts:
-            new = self.check(new)
-        effect = difference(old, new) if reduced or worth_a_difference(old) else None
-        if type(old) is FrozenList and (slid := self._slid(old, new, effect)):
-            return slid
-        if effect is None:
-            value = self.check(new) if self._by_parts else new
-            return value, narrowed(old, ("set", value)) if self._nests else ("set", value)
-        op, argument = effect
-        check = self.check if self._by_parts else freeze
-        effect = op, (*argument[:2], check(argument[2])) if op == "splice" else (check(argument[0]), argument[1])
-        if reduced:
-            effect = as_addition(effect, old)
-        return applied(old, (effect,)), narrowed(old, effect) if self._nests else effect
+    def _reduce(self, old: Value, updates: Sequence[Value]) -> list[Change]:
+        new = self.type.fit(self.reduced(old, updates))
+        if type(new) in ATOMS and type(new) is not str:
+            return [] if new is old else [Change("set", (), new)]
+        addition = added_part(old, new)
+        if addition is None:
+            return self.difference(old, new)
+        part = self.detach(addition.value)
+        return _merge_changes(old, part) if type(part) is dict else [Change(addition.op, (), part)]
+
+    def _first_value(self, update: Value) -> Value:
+        return self.reducer.items(update) if type(self.reducer) is Append else update
+
+    def reduced(self, old: Value, updates: Sequence[Value]) -> Value:
+        """What the reducer makes of `old` and the updates. It gets copies, since many change their arguments."""
+        reducer = self.reducer or operator.or_
+        value = old if old is MISSING else thaw(old)
+        updates = [update if type(update) in ATOMS else thaw(_unwrapped(update)) for update in updates]
+        if value is MISSING or (value is None and reducer in (operator.add, operator.or_)):
+            value, updates = self._first_value(updates[0]), updates[1:]
+        if len(updates) > 1 and all(type(update) is type(value) for update in updates):
+            updates = _joined(reducer, updates)
+        return reduce(reducer, updates, value)
+
+
+def _unwrapped(update: Value) -> Value:
+    return dict(update.value) if type(update) is Entries else update
+
+
+def _flattened(updates: Sequence[Value]) -> list[Value]:
+    flat = []
+    for update in updates:
+        flat += _flattened(update.values) if type(update) is Writes else [update]
+    return flat
+
+
+def _joined(reducer: Reducer, updates: list[Value]) -> list[Value]:
+    """Many updates of one class as one, where reducing them in turn would copy the growing value each time."""
+    kind = type(updates[0])
+    if (reducer is operator.add or type(reducer) is Append) and kind is list:
+        return [list(chain.from_iterable(updates))]
+    if reducer is operator.add and kind in (str, tuple):
+        return ["".join(updates) if kind is str else tuple(chain.from_iterable(updates))]
+    if reducer is operator.or_ and kind in (dict, set):
+        return [reduce(operator.ior, updates)]
+    return updates
+
+
+def _merge_changes(old: dict[Value, Value], entries: dict[Value, Value]) -> list[Change]:
+    """A merge of `entries`, in which one that is there already is stored as its changes if those are smaller."""
+    whole: dict[Value, Value] = {}
+    inner: list[Change] = []
+    for key, new in entries.items():
+        changes = _entry_changes(old[key], new, key) if key in old and type(key) in (str, int) else None
+        if changes is None:
+            whole[key] = new
+        else:
+            inner += changes
+    only_amends = inner and not whole and all(isinstance(new, Immutable) for new in entries.values())
+    return inner if only_amends else [Change("merge", (), whole), *inner]
+
+
+def _entry_changes(old: Value, new: Value, key: object) -> list[Change] | None:
+    if isinstance(new, Immutable) and type(new) is type(old):
+        return [Change("set", (key, name), item) for name, item in new.changed_from(old).items()]
+    if type(new) in ATOMS and type(new) is not str:
+        return None
+    changes = diff(old, new, (key,))
+    if changes and changes[0].op == "set" and changes[0].path == (key,):
+        return None
+    return changes
+
+
+def added_part(old: Value, new: Value) -> Change | None:
+    """The append or merge that turns `old` into `new`, or None if `new` does more than add to it."""
+    kind = plain_type(old)
+    if kind is not plain_type(new) or kind not in (list, str, dict, set) or len(new) < len(old):
+        return None
+    if kind is list or kind is str:
+        return Change("append", (), new[len(old) :]) if same(old, new[: len(old)]) else None
+    if kind is set:
+        return Change("merge", (), new - old) if same(old, new - (new - old)) else None
+    if not same(list(old), list(new)[: len(old)]):
+        return None
+    return Change("merge", (), {key: item for key, item in new.items() if not same(old.get(key, MISSING), item)})

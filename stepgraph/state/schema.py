@@ -1,218 +1,173 @@
-"""The state as a whole: its fields, the view of it that a node gets, and the merging of a step's updates.
+"""The state as a whole: its fields, and the changes that a step's updates make to it.
 
-The values of a state are a plain dict of frozen values. A merge makes a new dict and leaves the old one as it was.
+The values of a state are a plain dict that user code never sees. Nothing here alters them: `Schema.changes` only
+computes what is to change, and `apply_changes` gives the next values, both in a live run and from a store.
 """
 
 import dataclasses
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from decimal import Decimal
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 from stepgraph.errors import GraphError, StateError, did_you_mean
-from stepgraph.frozen import attributes, freeze, is_loose, lend, same, thaw
-from stepgraph.hints import assembler, field_defaults, field_types, is_model, is_typed_dict
-from stepgraph.state.effects import Effect
+from stepgraph.frozen import Value, attributes, same, thaw
+from stepgraph.hints import Hint, assembler, field_defaults, field_types, is_model, is_typed_dict
+from stepgraph.pydantic_internals import field_infos
+from stepgraph.state.changes import Changes as Changes
+from stepgraph.state.changes import Values as Values
+from stepgraph.state.changes import apply_changes
 from stepgraph.state.fields import MISSING, Field
 from stepgraph.state.updates import Entries, Overwrite
 from stepgraph.state.validators import Rules
 
-Values = dict[str, Any]
-Changes = dict[str, Effect]
-Update = Mapping[str, Any]
-
-_SCALARS = (int, float, str, bytes, Decimal, timedelta, tuple, type(None))
-"""Values that a node may have made itself even if they are the very object that the state holds."""
+Update: TypeAlias = Mapping[str, Value]
+Updates: TypeAlias = Sequence[tuple[str, Update]]
+"""The updates of one step in the order in which they are merged, each with the name of its node."""
 
 CALLER = ""
 """Stands for the node's name where the caller wrote the update."""
 
 
 def writer(node: str) -> str:
+    """The subject of a sentence about an update."""
     return f"Node {node!r}" if node else "The caller"
 
 
-class _LendingState(dict[str, Any]):
-    """A state whose mutable values are copied when first read, so that a node pays only for those it uses."""
-
-    unread: dict[str, Any]
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        if self.unread.pop(name, MISSING) is value:
-            value = self[name] = lend(value)
-        return value
-
-    def __iter__(self) -> Iterator[str]:
-        # Having one of its own makes dict(state) and {**state} read through __getitem__.
-        return super().__iter__()
-
-    def _read_all(self) -> dict[str, Any]:
-        return {name: self[name] for name in self}
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401 - this is `get`
-
-    def items(self) -> Any:
-        return self._read_all().items()
-
-    def values(self) -> Any:
-        return self._read_all().values()
-
-    def pop(self, name: str, *default: Any) -> Any:
-        self.get(name)
-        return super().pop(name, *default)
-
-    def setdefault(self, name: str, default: Any = None) -> Any:
-        super().setdefault(name, default)
-        return self[name]
-
-
 class Schema:
-    """What a state class declares."""
+    """What a state class declares.
 
-    def __init__(self, kind: Any) -> None:
+    Attributes:
+        kind: The class.
+        is_dict: Whether it is a TypedDict.
+        fields: Its fields by name.
+        per_turn: The names of the fields that start afresh with each turn.
+        assemble: Makes an object of the class that holds the given dict's values, running none of its code.
+    """
+
+    def __init__(self, kind: Hint) -> None:
         self.is_dict = is_typed_dict(kind)
         if not (self.is_dict or is_model(kind) or (isinstance(kind, type) and dataclasses.is_dataclass(kind))):
             raise GraphError(f"The state must be a TypedDict, a dataclass or a pydantic model, not {kind!r}.")
         try:
-            hints = field_types(kind)
+            defaults = field_defaults(kind)
+            self.fields = {name: Field(name, hint, defaults.get(name)) for name, hint in field_types(kind).items()}
         except NameError as error:
-            raise GraphError(f"An annotation of {kind.__name__} cannot be resolved: {error}.") from error
-        defaults = field_defaults(kind)
+            raise GraphError(
+                f"An annotation of {kind.__name__} cannot be resolved: {error}. "
+                "Define or import that name at the top level of the module."
+            ) from error
         self.kind = kind
-        self.fields = {name: Field(name, hint, defaults.get(name)) for name, hint in hints.items()}
         self.per_turn = [name for name, field in self.fields.items() if field.per_turn]
-        self.reduced = [name for name, field in self.fields.items() if field.reducer]
-        self.suspects = frozenset(name for name, field in self.fields.items() if field.may_be_loose)
-        """The fields whose type allows a value that must be copied to be handed out."""
-        self._assemble: Callable[[Values], Any] = dict if self.is_dict else assembler(kind)
+        self.assemble: Callable[[Values], Value] = dict if self.is_dict else assembler(kind)
         self._rules = Rules(kind, self.fields)
-        self._watched = self._rules.watched
-        assemble = self._assemble
-        self._sharing_view: Callable[[Values], Any] = dict.copy if self.is_dict else lambda it: assemble(it.copy())
+        self._aliases = _alias_paths(kind)
 
-    def _loose(self, values: Values) -> Values:
-        return {name: values[name] for name in self.suspects if is_loose(values.get(name))}
-
-    def viewer(self, values: Values) -> Callable[[Values], Any]:
-        """`view`, or a quicker function that does the same for as long as none of the `suspects` is written."""
-        return self.view if self.suspects and self._loose(values) else self._sharing_view
-
-    def view(self, values: Values) -> Any:
-        """The state as user code gets it: an object of its own, whose changes reach nothing else."""
-        if not (self.suspects and (loose := self._loose(values))):
-            return self._sharing_view(values)
-        if not self.is_dict:
-            return self._assemble(values | {name: lend(value) for name, value in loose.items()})
-        state = _LendingState(values)
-        state.unread = loose
-        return state
-
-    def public(self, values: Values) -> Any:
+    def public(self, values: Values) -> Value:
         """A copy of the state in plain containers. Values that another version of the class wrote stay a dict."""
         copy = {name: thaw(value) for name, value in values.items()}
-        return self._assemble(copy) if copy.keys() == self.fields.keys() else copy
+        return self.assemble(copy) if copy.keys() == self.fields.keys() else copy
 
     def defaults(self, names: Sequence[str] | None = None) -> Values:
+        """The starting values of these fields, or of all fields, for those that have one."""
         fields = self.fields.values() if names is None else map(self.fields.__getitem__, names)
-        return {field.name: freeze(field.default()) for field in fields if field.default}
+        return {field.name: field.detach(field.default()) for field in fields if field.default}
 
     def lacking(self, values: Values) -> list[str]:
         """The fields that a dataclass or model needs and `values` does not have."""
         return [] if self.is_dict else [name for name in self.fields if name not in values]
 
-    def assigned(self, values: Values, state: Any, node: str) -> Update:
-        """The update that a node means by returning the state itself: the keys that it assigned."""
-        now = dict(dict.items(state)) if self.is_dict else attributes(state) | getattr(state, "__dict__", {})
-        if gone := [name for name in values if name not in now]:
-            raise StateError(f"{writer(node)} deleted the field {gone[0]!r}. Set it to None instead.", node=node)
-        return {name: Overwrite(value) for name, value in now.items() if not same(values.get(name, MISSING), value)}
+    def from_input(self, given: Value, *, first: bool) -> Update:
+        """The update that an input stands for.
 
-    def without_echoes(self, view: Any, update: Values, node: str) -> Update:
-        """A copy of the whole state, such as `{**state, "n": 1}`, without what would meet its reducer again."""
-        if not (isinstance(view, dict) and view.keys() <= update.keys()):
-            return update
-        echoes = [name for name in self.reduced if name in view and update[name] is dict.get(view, name)]
-        # Only the state holds that very container, so one shows the update to be a copy.
-        if not any(isinstance(update[name], list | dict | set) for name in echoes):
-            return update
-        unclear = [name for name in echoes if isinstance(update[name], _SCALARS)]
-        for name in unclear:
-            if update[name] and self.fields[name].reducer is operator.add:
-                raise StateError(
-                    f"{writer(node)} returned a copy of the whole state, which would add {name!r} to itself. "
-                    "Return only the keys that it changes.",
-                    node=node,
-                    field=name,
-                )
-        return {name: value for name, value in update.items() if name not in echoes or name in unclear}
+        Args:
+            given: None, a dict whose keys are field names or their pydantic aliases, or an object of the state class.
+            first: Whether the state is new. An object then sets every field, without the reducers.
 
-    def merge(self, values: Values, node: str, update: Update) -> tuple[Values, Changes]:
-        """The values after one node's update, and what changed. Raises StateError naming the node and the field."""
-        new = values.copy()
-        changes: Changes = {}
-        name = ""
-        try:
-            for name, value in update.items():
-                field = self.fields[name]
-                if type(value) in field.set_as_is:
-                    new[name] = value
-                    changes[name] = "set", value
-                else:
-                    new[name], changes[name] = field.write(values.get(name, MISSING), value)
-        except Exception as error:
-            self._refuse(node, name, error)
-        if self._watched and not self._watched.isdisjoint(changes):
-            self._run_validators(new, changes, node)
-        return new, changes
+        Raises:
+            StateError: A dict gives one field under two names.
+        """
+        if given is None:
+            return {}
+        if isinstance(given, dict):
+            return self._by_field_name(given) if self._aliases else given
+        fields = attributes(given)
+        if first:
+            return {name: Overwrite(value) for name, value in fields.items()}
+        if is_model(self.kind):
+            return {name: value for name, value in fields.items() if name in given.model_fields_set}
+        # A dataclass does not know which fields were given, but a default must not meet a reducer again.
+        defaults = self.defaults([name for name in fields if self.fields[name].reducer])
+        return {name: value for name, value in fields.items() if not same(value, defaults.get(name, MISSING))}
 
-    def merge_all(self, values: Values, updates: Sequence[tuple[str, Update]]) -> tuple[Values, Changes]:
-        """The same for all of a step's updates, in the order given."""
-        writes: dict[str, list[Any]] = {}
+    def _by_field_name(self, given: Values) -> Update:
+        update, used = {}, set()
+        for name, path in self._aliases:
+            value = _at_path(given, path)
+            if value is MISSING:
+                continue
+            if name in update or name in given:
+                raise StateError(f"The input gives the field {name!r} twice, once as {path[0]!r}.", field=name)
+            update[name] = value
+            used.add(path[0])
+        return {key: value for key, value in given.items() if key not in used} | update
+
+    def changes(self, values: Values, updates: Updates) -> Changes:
+        """Validate and reduce one step's updates, and return what they change. `values` is left as it is.
+
+        Raises:
+            StateError: An update is wrong, or two conflict. It names the node and the field.
+        """
+        written: dict[str, list[Value]] = {}
         for _, update in updates:
             for name, value in update.items():
-                writes.setdefault(name, []).append(value)
-        new = values.copy()
+                if name in written:
+                    written[name].append(value)
+                else:
+                    written[name] = [value]
         changes: Changes = {}
-        for name, written in writes.items():
+        for name, field_updates in written.items():
+            if len(field_updates) > 1 and name in self.fields:
+                self._check_conflict(updates, name)
             try:
-                field, old = self.fields[name], values.get(name, MISSING)
-                if len(written) == 1:
-                    new[name], changes[name] = field.write(old, written[0])
-                    continue
-                kinds = list(map(type, written))
-                if kinds.count(Overwrite) < 2 if field.reducer else set(kinds) == {Entries}:
-                    new[name], changes[name] = field.write_all(old, written)
-                    continue
+                changes[name] = self.fields[name].changes(values.get(name, MISSING), field_updates)
             except Exception as error:
                 self._blame(values, updates, name, error)
-            self._conflict(updates, name)
-        if self._watched and not self._watched.isdisjoint(changes):
-            self._run_validators(new, changes, updates[-1][0])
-        return new, changes
+        if self._rules.watched and not self._rules.watched.isdisjoint(changes):
+            changes |= self._amendments(values, changes, updates[-1][0])
+        return changes
 
-    def _blame(self, values: Values, updates: Sequence[tuple[str, Update]], name: str, error: Exception) -> NoReturn:
-        """Find the update that a field refused, by trying them one at a time."""
-        value, node = values.get(name, MISSING), CALLER
-        try:
-            for node, update in updates:  # noqa: B007 - the handler reads `node`
-                if name in update:
-                    value, _ = self.fields[name].write(value, update[name])
-        except Exception as own:
-            error = own
-        self._refuse(node, name, error)
+    def _check_conflict(self, updates: Updates, name: str) -> None:
+        writes = [(node, type(update[name])) for node, update in updates if name in update]
+        if self.fields[name].reducer:
+            nodes = [node for node, kind in writes if kind is Overwrite]
+            fix = "Only one may overwrite it."
+        else:
+            nodes = [] if all(kind is Entries for _, kind in writes) else [node for node, _ in writes]
+            fix = "Give it a reducer, such as Annotated[list, operator.add]."
+        if len(nodes) > 1:
+            first, second = nodes[:2]
+            who = f"Two tasks of node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
+            raise StateError(f"{who} both wrote the field {name!r} in one step. {fix}", field=name)
 
-    def _conflict(self, updates: Sequence[tuple[str, Update]], name: str) -> NoReturn:
-        reducer = self.fields[name].reducer
-        first, second, *_ = (n for n, u in updates if name in u and (not reducer or type(u[name]) is Overwrite))
-        who = f"Two tasks of node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
-        fix = "Only one may overwrite it." if reducer else "Give it a reducer, such as Annotated[list, operator.add]."
-        raise StateError(f"{who} both wrote the field {name!r} in one step. {fix}", field=name)
+    def _blame(self, values: Values, updates: Updates, name: str, error: Exception) -> NoReturn:
+        """Raise for the first update that the field refuses. It is found by bisection, as there may be very many."""
+        nodes = [node for node, update in updates if name in update]
+        field_updates = [update[name] for _, update in updates if name in update]
+        errors = {len(nodes) - 1: error}
 
-    def _refuse(self, node: str, name: str, error: Exception) -> NoReturn:
+        def fails_by(last: int) -> bool:
+            try:
+                self.fields[name].changes(values.get(name, MISSING), field_updates[: last + 1])
+            except Exception as own:
+                errors[last] = own
+            return last in errors
+
+        first = bisect_left(range(len(nodes) - 1), True, key=fails_by)
+        self.refuse(nodes[first], name, errors[first])
+
+    def refuse(self, node: str, name: str, error: Exception) -> NoReturn:
+        """Raise the StateError for a write by `node` to the field `name`, which failed with `error`."""
         if name not in self.fields:
             hint = did_you_mean(name, self.fields)
             message = f"{writer(node)} wrote {name!r}, which is no field of {self.kind.__name__}.{hint}"
@@ -221,19 +176,41 @@ class Schema:
         message = f"{writer(node)} wrote a wrong value to the field {name!r}. {cause}"
         raise StateError(message, node=node or None, field=name) from error
 
-    def _run_validators(self, values: Values, changes: Changes, node: str) -> None:
-        """Let the state class's own rules refuse or amend what was written."""
-        if self.lacking(values):
-            return
+    def _amendments(self, values: Values, changes: Changes, node: str) -> Changes:
+        """Let the state class's own rules refuse what was written, and return the changes of the fields they amend."""
+        after = apply_changes(values, [changes])
+        if self.lacking(after):
+            return {}
         try:
-            amended = self._rules.amendments(values, changes)
+            amended = self._rules.amendments(after, changes)
         except StateError as error:
             raise StateError(f"{writer(node)} wrote a wrong value. {error}", node=node or None) from error
-        for name, value in amended.items():
-            values[name] = freeze(value)
-            changes[name] = "set", values[name]
+        return {name: self.fields[name].difference(values.get(name, MISSING), new) for name, new in amended.items()}
+
+
+def _alias_paths(kind: Hint) -> list[tuple[str, list[Value]]]:
+    """Each field with each path under which pydantic would look for it. A field's own name is never an alias."""
+    infos = field_infos(kind)
+    found = []
+    for name, info in infos.items():
+        alias = info.validation_alias or info.alias
+        for choice in getattr(alias, "choices", [alias] if alias else []):
+            path = getattr(choice, "path", [choice])
+            if path[0] not in infos:
+                found.append((name, path))
+    return found
+
+
+def _at_path(value: Value, path: Sequence[Value]) -> Value:
+    for step in path:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return MISSING
+    return value
 
 
 @lru_cache(maxsize=256)
-def schema_of(kind: Any) -> Schema:
+def schema_of(kind: Hint) -> Schema:
+    """The schema of a state class, which is built once."""
     return Schema(kind)

@@ -2,27 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from stepgraph.frozen import Storable
+from stepgraph.frozen import Storable, Value
 
 
 @dataclass(frozen=True)
 class Overwrite(Storable):
-    """Set a field without its reducer."""
+    """In an update: set a field without its reducer. The step's other updates to that field are applied on top.
 
-    value: Any
+    Attributes:
+        value: The field's new value.
+    """
+
+    value: Value
 
 
 @dataclass(frozen=True)
 class Writes(Storable):
     """Several updates to one field, which go through its reducer in order."""
 
-    values: Sequence[Any]
+    values: Sequence[Value]
 
 
 @dataclass(frozen=True)
 class Entries(Storable):
     """Entries for a dict field, which join those that it has even if it has no reducer."""
 
-    value: Mapping[Any, Any]
+    value: Mapping[Value, Value]

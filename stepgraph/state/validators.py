@@ -5,18 +5,18 @@ amend a value, but must then leave its own result alone.
 """
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import attributes, same, thaw
-from stepgraph.hints import describe_invalid, is_model
+from stepgraph.frozen import Value, attributes, same, thaw
+from stepgraph.hints import describe_invalid, signature_of
+from stepgraph.pydantic_internals import config_of, has_model_validators, is_model, validated_fields
 from stepgraph.redaction import describe_error
 
 
-def check_settled(given: Any, amended: Any, validate: Callable[[Any], Any]) -> None:
+def check_settled(given: Value, amended: Value, validate: Callable[[Value], Value]) -> None:
+    """Raise StateError if `validate`, which turned `given` into `amended`, would change that result again."""
     if same(given, amended):
         return
     try:
@@ -32,31 +32,29 @@ def check_settled(given: Any, amended: Any, validate: Callable[[Any], Any]) -> N
 
 
 class Rules:
-    """`watched` holds the fields whose change calls for a check."""
+    """The validators of a state class.
 
-    def __init__(self, kind: Any, names: Collection[str]) -> None:
+    Attributes:
+        watched: The fields whose change calls for a check.
+    """
+
+    def __init__(self, kind: Value, names: Collection[str]) -> None:
         self._kind = kind
-        decorators = getattr(kind, "__pydantic_decorators__", None)
-        config = getattr(kind, "model_config" if is_model(kind) else "__pydantic_config__", {})
         # One that takes InitVars cannot be run again, since those are not kept.
-        post_init = hasattr(kind, "__post_init__") and len(inspect.signature(kind.__post_init__).parameters) == 1
-        self._of_whole = post_init or bool(decorators and decorators.model_validators)
-        named = (
-            {name for each in decorators.field_validators.values() for name in each.info.fields}
-            if decorators
-            else set()
-        )
-        everywhere = self._of_whole or "*" in named or any(key.startswith("str_") for key in config)
+        post_init = hasattr(kind, "__post_init__") and len(signature_of(kind.__post_init__).parameters) == 1
+        self._of_whole = post_init or has_model_validators(kind)
+        named = validated_fields(kind)
+        everywhere = self._of_whole or "*" in named or any(key.startswith("str_") for key in config_of(kind))
         self.watched = frozenset(names if everywhere else named)
 
-    def _validated(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _validated(self, values: dict[str, Value]) -> dict[str, Value]:
         if is_model(self._kind):
             return attributes(self._kind.model_validate(thaw(values), by_name=True, by_alias=False))
         given = [field.name for field in dataclasses.fields(self._kind) if field.init]
         state = self._kind(**{name: thaw(values[name]) for name in given})
         return values | {name: getattr(state, name) for name in given}
 
-    def amendments(self, values: dict[str, Any], written: Collection[str]) -> dict[str, Any]:
+    def amendments(self, values: dict[str, Value], written: Collection[str]) -> dict[str, Value]:
         """The fields that the rules change. Raises StateError if they refuse the state."""
         try:
             after = self._validated(values)
@@ -68,7 +66,7 @@ class Rules:
             check_settled(values[name], after[name], partial(self._validated_as, after, name))
         return amended | self._derived(values, after, written) if self._of_whole else amended
 
-    def _derived(self, values: dict[str, Any], after: dict[str, Any], written: Collection[str]) -> dict[str, Any]:
+    def _derived(self, values: dict[str, Value], after: dict[str, Value], written: Collection[str]) -> dict[str, Value]:
         """The fields that nobody wrote and that the rules change, but not those that they would change each time."""
         if not (names := [name for name in values if name not in written and not same(values[name], after[name])]):
             return {}
@@ -78,5 +76,5 @@ class Rules:
             return {}
         return {name: after[name] for name in names if same(after[name], again[name])}
 
-    def _validated_as(self, values: dict[str, Any], name: str, value: Any) -> Any:
+    def _validated_as(self, values: dict[str, Value], name: str, value: Value) -> Value:
         return self._validated(values | {name: value})[name]

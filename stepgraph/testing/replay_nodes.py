@@ -9,21 +9,23 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stepgraph.archive.results import Failure
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import same
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.checks import Checked, checked
 from stepgraph.graphs.control import Ask, Command, Send
 from stepgraph.graphs.node import Action, Node
-from stepgraph.journal.codec import Record
+from stepgraph.journal.outcomes import Failure
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import Sent, StepFinished, TaskResult, node_names
 from stepgraph.models.messages import ToolMessage
 from stepgraph.nodes.agents import sub_agent_of
 from stepgraph.nodes.gates import Guard
 from stepgraph.nodes.tools import RunTools
 from stepgraph.runtime.context import Context
-from stepgraph.runtime.frame import Frame, Task
-from stepgraph.state.fields import Append, Merge
+from stepgraph.runtime.frames import Frame, Task
+from stepgraph.state.changes import Change
+from stepgraph.state.fields import Merge
 from stepgraph.state.schema import Changes, Schema, Values
 from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.testing.replay_recording import Step, Visit
@@ -34,21 +36,28 @@ PARKED = "stepgraph.testing.replay parked here"
 def as_update(schema: Schema, changes: Changes, after: Values, wrote: Mapping[str, Any] | None = None) -> Values:
     """An update with the effect of these changes. Where the original update can be told, it meets the reducer again."""
     update: Values = {}
-    for name, (op, part) in changes.items():
-        if name not in schema.fields or op == "drop":
+    for name, own in changes.items():
+        if name not in schema.fields or name not in after:
             continue
-        reducer = schema.fields[name].reducer
-        if reducer and wrote and wrote.get(name):
+        field, kinds = schema.fields[name], {(change.op, change.path) for change in own}
+        merges = field.reducer is operator.or_ or type(field.reducer) is Merge
+        if field.reducer and wrote and wrote.get(name):
             update[name] = Writes(wrote[name])
-        elif op == "append" and (reducer is operator.add or type(reducer) is Append):
-            update[name] = part
-        elif (
-            op in ("merge", "amend") and isinstance(part, dict) and (reducer is operator.or_ or type(reducer) is Merge)
-        ):
-            update[name] = {key: after[name][key] for key in part}
+        elif field.appends and kinds <= {("append", ())}:
+            update[name] = [item for change in own for item in change.value]
+        elif merges and isinstance(after[name], dict) and all(map(_adds_to_dict, own)):
+            keys = [key for change in own for key in (change.path[:1] or change.value)]
+            update[name] = {key: after[name][key] for key in keys}
         else:
             update[name] = Overwrite(after[name])
     return update
+
+
+def _adds_to_dict(change: Change) -> bool:
+    """Whether a reducer that merges dicts could have made this change."""
+    if not change.path:
+        return change.op == "merge"
+    return len(change.path) > 1 or change.op != "delete"
 
 
 def _giving(value: Any) -> Action:
@@ -60,7 +69,7 @@ def _parked(reason: str) -> Action:
 
 
 def _place(task: Task) -> int:
-    return sum(other.node is task.node for other in task.frame.tasks[: task.index])
+    return sum(other.node is task.node for other in task.frame.tasks[: task.state.index])
 
 
 class StandIn:
@@ -102,8 +111,8 @@ class Cast:
         self._is_live |= dict.fromkeys(live, True) | dict.fromkeys(recorded, False)
 
     def _copy(self, graph: Checked, prefix: str) -> GraphBuilder:
-        table: Any = graph.table.copy()
-        for name, node in graph.table.nodes.items():
+        table: Any = graph.builder.copy()
+        for name, node in graph.builder.nodes.items():
             children = graph.children.get(name, {})
             graphs = {key: self._copy(child, f"{prefix}{key or name}/") for key, child in children.items()}
             table.nodes[name] = StandIn(node, prefix + name, self, graphs)
@@ -118,7 +127,7 @@ class Cast:
 
     def _step(self, task: Task) -> Step | None:
         visit = self._visit(task.frame)
-        return visit.step_of(task.node.name, task.frame.path.count(task.node.name)) if visit else None
+        return visit.step_of(task.node.name, task.frame.state.path.count(task.node.name)) if visit else None
 
     def _visit(self, frame: Frame) -> Visit | None:
         if not (task := frame.parent):
@@ -127,9 +136,9 @@ class Cast:
         return step.children.get((task.node.name, _place(task))) if step else None
 
     def action(self, node: StandIn, item: Any, usual: Action, ctx: Context) -> Action:
-        task = ctx._task
+        task = ctx.task
         step = self._step(task)
-        if step and self.plays_whole(task.frame.plan.table, step.nodes):
+        if step and self.plays_whole(task.frame.graph.builder, step.nodes):
             self.played[node.path] = None
             return _from_step(task, step)
         if self._is_live[node.path]:
@@ -147,46 +156,50 @@ class Cast:
 def _from_step(task: Task, step: Step) -> Action:
     """The first task to come gives all of the step's changes, and each node leaves the way that it did."""
     is_first, step.played = not step.played, True
-    if not (record := step.record):
+    record = step.record
+    if record is None:
         return _parked(f"Node {task.node.name!r} did not finish in the recording.")
-    schema = task.frame.plan.schema
-    update = as_update(schema, record["changes"], step.after, record.get("wrote")) if is_first else {}
-    if failure := _failure(task, record):
+    update = _update_of(task, step, record.changes.value) if is_first else {}
+    if failure := _failure(task, step, record):
         # The failure is handed on as it was stored, which no exception raised here could do.
-        task.frame.steered, task.failure = True, failure
-        return _giving(update)
-    return _giving(Command(update, _goto(task, record)))
+        return _giving(TaskResult(Payload(update), failure=failure))
+    return _giving(Command(update, _goto(task, step, record)))
 
 
-def _failure(task: Task, record: Record) -> Failure | None:
-    name, handler = task.node.name, task.node.on_error
-    if name not in record["failed"] or not handler:
+def _update_of(task: Task, step: Step, changes: Changes) -> Values:
+    wrote = step.record.wrote.value if step.record and step.record.wrote else None
+    return as_update(task.frame.graph.schema, changes, step.after, wrote)
+
+
+def _failure(task: Task, step: Step, record: StepFinished) -> Failure | None:
+    name = task.node.name
+    if name not in step.failed_nodes or not task.node.error_target:
         return None
-    went_on = name in record["routes"] or {*task.node.plain} & {getattr(e, "node", e) for e in record["next"]}
+    went_on = name in step.routes or not set(task.node.plain_targets).isdisjoint(node_names(record.next.ready))
     if went_on and _place(task):
         return None
-    failures = list(record["errors"].values())
-    return next((each for each in failures if each.node == name), failures[0])  # type: ignore[no-any-return]
+    failures = list(record.next.errors.values())
+    return next((each for each in failures if each.node == name), failures[0])
 
 
-def _goto(task: Task, record: Record) -> list[Any] | None:
+def _goto(task: Task, step: Step, record: StepFinished) -> list[Any] | None:
     name = task.node.name
-    edges = {edge.label: edge for edge in task.frame.plan.table.edges_from(name) if edge.kind == "goto"}
-    if not (labels := [label for label in record["routes"].get(name, ()) if label in edges]):
-        return None
-    due = [*record["next"], *record.get("wait", ())]
+    edges = {edge.label: edge for edge in task.frame.graph.builder.edges_from(name) if edge.kind == "goto"}
+    labels = [label for label in step.routes.get(name, ()) if label in edges]
+    sends = [entry for entry in (*record.next.ready, *record.next.waiting) if isinstance(entry, Sent)]
     goto: list[Any] = []
     for label in labels:
-        sent = [
-            Send(label, entry.payload) for entry in due if type(entry) is Send and entry.node == edges[label].target
-        ]
-        goto += [label] if not sent else [] if _place(task) else sent
-    return goto
+        sent = [Send(label, entry.payload.value) for entry in sends if entry.node == edges[label].target]
+        if not sent:
+            goto.append(label)
+        elif not _place(task):
+            goto += sent
+    return goto if labels else None
 
 
 def _from_round(tools: RunTools, task: Task, step: Step | None, ctx: Context) -> Action:
     """The recorded result of one call that the gates have let through. An agent's graph is entered."""
-    each = ctx.state["calls"][key := task.item]
+    each = ctx.state["calls"][key := task.item()]
     tool, then = tools.tools[each.call.name], step.after["calls"].get(key) if step else None
     wanted = f"The replay would call {each.call.name}({dict(each.call.arguments)!r:.200})"
     if not step or not then or then.closing:
@@ -216,7 +229,7 @@ def _messages_of(key: str, step: Step) -> Iterator[Any]:
             yield message
 
 
-def _tools_own_changes(task: Task, step: Step, record: Record) -> Values:
+def _tools_own_changes(task: Task, step: Step, record: StepFinished) -> Values:
     """What the round's tools wrote through `ToolResult`, once. An agent that is entered adds its usage by itself."""
     if (task.frame, task.step) in task.frame.scratch:
         return {}
@@ -224,5 +237,5 @@ def _tools_own_changes(task: Task, step: Step, record: Record) -> Values:
     for question in step.questions.values():
         question.repeated = True
     apart = {"messages", "calls", "direct", *(["usage", "usage_cost"] if step.children else [])}
-    changes = {name: effect for name, effect in record["changes"].items() if name not in apart}
-    return as_update(task.frame.plan.schema, changes, step.after, record.get("wrote"))
+    changes = {name: effect for name, effect in record.changes.value.items() if name not in apart}
+    return _update_of(task, step, changes)

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stepgraph.archive.results import Pause
-from stepgraph.journal.codec import Record
-from stepgraph.state.edits import after_effects
+from stepgraph.journal import records
+from stepgraph.journal.fold import apply
+from stepgraph.journal.outcomes import Pause
+from stepgraph.journal.records import Record, StepFinished, node_of
+from stepgraph.journal.state import GraphState, ThreadState, pause_of
+from stepgraph.state.changes import Changes
 from stepgraph.state.fields import MISSING
-from stepgraph.state.schema import Changes, Values
+from stepgraph.state.schema import Values
 
 
 class Question:
@@ -16,7 +19,7 @@ class Question:
 
     def __init__(self, pause: Pause, node: str, where: tuple[str, ...]) -> None:
         self.pause, self.node, self.where = pause, node, where
-        self.answer: Any = MISSING
+        self.answer: object = MISSING
         self.by: str | None = None
         self.repeated = False
 
@@ -25,13 +28,13 @@ class Step:
     """One step, which has a `record` if it finished. `id` is its checkpoint, or else the last one before it."""
 
     def __init__(self, due: list[str], checkpoint: int, values: Values) -> None:
-        self.due = due
         self.nodes = list(dict.fromkeys(due))
-        self.tasks = due
-        """The node of each task."""
         self.id = checkpoint
         self.before = self.after = values
-        self.record: Record | None = None
+        self.record: StepFinished | None = None
+        self.failed_nodes: list[str] = []
+        """The nodes that left by their error edge."""
+        self.routes: dict[str, list[str]] = {}
         self.questions: dict[str, Question] = {}
         self.failures: list[tuple[str, str]] = []
         self.children: dict[tuple[str, int], Visit] = {}
@@ -85,79 +88,84 @@ class Turn:
         return Counter(node for step in self.root.walk() for node, _ in step.failures)
 
 
-def _changed(values: Values, changes: Changes) -> Values:
-    values = values.copy()
-    for name, (op, argument) in changes.items():
-        if op == "drop":
-            del values[name]
-        else:
-            values[name] = argument if op == "set" else after_effects(values[name], [(op, argument)])
-    return values
-
-
 class Recording:
-    """Reads records whose values are decoded. `renamed` maps the names of nodes in them to the names to use."""
+    """`renamed` maps the names of nodes in the records to the names to use."""
 
-    def __init__(self, records: Iterable[Record], renamed: Mapping[str, str]) -> None:
+    def __init__(self, history: Iterable[Record], renamed: Mapping[str, str]) -> None:
         self.turns: list[Turn] = []
         self._renamed = renamed
+        self._thread = ThreadState()
         self._visits: dict[str, Visit] = {}
-        for record in records:
-            if record["type"] == "turn":
-                values = _changed(self.turns[-1].last if self.turns else {}, record["changes"])
-                self._visits = {"": Visit((), "", self._step_after(record, values))}
-                self.turns.append(Turn(record["changes"], self._visits[""]))
-            elif "changes" in record:
-                self._checkpoint(record, self._visits[record.get("in", "")], self.turns[-1])
-            else:
-                self._note(record, self._visits[record.get("in", "")])
+        for record in history:
+            self._take(record, self._thread.graphs[record.scope])
 
     def _name(self, node: str) -> str:
         return self._renamed.get(node, node)
 
-    def _step_after(self, record: Record, values: Values) -> Step:
-        due = [self._name(getattr(entry, "node", entry)) for entry in record["next"]]
-        return Step(due, record["id"], values)
+    def _next_step(self, graph: GraphState) -> Step:
+        due = [self._name(node_of(entry)) for entry in graph.next.ready]
+        return Step(due, self._thread.checkpoint, graph.values.get())
 
-    def _note(self, record: Record, visit: Visit) -> None:
-        kind, step = record["type"], visit.steps[-1]
-        if kind == "tasks":
-            step.tasks = [node for node, items in zip(step.due, record["items"], strict=True) for _ in items or [None]]
-        elif kind == "pause" and record["pause"].kind in ("approval", "question"):
-            step.questions[record["id"]] = Question(record["pause"], self._name(record["pause"].node), visit.where)
-        elif kind == "answer" and (question := step.questions.get(record["id"])):
-            question.answer, question.by = record.get("answer", MISSING), record["by"]
-        elif kind == "fail":
-            step.failures.append((self._name(record["node"]), record["error"]))
+    def _take(self, record: Record, graph: GraphState) -> None:
+        tasks = graph.current_step().tasks if isinstance(record, StepFinished) else []
+        apply(self._thread, record)
+        if isinstance(record, records.TurnStarted):
+            self._visits = {"": Visit((), "", self._next_step(graph))}
+            self.turns.append(Turn(record.changes.value, self._visits[""]))
+            return
+        if not self.turns:
+            return
+        turn = self.turns[-1]
+        turn.last = self._thread.root.values.get()
+        # An undo is no part of the graph, so a replay treats it as the cancel that it ends in.
+        turn.cancelled = turn.cancelled or isinstance(record, records.TurnCancelled | records.UndoStarted)
+        if turn.cancelled:
+            return
+        visit = self._visits[record.scope]
+        if isinstance(record, StepFinished):
+            self._finish_step(record, graph, visit, [tasks[index].node for index in record.failed])
+        elif isinstance(record, records.ChildEntered):
+            self._enter(record, graph, visit)
+        elif isinstance(record, records.CheckpointRecord):
+            self._intervene(record, graph, visit, turn)
+        else:
+            self._note(record, graph, visit)
 
-    def _checkpoint(self, record: Record, visit: Visit, turn: Turn) -> None:
-        kind, step = record["type"], visit.steps[-1]
-        if kind == "enter":
-            return self._enter(record, visit)
-        is_root = visit is turn.root
-        values = _changed(turn.last if is_root else step.before, record["changes"])
-        turn.last = values if is_root else turn.last
-        turn.cancelled = turn.cancelled or kind == "cancel"
-        if kind == "step":
-            step.id, step.after = record["id"], values
-            step.record = record | {"failed": [self._name(node) for node in record.get("failed", ())]}
-            step.record["routes"] = {self._name(node): labels for node, labels in record.get("routes", {}).items()}
-            for node in step.nodes:
-                visit.finished.setdefault(node, []).append(step)
-            visit.steps.append(self._step_after(record, values))
-        elif not turn.cancelled:
-            # A fork withdraws approvals in a record of its own, and the replay's fork does the same by itself.
-            if is_root and (kind != "fork" or "uid" in record):
-                due = {node: len(visit.finished.get(node, ())) for node in step.nodes}
-                is_midstep = bool(step.questions or step.children)
-                turn.interventions.append(Intervention(kind == "fork", record["changes"], values, due, is_midstep))
-            step.before = step.after = values
-            if kind == "fork" or record.get("restart"):
-                visit.steps[-1] = self._step_after(record, values)
-        return None
+    def _note(self, record: Record, graph: GraphState, visit: Visit) -> None:
+        step = visit.steps[-1]
+        if isinstance(record, records.PauseOpened) and record.kind in ("approval", "question"):
+            pause = pause_of("", graph.where, graph.current_step().tasks[record.task])
+            step.questions[record.id] = Question(pause, self._name(pause.node), visit.where)
+        elif isinstance(record, records.PauseAnswered) and (question := step.questions.get(record.id)):
+            question.answer, question.by = record.answer.value if record.answer else MISSING, record.by
+        elif isinstance(record, records.RunFailed):
+            step.failures.append((self._name(record.node), record.error))
 
-    def _enter(self, record: Record, visit: Visit) -> None:
-        step, node = visit.steps[-1], self._name(record["node"])
-        values = _changed({name: step.before[name] for name in record["inherit"]}, record["changes"])
-        child = Visit((*visit.where, record["graph"] or node), record["graph"], self._step_after(record, values))
-        self._visits[record["scope"]] = step.children[node, step.tasks[: record["task"]].count(node)] = child
+    def _finish_step(self, record: StepFinished, graph: GraphState, visit: Visit, failed: list[str]) -> None:
+        step = visit.steps[-1]
+        step.id, step.after, step.record = record.id, graph.values.get(), record
+        step.failed_nodes = list(map(self._name, failed))
+        step.routes = {self._name(node): labels for node, labels in record.next.routes.items()}
+        for node in step.nodes:
+            visit.finished.setdefault(node, []).append(step)
+        visit.steps.append(self._next_step(graph))
+
+    def _intervene(self, record: records.CheckpointRecord, graph: GraphState, visit: Visit, turn: Turn) -> None:
+        step, values = visit.steps[-1], graph.values.get()
+        # A fork withdraws approvals in a record of its own, and the replay's fork does the same by itself.
+        if visit is turn.root and not isinstance(record, records.Rewound):
+            due = {node: len(visit.finished.get(node, ())) for node in step.nodes}
+            is_fork, is_midstep = isinstance(record, records.Forked), bool(step.questions or step.children)
+            turn.interventions.append(Intervention(is_fork, record.changes.value, values, due, is_midstep))
+        step.before = step.after = values
+        is_restart = isinstance(record, records.Migrated) and record.restart
+        if is_restart or isinstance(record, records.Forked | records.Rewound):
+            visit.steps[-1] = self._next_step(graph)
+
+    def _enter(self, record: records.ChildEntered, graph: GraphState, visit: Visit) -> None:
+        open_step = graph.current_step()
+        task, state = open_step.tasks[record.task], open_step.children[record.task]
+        place = sum(other.node == task.node for other in open_step.tasks[: record.task])
+        node = self._name(task.node)
+        child = Visit((*visit.where, record.graph or node), record.graph, self._next_step(state))
+        self._visits[state.scope] = visit.steps[-1].children[node, place] = child

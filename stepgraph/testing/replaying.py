@@ -11,12 +11,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepgraph.archive.archive import Archive
-from stepgraph.archive.history import stored_records
 from stepgraph.archive.results import Run
 from stepgraph.errors import StepgraphError, ThreadError
 from stepgraph.frozen import same, thaw
 from stepgraph.graphs.graph import StateGraph
-from stepgraph.journal.codec import Record
+from stepgraph.journal.records import Record
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.state.fields import MISSING
 from stepgraph.state.updates import Overwrite
@@ -72,7 +71,7 @@ def replay(
                 break
     except StepgraphError as error:
         refusal = f"The graph refused what the recording was given: {error}"
-    replayed = Recording(_records(director.runtime, director.thread, director.runtime), {}).turns
+    replayed = Recording(director.runtime.reader.records(director.thread), {}).turns
     difference = next(_differences(graph, turns, replayed, refusal), None)
     return Replay(difference, list(cast.played), director.runtime.get(director.thread) if replayed else None)
 
@@ -94,12 +93,6 @@ def _is_export(source: Source) -> bool:
     return False
 
 
-def _records(archive: Archive[Any], thread: str, runtime: Runtime[Any]) -> list[Record]:
-    """With their values decoded as the classes of the runtime's graph."""
-    records = stored_records(archive.store, archive._codec, thread)
-    return list(map(runtime._exact_codec.unpacked, records) if archive.store.encoded else records)
-
-
 def _read(graph: StateGraph[Any], source: Source, thread: str | None) -> tuple[str, Mapping[str, Any], list[Record]]:
     runtime = Runtime(graph, MemoryStore())
     if isinstance(source, Archive):
@@ -107,14 +100,14 @@ def _read(graph: StateGraph[Any], source: Source, thread: str | None) -> tuple[s
     elif not isinstance(source, Store) and _is_export(source):
         runtime.import_threads(source)
         source = runtime.store
-    with Archive[Any](source) as archive:
+    with Archive[Any](source, version=runtime.reader.version) as archive:
         if thread is None:
             if len(found := archive.threads(limit=2)) != 1:
                 raise ThreadError(
                     f"The source holds {'several threads' if found else 'no thread'}. Name one to replay."
                 )
             thread = found[0].thread
-        return thread, archive.get(thread).metadata, _records(archive, thread, runtime)
+        return thread, archive.get(thread).metadata, list(archive.reader.records(thread))
 
 
 class _Director:

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from stepgraph.archive.results import FINISHED
 from stepgraph.background import in_thread
 from stepgraph.errors import StepgraphError, StoreError, ThreadError, UnknownThreadError
 from stepgraph.redaction import describe_error
-from stepgraph.runtime.calls import FINISHED
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.workers.inbox import Inbox, deadline_of
 from stepgraph.workers.workflow import ADVANCE, CANCEL

@@ -9,15 +9,17 @@ from typing import Any, Generic
 
 from temporalio.service import RPCError
 
+from stepgraph.archive.archive import Age, async_form
 from stepgraph.archive.history import PAGE, Tail
-from stepgraph.archive.reader import Age, async_form
-from stepgraph.archive.results import Run, S
+from stepgraph.archive.results import FINISHED, Run, S
 from stepgraph.background import wait_for
 from stepgraph.errors import PauseClosedError, ThreadBusyError, WorkerError
-from stepgraph.runtime.calls import FINISHED, thread_name
-from stepgraph.runtime.drivers import AsyncDriver, Driver, Read, Steps, Wait
+from stepgraph.runtime.calls.call import thread_name
+from stepgraph.runtime.drivers import AsyncDriver, Driver
 from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
-from stepgraph.runtime.runtime import Answers, Runtime
+from stepgraph.runtime.instructions import Read, Steps, Wait
+from stepgraph.runtime.options import Answers
+from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import unknown
 from stepgraph.workers.connection import Temporal, check_setting, connect
 from stepgraph.workers.inbox import Inbox, deadline_of

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepgraph.archive.memory import Memory, check_name
-from stepgraph.archive.results import Run, ThreadInfo
+from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.errors import StateError, StepgraphError, ThreadError, UnknownThreadError
-from stepgraph.runtime.calls import FINISHED, checked_metadata
-from stepgraph.runtime.children import input_update, opening
+from stepgraph.runtime.calls.call import checked_metadata
 from stepgraph.runtime.runtime import Runtime
+from stepgraph.runtime.steps.children import input_update, opening_changes
 from stepgraph.state.schema import CALLER
 
 NOTICE_SECONDS = 30 * 86_400
@@ -39,12 +39,11 @@ def deadline_of(info: ThreadInfo) -> float | None:
 class Inbox:
     def __init__(self, runtime: Runtime[Any], thread: str) -> None:
         self._runtime, self.thread = runtime, check_name(thread, "thread")
-        self._inputs = Memory(runtime.store, runtime._codec, "inbox")
-        self._notices = Memory(runtime.store, runtime._codec, "workers")
+        self._inputs = Memory(runtime.store, runtime.reader.format, "inbox")
+        self._notices = Memory(runtime.store, runtime.reader.format, "workers")
 
     def info(self) -> ThreadInfo | None:
-        head = self._runtime.store.head(self.thread)
-        return self._runtime._info(head) if head else None
+        return self._runtime.info(self.thread)
 
     def waiting(self, limit: int | None = None) -> list[Submission]:
         return [Submission(key, *fields) for key, fields in self._inputs.list(self.thread, limit=limit).items()]
@@ -65,15 +64,16 @@ class Inbox:
 
     def _checked(self, given: Any, has_others: bool) -> dict[str, Any]:
         """The input as a dict of changes, tried on the state as it is now, so that a wrong one fails its submitter."""
-        plan = self._runtime._version.plan
+        assert self._runtime.reader.version
+        plan = self._runtime.reader.version.graph
         update = dict(input_update(plan, given, first=False))
         try:
-            plan.schema.merge(self._runtime.get(self.thread)._values, CALLER, update)
+            plan.schema.changes(self._runtime.get(self.thread)._values, [(CALLER, update)])
         except UnknownThreadError:
             if has_others:
-                plan.schema.merge(plan.schema.defaults(), CALLER, update)
+                plan.schema.changes(plan.schema.defaults(), [(CALLER, update)])
             else:
-                opening(plan.schema, {}, update, first=True)
+                opening_changes(plan.schema, {}, update, first=True)
         return update
 
     def begin(self, submission: Submission) -> None:

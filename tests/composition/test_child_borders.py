@@ -50,12 +50,12 @@ def test_agents_side_by_side_may_each_reword_their_own_errors():
     assert said(run) == ["hi", "sorry", "done", "sorry", "done"]
 
 
-def test_a_child_without_the_reducer_adds_to_what_it_began_with(way):
-    nodes = {"ask": lambda _: Ask("?", into="answer"), "add": lambda state: {"log": [*state["log"], "c"]}}
-    graph = wired("START child END", child=wired("START ask add END", Plain, **nodes))
-    run = way.runtime(graph).run({"log": ["a", "b"]}, thread="t")
-    way.runtime(graph).update("t", {"log": ["u"]})
-    assert way.runtime(graph).answer(run, "yes").state["log"] == ["a", "b", "u", "c"]
+@pytest.mark.parametrize("write", [lambda old: [*old, "c"], lambda old: ["c"], sorted])
+def test_a_child_without_the_reducer_cannot_write_the_field(way, write):
+    graph = wired("START child END", child=wired("START a END", Plain, a=lambda state: {"log": write(state["log"])}))
+    with pytest.raises(StateError, match="Give the child's field the parent's reducer"):
+        way.runtime(graph).run({"log": ["b", "a"]}, thread="t")
+    assert way.runtime(graph).get("t").state["log"] == ["b", "a"]
 
 
 def test_passing_a_list_along_adds_nothing_and_an_equal_new_one_is_refused(way):

@@ -94,10 +94,10 @@ def test_only_fields_of_the_same_name_that_are_not_private_cross_the_border():
         n: int
         answer: Annotated[str, Private()] = "own"
         scratch: int = 0
-        log: list[str] = field(default_factory=list)
+        log: Annotated[list[str], operator.add] = field(default_factory=list)
 
     def work(state):
-        return {"log": [*state.log, f"{state.n} {state.answer}"], "answer": "secret", "scratch": 1}
+        return {"log": [f"{state.n} {state.answer}"], "answer": "secret", "scratch": 1}
 
     graph = wired("START child END", child=wired("START work END", Inner, work=work))
     assert Runtime(graph).run({"n": 1, "answer": "kept", "log": ["old"]}).state == {

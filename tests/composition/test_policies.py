@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stepgraph import END, Ask, Cache, Command, GiveUp, NodeError, Respond, Retry, RunAgain, Runtime, StateError
+from stepgraph import END, Ask, Cache, Command, NodeError, Respond, Retry, RunAgain, Runtime, StateError
 from tests.graphs.kit import fail, say, steps, wait_until, wired
 
 AT_ONCE = Retry(3, delay=0)
@@ -111,9 +111,7 @@ def test_a_plain_function_that_timed_out_is_retried_and_its_late_result_is_dropp
     assert run.state == {"log": [], "answer": "TimeoutError"}
 
 
-@pytest.mark.parametrize(
-    ("answer", "log"), [(Respond({"log": ["seen"]}), ["seen"]), (GiveUp(), []), (RunAgain(), ["a"])]
-)
+@pytest.mark.parametrize(("answer", "log"), [(Respond({"log": ["seen"]}), ["seen"]), (RunAgain(), ["a"])])
 def test_a_timeout_of_an_unrepeatable_node_asks_instead_of_retrying(way, answer, log):
     async def hang(_):
         await asyncio.Event().wait()

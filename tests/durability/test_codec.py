@@ -101,7 +101,7 @@ class Elsewhere(tzinfo):
         ({"value": Span(1, 2)}, "value: it is a Span"),
         ({"value": [HTTPStatus.OK]}, r"value\[0\]: it is a HTTPStatus"),
         ({"value": defaultdict(list)}, "value: it is a defaultdict"),
-        ({"value": type("Text", (str,), {})("a")}, "value: it is a Text"),
+        ({"value": type("Data", (bytes,), {})(b"a")}, "value: it is a Data"),
         ({"value": datetime(2026, 1, 1, tzinfo=Elsewhere())}, "value: it is a time in a zone of type Elsewhere"),
     ],
 )

@@ -123,8 +123,7 @@ def test_an_idempotent_call_that_times_out_is_an_error_for_the_model(way, hold):
     assert (run.output, results(run)) == ("Done.", ["TimeoutError: It took longer than 0.01 seconds."])
 
 
-@pytest.mark.parametrize(("answer", "log"), [(Respond({"log": ["mine"]}), ["mine", "z"]), (GiveUp(), ["z"])])
-def test_a_node_may_say_that_its_outcome_is_unknown(stored, answer, log):
+def test_a_node_may_say_that_its_outcome_is_unknown(stored):
     def send(_):
         raise OutcomeUnknownError
 
@@ -132,7 +131,7 @@ def test_a_node_may_say_that_its_outcome_is_unknown(stored, answer, log):
     run = runtime.run(thread="t")
     with pytest.raises(PauseError, match="'lgo'"):
         answer_all(runtime, run, Respond({"lgo": []}))
-    assert answer_all(runtime, run, answer).state["log"] == log
+    assert answer_all(runtime, run, Respond({"log": ["mine"]})).state["log"] == ["mine", "z"]
 
 
 def test_a_wrong_result_of_an_unrepeatable_node_leaves_it_in_doubt(stored):
@@ -172,7 +171,7 @@ def test_keys_differ_between_calls_turns_threads_forks_and_reuses_of_a_name(stor
     runtime = stored.runtime((bank := Bank()).loop(1, 1))
     for thread in ("t", "t", "u"):
         runtime.run("Pay", thread=thread)
-    runtime.resume(runtime.fork("t", at=2).thread)
+    answer_all(runtime, runtime.resume(runtime.fork("t", at=2).thread), RunAgain())
     runtime.delete("u")
     runtime.run("Pay", thread="u")
     assert len(set(bank.keys)) == 10

@@ -97,9 +97,9 @@ def test_a_newer_or_foreign_file_is_refused_untouched(db, make, message):
 
 @pytest.mark.parametrize("data", ['[{"type":"st', '[{"type":"teleport"}]', '[{"type":"step"}]', "7"])
 def test_a_damaged_entry_is_a_store_error_and_the_thread_can_be_deleted(db, data):
-    runtime = Runtime(line("a", "b"), db)
-    runtime.run(thread="t", steps=1)
+    Runtime(line("a", "b"), db).run(thread="t", steps=1)
     sql(db, f"UPDATE entries SET data = CAST('{data}' AS BLOB) WHERE id = (SELECT max(id) FROM entries)")
+    runtime = Runtime(line("a", "b"), db)
     for read in (lambda: runtime.get("t").state, lambda: list(runtime.history("t")), lambda: runtime.resume("t")):
         with pytest.raises(StoreError):
             read()

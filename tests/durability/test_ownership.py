@@ -139,7 +139,7 @@ def test_a_writer_held_up_after_committing_a_start_begins_only_if_the_thread_is_
 
     readings, paid = [], []
     graph = line(("pay", lambda _: paid.append(1)), pay={"repeatable": False})
-    monkeypatch.setattr("stepgraph.runtime.frame.monotonic", clock)
+    monkeypatch.setattr("stepgraph.runtime.attempts.monotonic", clock)
     assert (way.runtime(graph).run(thread="t").status, paid) == (("cancelled", []) if taken else ("completed", [1]))
 
 

@@ -193,7 +193,7 @@ def test_threads_are_filtered_and_newest_first(shop, query, found):
     [
         (lambda it: it.threads("pased"), "Did you mean 'paused'"),
         (lambda it: it.threads(limit=-1), "limit is a whole number"),
-        (lambda it: it.threads(older_than="3d"), "An age is a timedelta"),
+        (lambda it: it.threads(older_than="3d"), "older_than must be a number of seconds or a timedelta"),
         (lambda it: it.threads(metadata={"at": {1}}), "JSON values"),
         (lambda it: it.pauses(metadata="shop"), "JSON values"),
         (lambda it: it.history("old", after="1"), "id of a checkpoint"),
@@ -259,6 +259,6 @@ def test_prune_spares_unfinished_threads_unless_told(shop, options, gone):
 
 
 def test_prune_spares_a_thread_that_takes_a_turn_meanwhile(shop, monkeypatch):
-    monkeypatch.setattr("stepgraph.archive.archive.PRUNED_AT_ONCE", 1)
+    monkeypatch.setattr("stepgraph.archive.removal.PRUNED_AT_ONCE", 1)
     gone = shop.prune(older_than=DAY, progress=lambda done, _: done == 1 and shop.run({"value": 1}, thread="cancelled"))
     assert (gone, shop.run({"value": 1}, thread="cancelled").status) == (["old"], "completed")

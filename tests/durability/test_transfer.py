@@ -177,7 +177,7 @@ def test_an_import_never_replaces_a_thread_and_one_that_stops_takes_its_threads_
     def take_the_name(*_):
         runtime.run({"value": "mine"}, thread="paused")
 
-    monkeypatch.setattr("stepgraph.archive.transfer.THREADS_AT_ONCE", 1)
+    monkeypatch.setattr("stepgraph.archive.imports.THREADS_AT_ONCE", 1)
     runtime = Runtime(graph(), target)
     for progress, message in ((take_the_name, "meanwhile"), (None, "already a thread 'paused'")):
         with pytest.raises(ThreadError, match=message):
@@ -189,9 +189,9 @@ def test_an_import_never_replaces_a_thread_and_one_that_stops_takes_its_threads_
 KILLED_IMPORT = """
 import os, sys
 from stepgraph import Archive
-from stepgraph.archive import transfer
+from stepgraph.archive import imports
 
-transfer.THREADS_AT_ONCE = 1
+imports.THREADS_AT_ONCE = 1
 Archive(sys.argv[1], create=True).import_threads(sys.argv[2], progress=lambda *_: os.kill(os.getpid(), 9))
 """
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from stepgraph import Approve, Archive, Respond, Runtime, Usage
-from stepgraph.runtime.journal import OPEN_STEP
 from stepgraph.testing import replay
 from tests.durability.support import answer_all, results
 from tests.durability.values import exactly
@@ -35,7 +34,8 @@ def test_the_sample_holds_every_type_of_record_and_effect(db):
     with closing(sqlite3.connect(db)) as connection:
         records += json.loads(connection.execute("SELECT data FROM snapshots").fetchone()[0])
     checkpoints = {"turn", "enter", "step", "update", "cancel", "fork", "migrate", "snapshot"}
-    assert {record["type"] for record in records} == checkpoints | OPEN_STEP
+    others = {"tasks", "start", "abort", "result", "pause", "answer", "fail", "resume"}
+    assert {record["type"] for record in records} == checkpoints | others
     effects = {op for record in records for op, _ in record.get("changes", {}).values()}
     assert effects == {"set", "drop", "append", "merge", "amend", "splice", "patch", "edit"}
     assert Archive(db).memory.get("users", "u1") == {"likes": ("tea",)}

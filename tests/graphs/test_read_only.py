@@ -36,7 +36,7 @@ def test_appending_in_place_names_the_fix_and_leaves_history_alone(way):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda state: state["rows"].sort(),
+        lambda state: state["rows"].clear(),
         lambda state: operator.iadd(state["rows"], [{}]),
         lambda state: operator.setitem(state["rows"][0], "k", 1),
         lambda state: state["rows"][0]["inner"].pop(),
@@ -45,11 +45,14 @@ def test_appending_in_place_names_the_fix_and_leaves_history_alone(way):
     ],
 )
 def test_containers_are_read_only_at_any_depth(change):
+    def node(state):
+        change(state)
+
     with pytest.raises(NodeError, match="cannot be changed in place"):
-        Runtime(wired("START a END", Holder, a=change)).run({"rows": [{"inner": [1]}], "tags": {"a"}})
+        Runtime(wired("START a END", Holder, a=node)).run({"rows": [{"inner": [1]}], "tags": {"a"}})
 
 
-def test_read_only_containers_pass_for_plain_ones_and_their_copies_can_change():
+def test_containers_are_plain_and_their_copies_can_change():
     def work(state):
         rows = state["rows"]
         deep, shallow = copy.deepcopy(rows), rows.copy()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.commands.running import say_way_on
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError, complain
@@ -16,7 +16,7 @@ from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import command_line, messages_of, show_messages, show_pause
 from stepgraph.errors import StateError, UnknownThreadError
-from stepgraph.runtime.calls import FINISHED, thread_name
+from stepgraph.runtime.calls.call import thread_name
 
 RECALLED_MESSAGES = 6
 

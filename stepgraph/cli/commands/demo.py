@@ -16,7 +16,7 @@ from stepgraph.cli.terminal.formatting import command_line, show_pause
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.graphs.answers import Approve
 from stepgraph.models.named import EXAMPLE_NAME, model_named
-from stepgraph.runtime.calls import thread_name
+from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.views.picture import draw
 

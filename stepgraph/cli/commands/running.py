@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from typer import Argument, Context, Option
 
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
@@ -17,10 +17,10 @@ from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import command_line, show_pause, show_value, status_part
 from stepgraph.cli.terminal.screen import Screen, print_json
-from stepgraph.errors import ThreadError
+from stepgraph.errors import ThreadError, UnfinishedTurnError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology
-from stepgraph.runtime.calls import FINISHED, thread_name
+from stepgraph.runtime.calls.call import thread_name
 from stepgraph.views.plain import plain
 
 ANSWER_OPTIONS = {
@@ -103,9 +103,7 @@ def run(
             raise CommandError("The model needs a question. Give it as TEXT, or the messages with --input.")
         try:
             return follower.start(given, metadata=pairs, request_id=request_id, steps=steps)
-        except ThreadError as error:
-            if type(error) is not ThreadError:
-                raise
+        except UnfinishedTurnError as error:
             raise _unfinished_turn(follower, app, store) from error
 
     return _carry_out(RunSettings.of(ctx), thread_name(thread, request_id), start, create=True)

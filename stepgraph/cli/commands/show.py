@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from stepgraph.archive.history import Answered, Checkpoint
+from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.commands.listing import row_limit, say_there_is_more
@@ -28,6 +28,7 @@ from stepgraph.cli.terminal.formatting import (
 )
 from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.graphs.answers import Decision
+from stepgraph.journal.outcomes import Answered
 from stepgraph.views.plain import plain
 
 

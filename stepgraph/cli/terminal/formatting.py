@@ -5,10 +5,11 @@ import shlex
 import time
 from collections.abc import Iterable
 
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import Run
 from stepgraph.cli.options import STORE_VARIABLE
 from stepgraph.cli.terminal.escapes import as_text, json_text, one_line
 from stepgraph.cli.terminal.screen import Screen
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage
 
 STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow", "stalled": "magenta", "running": "cyan"}

@@ -16,13 +16,13 @@ import orjson
 from fastapi import Depends, Request
 
 from stepgraph.archive.memory import check_name
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.background import in_thread
 from stepgraph.durations import Duration
 from stepgraph.errors import PauseClosedError, StateError, ThreadBusyError, UnknownThreadError
 from stepgraph.frozen import attributes
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Json, Message, UserMessage
-from stepgraph.runtime.calls import FINISHED
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Reply, call_asking, index_of

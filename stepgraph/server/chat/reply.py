@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from stepgraph.archive.history import Checkpoint
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import Run
 from stepgraph.graphs.answers import Reject
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Message, ToolCall, UserMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.runtime.events import Custom, Event, Finished

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import UnknownThreadError
-from stepgraph.runtime.calls import FINISHED
 from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Reply
 from stepgraph.server.live import Listener, LiveRun

@@ -18,12 +18,13 @@ from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from stepgraph.archive.results import Pause, Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.errors import GraphError, PauseError, StateError, StepgraphError
 from stepgraph.graphs.readings import TypedAnswers
 from stepgraph.hints import describe_invalid
+from stepgraph.journal.outcomes import Pause
 from stepgraph.nodes.events import Token, ToolStarted
-from stepgraph.runtime.calls import FINISHED, thread_name
+from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.events import Event
 from stepgraph.server import schemas
 from stepgraph.server.live import Listener

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from mcp import types
 
-from stepgraph.archive.results import Pause
 from stepgraph.errors import PauseError
 from stepgraph.graphs.answers import Edit, GiveUp, RunAgain
 from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result, typed_json
+from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import ToolCall
 from stepgraph.views.json_text import as_text, json_text
 

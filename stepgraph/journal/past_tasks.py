@@ -1,0 +1,117 @@
+"""The tasks that a thread has run, read back from its records. Forks, restarts and undo need to know them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from stepgraph.journal import records
+from stepgraph.journal.fold import apply
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import Record, TaskResult
+from stepgraph.journal.state import GraphState, ThreadState
+from stepgraph.journal.values import StateValues
+
+
+@dataclass
+class PastTask:
+    """`where` and `node` use today's names. Positions count records from the start of the thread."""
+
+    address: str
+    where: tuple[str, ...]
+    node: str
+    item: Payload[object] | None
+    before: StateValues
+    """The state that its step found."""
+    started_at: int | None = None
+    """The position of its start record, if it must not be repeated and did not raise."""
+    returned_at: int | None = None
+    """The position of the record that shows that its code ran to the end."""
+    result: TaskResult | None = None
+    after: StateValues | None = None
+    """The state that its step left, if that finished."""
+    has_failed: bool = False
+    """Whether it ended by an error, which its node or an error edge then took care of."""
+
+
+class PastTasks:
+    """Follows a thread's records, and collects its tasks."""
+
+    def __init__(self, history: Iterable[Record]) -> None:
+        self.thread = ThreadState()
+        self.tasks: dict[str, PastTask] = {}
+        self.turn_began = 0
+        """The position of the record at which the latest turn, or the fork that goes on with it, began."""
+        self._position = 0
+        for self._position, record in enumerate(history):
+            self._take(record, self.thread.graphs[record.scope])
+
+    def _take(self, record: Record, graph: GraphState) -> None:
+        if isinstance(record, records.StepFinished):
+            self._finish_step(record, graph)
+            return
+        if isinstance(record, records.TaskRecord | records.ChildEntered):
+            self._note(record, self._task(graph, record.task))
+        elif isinstance(record, records.TurnStarted | records.Forked):
+            self.turn_began = self._position
+        elif isinstance(record, records.Migrated):
+            self.rename(graph.where, record.nodes)
+        apply(self.thread, record)
+
+    def _task(self, graph: GraphState, index: int) -> PastTask:
+        address = graph.address(index)
+        if address not in self.tasks:
+            task = graph.current_step().tasks[index]
+            self.tasks[address] = PastTask(address, graph.where, task.node, task.item, graph.values)
+        return self.tasks[address]
+
+    def _note(self, record: Record, task: PastTask) -> None:
+        match record:
+            case records.TaskStarted():
+                task.started_at = self._position
+            case records.TaskReset():
+                task.started_at = task.returned_at = task.result = None
+                task.has_failed = False
+            case records.TaskFailed():
+                task.started_at, task.has_failed = None, record.handled
+            case records.TaskDoubted() | records.TaskGivenUp():
+                task.returned_at = task.result = None
+            case records.PauseOpened() if record.kind != "in_doubt":
+                task.returned_at = self._position
+            case records.TaskFinished():
+                task.result = record.result
+                self._end(task, has_failed=record.result.failure is not None)
+
+    def _end(self, task: PastTask, *, has_failed: bool) -> None:
+        task.has_failed = task.has_failed or has_failed
+        if task.returned_at is None:
+            task.returned_at = self._position
+
+    def _finish_step(self, record: records.StepFinished, graph: GraphState) -> None:
+        states = [state for state in graph.current_step().tasks if not state.is_idle]
+        tasks = [self._task(graph, state.index) for state in states]
+        apply(self.thread, record)
+        for state, task in zip(states, tasks, strict=True):
+            self._end(task, has_failed=state.index in record.failed)
+            task.after = graph.values
+
+    def rename(self, where: tuple[str, ...], nodes: Mapping[str, str]) -> None:
+        """Follow a migration that renames nodes of the graph at `where`."""
+        depth = len(where)
+        for task in self.tasks.values():
+            if nodes and task.where[:depth] == where:
+                path = [*task.where, task.node]
+                path[depth] = nodes.get(path[depth], path[depth])
+                task.where, task.node = tuple(path[:-1]), path[-1]
+
+    def started_since(self, position: int) -> list[PastTask]:
+        """The unrepeatable tasks that began after this position, and so may have had their effect."""
+        return [task for task in self.tasks.values() if task.started_at is not None and task.started_at > position]
+
+    def done_in_this_turn(self) -> list[PastTask]:
+        """The tasks of the latest turn whose code ran to its end, newest first. A fork leaves out its source's."""
+        done = [
+            task
+            for task in self.tasks.values()
+            if task.returned_at is not None and task.returned_at > self.turn_began and not task.has_failed
+        ]
+        done.sort(key=lambda task: task.returned_at or 0)
+        return done[::-1]

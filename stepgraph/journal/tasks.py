@@ -1,0 +1,100 @@
+"""A task of an open step: its status, and the records that change it.
+
+    PENDING   --TaskStarted--> STARTED      only for a task that must not be repeated
+    PENDING or STARTED   --TaskFinished-->  FINISHED
+                         --PauseOpened-->   PAUSED    --PauseAnswered--> PENDING, and its result follows at once
+                         --ChildEntered-->  IN_CHILD  --TaskFinished-->  FINISHED
+
+A task that is found STARTED when a run resumes is *in doubt*: it may or may not have had its effect.
+"""
+
+from enum import Enum
+
+from stepgraph.errors import StoreError
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import (
+    AnswerStored,
+    ChildEntered,
+    PauseAnswered,
+    PauseOpened,
+    Record,
+    TaskDoubted,
+    TaskFailed,
+    TaskFinished,
+    TaskGivenUp,
+    TaskReset,
+    TaskStarted,
+)
+from stepgraph.state.schema import Update
+
+
+class TaskStatus(Enum):
+    PENDING = "pending"
+    STARTED = "started"
+    PAUSED = "paused"
+    IN_CHILD = "in_child"
+    GIVEN_UP = "given_up"
+    FINISHED = "finished"
+
+
+PENDING, STARTED, PAUSED, IN_CHILD, GIVEN_UP, FINISHED = TaskStatus
+
+TRANSITIONS: dict[TaskStatus, dict[type[Record], TaskStatus]] = {
+    PENDING: {
+        TaskStarted: STARTED,
+        TaskFinished: FINISHED,
+        TaskFailed: PENDING,
+        TaskReset: PENDING,
+        TaskGivenUp: GIVEN_UP,
+        PauseOpened: PAUSED,
+        ChildEntered: IN_CHILD,
+    },
+    STARTED: {
+        TaskStarted: STARTED,
+        TaskFinished: FINISHED,
+        TaskFailed: PENDING,
+        TaskReset: PENDING,
+        PauseOpened: PAUSED,
+        ChildEntered: IN_CHILD,
+    },
+    PAUSED: {AnswerStored: PAUSED, PauseAnswered: PENDING},
+    IN_CHILD: {TaskFinished: FINISHED, TaskReset: PENDING, PauseOpened: PAUSED, ChildEntered: IN_CHILD},
+    GIVEN_UP: {TaskFinished: FINISHED, TaskDoubted: STARTED},
+    FINISHED: {TaskReset: PENDING, TaskDoubted: STARTED},
+}
+
+
+class TaskState:
+    """One run of a node in one step, as the records leave it."""
+
+    status = PENDING
+    item: Payload[object] | None = None
+    """What the node gets in place of the state: an item of its `each`, or the payload of a `Send`."""
+    is_sent = False
+    is_idle = False
+    """Whether it stands for a node whose `each` gave no items. It runs nothing, but the node's edges are followed."""
+    was_started = False
+    """Whether it may have had an effect that must not be repeated."""
+    was_answered = False
+    may_run_again = False
+    """Whether somebody has seen that it ran before, and has answered for that."""
+    pause: PauseOpened | None = None
+    answers: tuple[AnswerStored, ...] = ()
+    """The answers that its open pause has had so far."""
+    continuation: Payload[object] | None = None
+    finished: TaskFinished | None = None
+    partial: Payload[Update] | None = None
+
+    def __init__(self, index: int, node: str) -> None:
+        self.index = index
+        self.node = node
+
+    def move(self, record: Record) -> None:
+        """Take the status that this record leads to. Raises StoreError if the table has no such transition."""
+        status = TRANSITIONS[self.status].get(type(record))
+        if status is None:
+            raise StoreError(
+                f"The store is damaged: a task of {self.node!r} is {self.status.value}, "
+                f"and cannot take the record {type(record).__name__}."
+            )
+        self.status = status

@@ -1,0 +1,47 @@
+"""One try of one task: the call into the user's code."""
+
+from collections.abc import Awaitable
+from time import monotonic
+from types import CoroutineType
+from typing import NamedTuple
+
+from stepgraph.runtime.context import Context
+from stepgraph.runtime.frames import Task
+
+
+class LateError(Exception):
+    """A task was not begun, because so much time has passed since its commit that the thread may be another's."""
+
+
+class Outcome(NamedTuple):
+    """How the try with the number `attempt` ended."""
+
+    task: Task
+    attempt: int
+    value: object
+    error: BaseException | None
+
+
+def _call(task: Task, form: object) -> object:
+    action = task.action
+    if not action.repeatable and monotonic() > task.begin_by:
+        raise LateError
+    assert callable(form)
+    if action.takes_context:
+        return form(task.subject(), Context(task))
+    return form(task.subject())
+
+
+def run_blocking(task: Task, attempt: int) -> Outcome:
+    try:
+        value = _call(task, task.action.call)
+        # A lambda round an async function looks plain until it is called.
+        if type(value) is CoroutineType and not task.action.pure:
+            value = Context(task).wait(value)
+    except Exception as error:
+        return Outcome(task, attempt, None, error)
+    return Outcome(task, attempt, value, None)
+
+
+def start_async(task: Task) -> Awaitable[object]:
+    return _call(task, task.action.acall)  # type: ignore[return-value]

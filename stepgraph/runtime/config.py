@@ -1,0 +1,74 @@
+"""What all the calls of one Runtime share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from stepgraph.archive.memory import Memory
+from stepgraph.archive.reader import GRAPHS, ThreadReader
+from stepgraph.errors import GraphError, ThreadBusyError, did_you_mean
+from stepgraph.graphs.compiled import CompiledGraph
+from stepgraph.journal.outcomes import Pause
+from stepgraph.journal.version import GraphVersion
+from stepgraph.runtime.batcher import Batcher
+from stepgraph.runtime.routing import Router
+from stepgraph.stores.base import Commit, Store
+
+NodePaths = frozenset[tuple[str, ...]]
+
+
+@dataclass
+class RuntimeConfig:
+    version: GraphVersion
+    reader: ThreadReader
+    memory: Memory
+    max_steps: int
+    max_concurrency: int | None
+    pause_before: NodePaths
+    pause_after: NodePaths
+    on_pause: Callable[[Pause], object] | None
+
+    def __post_init__(self) -> None:
+        self.store = self.reader.store
+        self.cached_results = Memory(self.store, self.reader.format, "cache")
+        self.claims = Batcher(self.store.claim)
+        self.commits = Batcher(partial(_commit_all, self.store))
+        self.descriptions = Batcher(self._describe)
+        self.is_described = False
+        self.shared_attachments: set[str] = set()
+        """The keys of those that the store is known to hold."""
+        self._routers: dict[CompiledGraph, Router] = {}
+
+    def router(self, graph: CompiledGraph) -> Router:
+        if graph not in self._routers:
+            self._routers[graph] = Router(graph)
+        return self._routers[graph]
+
+    def _describe(self, callers: Sequence[None]) -> Sequence[None]:
+        """Store the graph's description, once for all the calls that begin together."""
+        if not self.is_described and self.store.get(GRAPHS, self.version.digest) is None:
+            self.store.put(GRAPHS, self.version.digest, self.version.description)
+        self.is_described = True
+        return callers
+
+
+def _commit_all(store: Store, commits: Sequence[Commit]) -> Sequence[Exception | None]:
+    """A store has a quicker way for the commonest commit: one entry, and nothing else."""
+    first = commits[0]
+    if len(commits) > 1 or len(first.entries) != 1 or first.head or first.taken or first.release:
+        return store.commit(commits)
+    try:
+        store.append(first.lease, first.entries[0])
+    except ThreadBusyError as error:
+        return [error]
+    return [None]
+
+
+def breakpoint_paths(graph: CompiledGraph, names: Iterable[str]) -> NodePaths:
+    """The nodes with these names. One in a child graph is written "outer/inner"."""
+    if not names:
+        return frozenset()
+    known = {"/".join(path): path for path in graph.node_paths()}
+    if wrong := [name for name in names if name not in known]:
+        raise GraphError(*(f"The breakpoint {name!r} names no node.{did_you_mean(name, known)}" for name in wrong))
+    return frozenset(known[name] for name in names)

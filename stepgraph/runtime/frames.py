@@ -1,0 +1,147 @@
+"""A run in progress. A `Frame` joins the state of one graph to its code, and a `Task` does so for one task.
+
+What must outlast a crash is in their `state`, which only the fold changes. They add what lasts only for this call.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from stepgraph.errors import GraphError
+from stepgraph.frozen import Value, detach, thaw
+from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
+from stepgraph.graphs.control import Command
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import Record, TaskResult
+from stepgraph.journal.state import GraphState
+from stepgraph.journal.tasks import IN_CHILD, TaskState
+from stepgraph.runtime.session import Session
+from stepgraph.state.copies import Copies
+from stepgraph.state.schema import Values
+
+
+class Frame:
+    is_dropped = False
+    """Whether it is inside a child graph that has failed, and that its parent leaves by an error edge."""
+    tasks: Sequence["Task"] = ()
+    unfinished = 0
+    """How many of its tasks have no result yet."""
+
+    def __init__(self, session: Session, graph: CompiledGraph, state: GraphState, parent: "Task | None" = None) -> None:
+        self.session = session
+        self.graph = graph
+        self.state = state
+        self.parent = parent
+        self.router = session.config.router(graph)
+        self.copies = Copies(graph.schema)
+        self.scratch: dict[object, Value] = {}
+        self.backlog: dict[str, deque[Task]] = {}
+        """The tasks that wait because of their node's `concurrency`."""
+
+    @classmethod
+    def root_of(cls, session: Session) -> "Frame":
+        return cls(session, session.config.version.graph, session.state.root)
+
+    def view(self) -> Value:
+        """The state as user code gets it."""
+        return self.copies.view(self.state.values.get())
+
+    def load_tasks(self) -> Sequence["Task"]:
+        """Make a Task for each task of the open step, and a frame for each child graph that one is in."""
+        step, nodes, values = self.state.current_step(), self.graph.nodes, self.state.values.get()
+        self.tasks = [Task(self, nodes[state.node], state, values) for state in step.tasks]
+        for index in step.children:
+            if step.tasks[index].status is IN_CHILD:
+                self.tasks[index].enter_child()
+        return self.tasks
+
+    def load_all(self) -> Iterator["Frame"]:
+        """Load the tasks of this frame and of the child graphs below it, and give each frame."""
+        self.load_tasks()
+        yield self
+        for task in self.tasks:
+            if task.child:
+                yield from task.child.load_all()
+
+    def walk(self) -> Iterator["Frame"]:
+        """This frame, and the loaded frames below it that have not been left."""
+        yield self
+        for task in self.tasks:
+            if task.child and task.result is None:
+                yield from task.child.walk()
+
+
+class Task:
+    attempts = 0
+    """How many tries have ended. A report from an earlier try is known by this number, and ignored."""
+    late_starts = 0
+    """How many of those tries did not begin, because their commit was too long ago."""
+    begin_by = 0.0
+    is_running = False
+    began = ended = 0.0
+    child: Frame | None = None
+    views: Sequence[object] = ()
+    """The state objects that its code was handed."""
+    remarks: Sequence[Record] = ()
+    """What its code has recorded through its Context. The engine writes them when the try ends."""
+    took: tuple[str, ...] = ()
+    """The keys of the steering input that this try has taken."""
+
+    def __init__(self, frame: Frame, node: CompiledNode, state: TaskState, values: Values) -> None:
+        self.frame = frame
+        self.node = node
+        self.state = state
+        self.values = values
+        """The state as its step found it."""
+        self.step = frame.state.step
+        self.action = node.action
+        self.result: TaskResult | None = state.finished.result if state.finished else None
+
+    @property
+    def address(self) -> str:
+        return f"{self.frame.state.scope}{self.step}.{self.state.index}"
+
+    def item(self) -> Value:
+        """A copy of its item or payload, or None."""
+        return thaw(self.state.item.value) if self.state.item else None
+
+    def view(self) -> Value:
+        view = self.frame.copies.view(self.values)
+        self.views = (*self.views, view)
+        return view
+
+    def subject(self) -> Value:
+        """What its node gets: its item, or else the state."""
+        return self.item() if self.state.item else self.view()
+
+    def enter_child(self) -> Frame:
+        """Make the frame of the child graph that the fold says it is in."""
+        state = self.frame.state.current_step().children[self.state.index]
+        assert state.entered
+        self.child = Frame(self.frame.session, self.node.graphs[state.entered.graph], state, self)
+        return self.child
+
+    def result_of(self, returned: object) -> TaskResult:
+        """What a node's return value means. Raises StateError or GraphError if it is no result."""
+        if isinstance(returned, TaskResult):
+            # A replay gives results as they were recorded.
+            return returned
+        goto, is_command = None, type(returned) is Command
+        if isinstance(returned, Command):
+            goto = returned.goto
+            returned = returned.update
+        if goto is not None or self.node.needs_goto:
+            self.check_goto(goto)
+        update = self.frame.copies.update_of(returned, self.values, self.views, self.node.name, explicit=is_command)
+        return TaskResult(Payload(update), None if goto is None else Payload(detach(goto)), None, self.took)
+
+    def check_goto(self, goto: object) -> None:
+        if goto is None or not self.node.follow("goto", goto):
+            raise GraphError(
+                f"The run is stuck: node {self.node.name!r} chose no way on. It returns Command(goto=...) with "
+                "at least one target, which may be END."
+            )
+
+    def write_remarks(self) -> None:
+        remarks, self.remarks = self.remarks, ()
+        for record in remarks:
+            self.frame.session.record(record)

@@ -1,0 +1,121 @@
+"""The end of a step: its results are merged, the graph is routed, and one record says so."""
+
+from collections.abc import Sequence
+from functools import partial
+from time import time
+
+from stepgraph.errors import ReadOnlyError, StateError, StepgraphError
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import NOTHING_NEXT, NextTasks, StepFinished, TaskResult
+from stepgraph.runtime.events import NodeFinished
+from stepgraph.runtime.frames import Frame, Task
+from stepgraph.runtime.routing import Ended, View, node_error
+from stepgraph.runtime.steps.children import Wrote, wrote_in_step
+from stepgraph.state.changes import Changes, shown_change
+from stepgraph.state.schema import Updates
+
+
+class MergeError(Exception):
+    """The results of a step do not fit its state, each alone or together. `error` says why."""
+
+    def __init__(self, error: StepgraphError) -> None:
+        self.error = error
+
+
+def _result(task: Task) -> TaskResult:
+    assert task.result
+    return task.result
+
+
+def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Wrote | None]:
+    """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
+    updates = [(task.node.name, _result(task).update.value) for task in tasks]
+    return _merged(frame, updates)
+
+
+def _merged(frame: Frame, updates: Updates) -> tuple[Changes, Wrote | None]:
+    schema, entered = frame.graph.schema, frame.state.entered
+    changes = schema.changes(frame.state.values.get(), updates)
+    if frame.parent and entered and entered.share:
+        return changes, wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
+    return changes, None
+
+
+def check_copies(frame: Frame, updates: Updates, node: str, part: str = "") -> None:
+    """Raise NodeError if user code has changed the state in place, and not returned that change."""
+    try:
+        frame.copies.check(frame.state.values.get(), updates, node)
+    except ReadOnlyError as error:
+        raise node_error(node, error, part) from error
+
+
+def step_record(frame: Frame) -> StepFinished:
+    """The record that ends the frame's open step. Raises MergeError, or what routing raises."""
+    tasks, state = frame.tasks, frame.state
+    results = [_result(task) for task in tasks]
+    updates = [(task.node.name, result.update.value) for task, result in zip(tasks, results, strict=True)]
+    try:
+        check_copies(frame, updates, tasks[0].node.name)
+        changes, wrote = _merged(frame, updates)
+    except StepgraphError as error:
+        raise MergeError(error) from None
+    payload = Payload(changes)
+    due = _route(frame, results, partial(frame.copies.view, state.values.propose(payload)))
+    check_copies(frame, (), tasks[0].node.name, "router")
+    now = time()
+    times, failed, took = _details(tasks, results, now)
+    checkpoint = frame.session.state.checkpoint + 1
+    return StepFinished(
+        checkpoint, now, payload, due, times, failed, took, Payload(wrote) if wrote else None, scope=state.scope
+    )
+
+
+def _route(frame: Frame, results: list[TaskResult], view: View) -> NextTasks:
+    before, first, result = frame.state.next, frame.tasks[0], results[0]
+    follows_its_edges = not (result.goto or result.failure or first.state.is_sent)
+    if len(results) == 1 and follows_its_edges and not (before.waiting or before.errors):
+        return frame.router.after_only(first.node, view)
+    ended = [Ended(task.state, result) for task, result in zip(frame.tasks, results, strict=True)]
+    return frame.router.after_step(before, ended, view)
+
+
+def _details(
+    tasks: Sequence[Task], results: list[TaskResult], now: float
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[str, ...]]:
+    """The times, the failed tasks and the inbox keys of a step. One task's times are those of its step."""
+    if len(tasks) == 1:
+        return (), (0,) if results[0].failure else (), results[0].took
+    times = [int((now - (moment or now)) * 1e6) for task in tasks for moment in (task.began, task.ended)]
+    failed = [index for index, result in enumerate(results) if result.failure]
+    return tuple(times), tuple(failed), tuple(key for result in results for key in result.took)
+
+
+def own_error(task: Task) -> StateError | None:
+    """Why a task's result does not fit the state or the store, whatever the other results are."""
+    frame = task.frame
+    try:
+        changes, _ = merged(frame, [task])
+        frame.session.check_storable(StepFinished(0, 0.0, Payload(changes), NOTHING_NEXT))
+    except StateError as error:
+        if error.node is not None:
+            return error
+        return StateError(f"Node {task.node.name!r}: {error}", node=task.node.name, field=error.field)
+    return None
+
+
+def finished_events(frame: Frame, tasks: Sequence[Task], record: StepFinished) -> list[NodeFinished]:
+    """An event for each node of a step that has just been recorded, with the fields that this node wrote."""
+    written: dict[str, dict[str, None]] = {}
+    for task in tasks:
+        written.setdefault(task.node.name, {}).update(dict.fromkeys(_result(task).update.value))
+    changes, values, state = record.changes.value, frame.state.values.get(), frame.state
+    return [
+        NodeFinished(
+            record.id,
+            {name: shown_change(changes[name], partial(values.get, name)) for name in fields if name in changes},
+            node=node,
+            where=state.where,
+            scope=state.scope,
+        )
+        for node, fields in written.items()
+    ]

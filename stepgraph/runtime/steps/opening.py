@@ -1,0 +1,135 @@
+"""What comes before a step: the step limit, breakpoints and the items of `each`. Also entering and leaving a child."""
+
+import time
+from functools import partial
+
+from stepgraph.errors import GraphError, StateError, StepgraphError, StepLimitError, did_you_mean
+from stepgraph.frozen import detach
+from stepgraph.graphs.compiled import CompiledNode
+from stepgraph.graphs.control import Command, Enter
+from stepgraph.journal.payload import Payload
+from stepgraph.journal.records import ChildEntered, ItemsPlanned, node_names
+from stepgraph.runtime.context import Context
+from stepgraph.runtime.frames import Frame, Task
+from stepgraph.runtime.routing import call_hook, node_error
+from stepgraph.runtime.session import Session
+from stepgraph.runtime.steps.children import child_opening, handed_back
+from stepgraph.runtime.steps.merging import check_copies
+from stepgraph.runtime.steps.pauses import stop_at
+from stepgraph.state.changes import apply_changes
+from stepgraph.state.copies import Copies
+
+Items = list[list[object] | None]
+
+
+class StepOpener:
+    """`steps` is how many steps of the root graph may run before a breakpoint."""
+
+    def __init__(self, session: Session, steps: int | None) -> None:
+        self._session, self._config = session, session.config
+        self._last_step = None if steps is None else session.state.root.steps_taken + steps
+        self._has_breakpoints = steps is not None or bool(self._config.pause_before or self._config.pause_after)
+
+    def begin(self, frame: Frame) -> bool:
+        """Settle the tasks of the frame's next step. Returns False if a breakpoint comes first."""
+        state = frame.state
+        if state.steps_taken >= self._config.max_steps:
+            raise StepLimitError(
+                f"The turn has taken {state.steps_taken} steps, the last in {', '.join(map(repr, state.last_nodes))}. "
+                "If that is no endless loop, resume it in a Runtime with a higher max_steps."
+            )
+        if self._has_breakpoints and self.stops_at_breakpoint(frame):
+            return False
+        if frame.graph.has_each and (items := items_due(frame)):
+            self._session.record(ItemsPlanned(Payload(items), scope=state.scope))
+        return True
+
+    def stops_at_breakpoint(self, frame: Frame) -> bool:
+        state, config = frame.state, self._config
+        if not self._has_breakpoints:
+            return False
+        step = state.current_step()
+        if step.breakpoint:
+            return True
+        due = node_names(state.next.ready)
+        stops = []
+        if not step.passed_breakpoint:
+            stops += [(name, "after") for name in state.last_nodes if (*state.where, name) in config.pause_after]
+            stops += [(name, "before") for name in due if (*state.where, name) in config.pause_before]
+        if not frame.parent and self._last_step is not None and state.steps_taken >= self._last_step:
+            stops.append((due[0], "before"))
+        if stops:
+            stop_at(frame, *stops[0])
+        return bool(stops)
+
+
+def items_due(frame: Frame) -> Items | None:
+    """For each node that is due, what its `each` gives. None if none of them has an `each`."""
+    items: Items = []
+    has_any = False
+    for due in frame.state.next.ready:
+        node = frame.graph.nodes[due] if isinstance(due, str) else None
+        if node and node.node.each:
+            items.append(_items_of(frame, node))
+            has_any = True
+        else:
+            items.append(None)
+    return items if has_any else None
+
+
+def _items_of(frame: Frame, node: CompiledNode) -> list[object]:
+    assert node.node.each
+    try:
+        found = node.node.each(frame.view())
+        if found is None or isinstance(found, str):
+            raise TypeError(f"it gave {found!r:.40}, not a collection of items")
+        items: list[object] = detach(list(found))
+    except Exception as error:
+        raise node_error(node.name, error, "each") from error
+    check_copies(frame, (), node.name, "each")
+    return items
+
+
+def enter_child(task: Task, enter: Enter) -> Frame:
+    """Record that a task begins a child graph, and return the child's frame."""
+    frame, name = task.frame, task.node.name
+    session = frame.session
+    graph = task.node.graphs.get(enter.graph)
+    if graph is None:
+        hint = did_you_mean(enter.graph, task.node.graphs)
+        raise GraphError(f"Node {name!r} entered {enter.graph!r}, which is none of its graphs.{hint}")
+    try:
+        inherit, changes = child_opening(frame.graph.schema, task.values, graph, enter.input, enter.share)
+    except StateError as error:
+        raise StateError(f"Node {name!r} cannot start its graph. {error}", node=name, field=error.field) from error
+    first_values = apply_changes({field: task.values[field] for field in inherit}, [changes])
+    try:
+        due = session.config.router(graph).at_start(partial(Copies(graph.schema).view, first_values))
+    except StepgraphError as error:
+        error.where = (*frame.state.where, enter.graph or name)
+        raise
+    entered = ChildEntered(
+        id=session.state.checkpoint + 1,
+        at=time.time(),
+        changes=Payload(changes),
+        next=due,
+        task=task.state.index,
+        graph=enter.graph,
+        share=enter.share,
+        inherit=inherit,
+        scope=frame.state.scope,
+    )
+    session.record(entered)
+    return task.enter_child()
+
+
+def result_of_child(task: Task, child: Frame) -> object:
+    """What a task returns once its child graph has ended."""
+    state = child.state
+    assert state.entered and state.first_values
+    if not state.entered.share:
+        return call_hook(
+            task.node.name, "on_leave", task.node.node.on_leave, task.subject(), child.view(), Context(task)
+        )
+    wrote = [each.value for each in state.wrote]
+    return Command(handed_back(task.frame.graph.schema, state.first_values.get(), state.values.get(), wrote))

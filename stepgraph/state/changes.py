@@ -1,0 +1,378 @@
+"""A change to a value, by path: the one form in which a step's writes are applied, stored and read back.
+
+    op      value                at the path
+    set     the new value        A field, entry, item or attribute is now this. In a set, the path's member is added.
+    delete  None                 A field, an entry or a member of a set is gone.
+    splice  (start, stop, part)  This stretch of a list, tuple, deque or text is replaced.
+    append  items or text        A reducer added this at the end.
+    merge   entries or members   A reducer added these to a dict or set.
+
+A path holds keys, indexes and attribute names. Applying a change needs no reducer and none of the user's classes.
+Nothing here alters a value that it is given, so the values of successive steps share whatever did not change.
+"""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from itertools import compress, count
+from operator import is_not
+from typing import TypeAlias
+
+import msgspec
+
+from stepgraph.frozen import (
+    ATOMS,
+    MAPPINGS,
+    SEQUENCES,
+    Immutable,
+    Value,
+    attributes,
+    freeze,
+    is_structure,
+    other_contents,
+    plain_type,
+    same,
+    thaw,
+)
+
+Path: TypeAlias = tuple[object, ...]
+Values: TypeAlias = dict[str, Value]
+
+FEW = 8
+"""This many changes to one container are always acceptable, and a moving window is sought at this many places."""
+SHORT_TEXT = 256
+"""Text up to this length is stored whole."""
+
+
+class Change(msgspec.Struct, frozen=True):
+    """One change to a field.
+
+    Attributes:
+        op: "set", "delete", "splice", "append" or "merge".
+        path: The keys, indexes and attribute names that lead from the field to what changed. Empty for the field.
+        value: The argument of `op`.
+    """
+
+    op: str
+    path: Path
+    value: Value
+
+
+Changes: TypeAlias = dict[str, Sequence[Change]]
+"""The changes of one step, by field. A field that was written with an equal value has its key and no changes."""
+
+
+def diff(old: Value, new: Value, path: Path = ()) -> list[Change]:
+    """The changes that turn `old` into exactly `new`. They hold parts of `new`, not copies.
+
+    Args:
+        old: The value before.
+        new: The value after.
+        path: Where the two lie in their field.
+    """
+    if old is new:
+        return []
+    kind = plain_type(old)
+    changes = None
+    if kind is plain_type(new):
+        try:
+            changes = _changes_within(kind, old, new, path)
+        except RecursionError:  # Structures in memory may refer to each other.
+            changes = None
+    return [Change("set", path, new)] if changes is None else changes
+
+
+def _changes_within(kind: type, old: Value, new: Value, path: Path) -> list[Change] | None:
+    """The changes between two values of one class, or None if it is better to store the new one whole."""
+    if kind is str:
+        return _text_changes(old, new, path)
+    if kind in SEQUENCES:
+        return _sequence_changes(old, new, path)
+    if kind in MAPPINGS:
+        return _mapping_changes(old, new, path)
+    if kind is set:
+        return _set_changes(old, new, path)
+    if kind not in ATOMS and is_structure(kind) and same(other_contents(old), other_contents(new)):
+        return _mapping_changes(attributes(old), attributes(new), path)
+    return [] if same(old, new) else None
+
+
+def _text_changes(old: str, new: str, path: Path) -> list[Change] | None:
+    if old == new:
+        return []
+    if len(old) > SHORT_TEXT and new.startswith(old):
+        return [Change("splice", path, (len(old), len(old), new[len(old) :]))]
+    return None
+
+
+def _is_path_key(key: object) -> bool:
+    """Whether a stored copy of this key will find its entry again. NaN would not, nor would a user's object."""
+    if type(key) is tuple:
+        return all(map(_is_path_key, key))
+    return isinstance(key, Enum) or (type(key) in ATOMS and key == key)
+
+
+def _unless_most(changes: list[Change], size: int, path: Path) -> list[Change] | None:
+    """The changes to a container of `size` parts, or None if they replace most of it or cannot be stored."""
+    replaced = sum(len(change.path) == len(path) + 1 and change.op != "splice" for change in changes)
+    if changes and (replaced >= size or replaced > max(FEW, size // 2)):
+        return None
+    return changes if all(_is_path_key(change.path[len(path)]) for change in changes) else None
+
+
+def _mapping_changes(old: dict[Value, Value], new: dict[Value, Value], path: Path) -> list[Change] | None:
+    """Keys stay for as long as they come in their old order. Any other is deleted, and set again at the end."""
+    if old.keys().isdisjoint(new):
+        return None if old or new else []
+    changes: list[Change] = []
+    entries, kept = list(new.items()), 0
+    for key, item in old.items():
+        if kept == len(entries) or not same(key, entries[kept][0]):
+            changes.append(Change("delete", (*path, key), None))
+            continue
+        if not same(item, entries[kept][1]):
+            changes += diff(item, entries[kept][1], (*path, key))
+        kept += 1
+    changes += (Change("set", (*path, key), item) for key, item in entries[kept:])
+    return _unless_most(changes, len(new), path)
+
+
+def _set_changes(old: set[Value], new: set[Value], path: Path) -> list[Change] | None:
+    removed, added = old - new, new - old
+    if not same(old - removed, new - added):  # Such as 1 in place of True.
+        return None
+    changes = [Change("delete", (*path, member), None) for member in sorted(removed, key=repr)]
+    changes += (Change("set", (*path, member), None) for member in sorted(added, key=repr))
+    return _unless_most(changes, len(new), path)
+
+
+def _shared_start(a: Sequence[Value], b: Sequence[Value]) -> int:
+    """How many leading items two sequences share. Items that are the same object are passed at C speed."""
+    for at in compress(count(), map(is_not, a, b)):
+        if not same(a[at], b[at]):
+            return at
+    return min(len(a), len(b))
+
+
+def _overlap(first: Sequence[Value], second: Sequence[Value]) -> int:
+    """How many items at the end of `first` also open `second`, or 0 if there are fewer than two."""
+    at = -1
+    # `index` searches at C speed. It raises if there is no such item, and so may an item's own `==`.
+    with suppress(Exception):
+        # Items may repeat, and trying each place would take quadratic time.
+        for _ in range(FEW):
+            at = first.index(second[0], at + 1, len(first) - 1)
+            if _shared_start(first[at:], second) == len(first) - at:
+                return len(first) - at
+    return 0
+
+
+def _window_changes(old: Sequence[Value], new: Sequence[Value], start: int, path: Path) -> list[Change] | None:
+    """Two short splices, if items left the stretch at `start` at one end and others came at the other."""
+    stop, nothing = start + len(old), new[:0]
+    forward, backward = _overlap(old, new), _overlap(new, old)
+    if 2 * max(forward, backward) < min(len(old), len(new)) or not (forward or backward):
+        return None
+    if forward >= backward:
+        splices = [(stop, stop, new[forward:]), (start, stop - forward, nothing)]
+    else:
+        splices = [(start + backward, stop, nothing), (start, start, new[:-backward])]
+    return [Change("splice", path, splice) for splice in splices]
+
+
+def _sequence_changes(old: Value, new: Value, path: Path) -> list[Change] | None:
+    if type(old) is deque:
+        if old.maxlen != new.maxlen:
+            return None
+        old, new = list(old), list(new)
+    start = _shared_start(old, new)
+    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    before, after = old[start : len(old) - end], new[start : len(new) - end]
+    if not before and not after:
+        return []
+    changes = _window_changes(before, after, start, path)
+    if changes is None and len(before) == len(after):
+        by_item = (diff(item, after[at], (*path, start + at)) for at, item in enumerate(before))
+        changes = _unless_most([change for each in by_item for change in each], len(new), path)
+    if changes is None and start + end:
+        changes = [Change("splice", path, (start, len(old) - end, after))]
+    return changes
+
+
+def apply_changes(values: Values, batches: Iterable[Changes]) -> Values:
+    """The values after these changes, as a new dict. Neither `values` nor the changes are altered.
+
+    Each container on a path is copied once, however many changes pass through it. An object whose class is unknown may
+    be a dict of its fields.
+    """
+    values = values.copy()
+    drafts = None
+    for changes in batches:
+        for name, field_changes in changes.items():
+            for change in field_changes:
+                if change.op == "set" and not change.path:
+                    values[name] = change.value
+                else:
+                    drafts = drafts or _Drafts()
+                    drafts.apply(values, name, change)
+    if drafts and drafts.unfinished:
+        drafts.finish()
+    return values
+
+
+class _Text(list[str]):
+    """The pieces of a text that is growing. Joining them at each change would take quadratic time."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__([text])
+        self.length = len(text)
+
+    def extend(self, text: Value) -> None:
+        self.append(text)
+        self.length += len(text)
+
+
+class _Drafts:
+    """The copies that one call of `apply_changes` has made, and so may change in place.
+
+    A tuple, deque or text is a list while it is a draft, and `finish` turns it back.
+    """
+
+    __slots__ = ("_own", "unfinished")
+
+    def __init__(self) -> None:
+        self._own: dict[int, object] = {}
+        self.unfinished: list[tuple[Value, Callable[[Value], Value], Value]] = []
+
+    def apply(self, parent: Value, key: Value, change: Change) -> None:
+        for step in change.path:
+            parent = self._draft(parent, key)
+            key = step if type(step) in ATOMS else _own_key(parent, step)
+        if change.op == "set":
+            _put(parent, key, change.value)
+        elif change.op == "append":
+            self._draft(parent, key).extend(change.value)
+        elif change.op == "merge":
+            self._draft(parent, key).update(change.value)
+        elif change.op == "splice":
+            _splice(self._draft(parent, key), change.value)
+        else:
+            _delete(parent, key)
+
+    def _draft(self, parent: Value, key: Value) -> Value:
+        is_container = isinstance(parent, (dict, list))
+        value = parent[key] if is_container else getattr(parent, key)
+        if id(value) in self._own:
+            return value
+        draft = value.copy() if type(value) in (list, dict, set) else self._other_draft(parent, value)
+        self._own[id(draft)] = draft
+        if is_container:
+            parent[key] = draft
+        else:
+            object.__setattr__(parent, key, draft)
+        return draft
+
+    def _other_draft(self, parent: Value, value: Value) -> Value:
+        kind = type(value)
+        if kind is str:
+            draft: list[Value] = _Text(value)
+            self.unfinished.append((parent, "".join, draft))
+        elif kind is tuple or kind is deque:
+            draft = list(value)
+            self.unfinished.append((parent, tuple if kind is tuple else partial(deque, maxlen=value.maxlen), draft))
+        else:
+            return _without_caches(value)
+        return draft
+
+    def finish(self) -> None:
+        """Turn the drafts back, innermost first. A later splice may have moved one, so each is looked for."""
+        finished: dict[int, Value] = {}
+        waiting = {id(parent): parent for parent, _, _ in self.unfinished}
+        for _, restore, draft in reversed(self.unfinished):
+            if id(draft) in waiting:
+                _replace_drafts(waiting.pop(id(draft)), finished)
+            finished[id(draft)] = restore(draft)
+        for parent in waiting.values():
+            _replace_drafts(parent, finished)
+
+
+def _parts(parent: Value) -> Iterator[tuple[Value, Value]]:
+    if isinstance(parent, list):
+        return enumerate(parent)
+    return iter((parent if isinstance(parent, dict) else attributes(parent)).items())
+
+
+def _replace_drafts(parent: Value, finished: dict[int, Value]) -> None:
+    for key, part in list(_parts(parent)):
+        if id(part) in finished:
+            _put(parent, key, finished[id(part)])
+
+
+def _without_caches(value: Value) -> Value:
+    """A shallow copy, without what was computed from the fields that are about to change."""
+    if isinstance(value, Immutable):
+        draft = object.__new__(type(value))
+        for name, item in value.__dict__.copy().items():  # Another thread may be adding a cache.
+            if name[0] != "_":
+                draft.__dict__[name] = item
+        return draft
+    draft = copy.copy(value)
+    for name in list(getattr(draft, "__dict__", ())):
+        if isinstance(getattr(type(draft), name, None), cached_property):
+            del draft.__dict__[name]
+    return draft
+
+
+def _own_key(parent: Value, key: Value) -> Value:
+    """An enum member of an unknown class is loaded as a dict, which only a search can find among the keys."""
+    if type(key) in ATOMS or not isinstance(key, dict | tuple) or key in parent:
+        return key
+    return next((each for each in parent if each == key), key)
+
+
+def _put(parent: Value, key: Value, value: Value) -> None:
+    if isinstance(parent, (dict, list)):
+        parent[key] = value
+    elif isinstance(parent, set):
+        parent.add(key)
+    else:
+        object.__setattr__(parent, key, freeze(value) if isinstance(parent, Immutable) else value)
+
+
+def _delete(parent: Value, key: Value) -> None:
+    if isinstance(parent, set):
+        parent.discard(key)
+    else:
+        parent.pop(key, None)
+
+
+def _splice(draft: Value, argument: Value) -> None:
+    start, stop, part = argument
+    if type(draft) is not _Text:
+        draft[start:stop] = part
+    elif start == draft.length:
+        draft.extend(part)
+    else:
+        text = "".join(draft)
+        draft[:] = text[:start], part, text[stop:]
+        draft.length += len(part) - (stop - start)
+
+
+def shown_change(changes: Sequence[Change], whole: Callable[[], Value]) -> Value:
+    """One field's changes as users see them: a copy of what a reducer appended or merged, or else of the new value.
+
+    Args:
+        changes: The field's changes in one step.
+        whole: Gives the field's value after them. It is called only if they do not tell enough.
+    """
+    if len(changes) == 1 and not changes[0].path and changes[0].op != "splice":
+        return thaw(changes[0].value)
+    if changes and changes[0].op == "merge":
+        # The other changes are inside entries that were there already.
+        entries, merged = whole(), thaw(changes[0].value)
+        keys = (_own_key(entries, change.path[0]) for change in changes[1:])
+        return {key: thaw(entries[key]) for key in keys} | merged
+    return thaw(whole())

@@ -1,0 +1,171 @@
+"""The copies of the state that user code gets in place of the run's own values.
+
+A field is copied when it is first read. The tasks of a step share that copy. Afterwards it is compared with the
+original, and kept for later steps if it is unchanged. A change in place counts if it was returned, and is otherwise a
+ReadOnlyError.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache, partial
+from threading import RLock
+
+from stepgraph.errors import ReadOnlyError, StateError
+from stepgraph.frozen import ATOMS, Value, read_only_advice, same
+from stepgraph.state.changes import Values
+from stepgraph.state.field_copies import Copier, FieldCopy, NestedCopy, copier_for
+from stepgraph.state.returned import Returned
+from stepgraph.state.schema import Schema, Update, Updates, writer
+from stepgraph.state.state_object import fields_of, viewer_for
+from stepgraph.state.updates import Entries, Overwrite, Writes
+
+
+@lru_cache(maxsize=256)
+def _copiers(schema: Schema) -> dict[str, Copier]:
+    return {name: copier_for(field) for name, field in schema.fields.items()}
+
+
+class Copies:
+    """The copies of one running graph. The tasks of a step may use it from several threads."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._copiers = _copiers(schema)
+        self._viewer = viewer_for(schema)
+        self._lock = RLock()
+        self._kept: dict[str, FieldCopy] = {}
+        """The latest copy of each field."""
+        self._lent: dict[int, FieldCopy] = {}
+        """The copies that were handed out since the last check, by the id of the copied value."""
+        self._excused: Collection[FieldCopy] = ()
+        """Those of them that a task may have changed before it failed."""
+
+    def view(self, values: Values) -> Value:
+        """A state object for one task, router or hook. Assigning to its fields reaches nothing else."""
+        return self._viewer(values, self._read)
+
+    def _read(self, name: str, original: Value) -> Value:
+        with self._lock:
+            copy = self._kept.get(name)
+            is_lent = copy is not None and id(copy.value) in self._lent
+            if copy is None or copy.original is not original or (is_lent and not copy.is_shareable):
+                copier = self._copiers.get(name) or partial(NestedCopy, name)
+                copy = self._kept[name] = copier(original, None if is_lent else copy)
+            self._lent[id(copy.value)] = copy
+            return copy.value
+
+    def _is_lent(self, name: str, value: Value) -> bool:
+        copy = self._lent.get(id(value))
+        return copy is not None and copy.name == name
+
+    def update_of(
+        self, returned: Value, values: Values, views: Sequence[Value], node: str, *, explicit: bool
+    ) -> Update:
+        """The update that a node's return value stands for. It shares nothing mutable with what the node holds.
+
+        Args:
+            returned: A dict, a state object or None.
+            values: The state that the task was shown.
+            views: The state objects that it was handed.
+            node: Its node's name.
+            explicit: Whether it came as `Command(update=...)`.
+
+        Raises:
+            StateError: It is something else, it is ambiguous, or a value in it cannot be copied.
+        """
+        if returned is None:
+            return {}
+        if type(returned) is not dict or self._may_come_from_state(returned, values, views):
+            returned = self._meaning(returned, values, views, node, explicit)
+        update = {}
+        for name, value in returned.items():
+            update[name] = value if type(value) in ATOMS else self._detached(name, value, node)
+        return update
+
+    def _may_come_from_state(self, update: Values, values: Values, views: Sequence[Value]) -> bool:
+        """A quick test that most dicts fail, which are then plain updates."""
+        if not self._schema.is_dict and len(update) >= len(values):
+            return True
+        for view in views:
+            fields = fields_of(view)
+            if fields.read_whole:
+                return True
+            for name, value in update.items():
+                if dict.get(fields, name) is value and values.get(name) is not value:  # A copy, or assigned.
+                    return True
+        return False
+
+    def _meaning(self, returned: Value, values: Values, views: Sequence[Value], node: str, explicit: bool) -> Values:
+        reader = Returned(self._schema, values, views, node, self._is_lent)
+        if any(returned is view for view in views):
+            return reader.from_view(returned)
+        if returned.__class__ is self._schema.kind:
+            return reader.from_object(returned)
+        if isinstance(returned, dict):
+            return reader.from_dict(dict(returned.items()), explicit=explicit)
+        raise StateError(
+            f"{writer(node)} returned a {type(returned).__name__}. A node returns a dict of changes, None, "
+            "a Command or an Ask.",
+            node=node,
+        )
+
+    def _detached(self, name: str, value: Value, node: str) -> Value:
+        kind = type(value)
+        if kind is Writes:
+            return Writes([self._detached(name, each, node) for each in value.values])
+        if kind is Overwrite or kind is Entries:
+            return kind(self._detached(name, value.value, node))
+        try:
+            return self._schema.fields[name].detach(value)
+        except (KeyError, StateError) as error:
+            self._schema.refuse(node, name, error)
+
+    def is_relative(self, returned: Value, values: Values, views: Sequence[Value]) -> bool:
+        """Whether the update for `returned` depends on the state that the task saw, so that it must not be cached."""
+        if type(returned) is not dict:
+            return returned is not None
+        if any(self._is_lent(name, returned[name]) for name in returned):
+            return True
+        return Returned(self._schema, values, views, "", self._is_lent).is_copy(returned)
+
+    def check(self, values: Values, updates: Updates, node: str) -> None:
+        """Compare the copies that were handed out with their originals, and drop those that differ.
+
+        No task may be running.
+
+        Args:
+            values: The state that was shown. Each copy remembers its own original.
+            updates: What the tasks returned, or nothing after routers and hooks.
+            node: The node to name in an error.
+
+        Raises:
+            ReadOnlyError: A list, dict or set was changed in place and not returned.
+        """
+        if not self._lent:
+            return
+        lent, self._lent = self._lent, {}
+        excused, self._excused = self._excused, ()
+        error = None
+        for copy in lent.values():
+            if copy.is_reusable():
+                continue
+            self._kept.pop(copy.name, None)
+            changed = copy.changed_type()
+            if changed and copy not in excused and not self._was_returned(copy, updates):
+                advice = read_only_advice(changed)
+                message = f"{writer(node)} changed the field {copy.name!r}. That {changed.__name__} {advice}"
+                error = error or ReadOnlyError(message, node=node or None, field=copy.name)
+        if error:
+            raise error
+
+    def _was_returned(self, copy: FieldCopy, updates: Updates) -> bool:
+        """An update for a reducer is only an addition, so it returns a changed copy only by holding all of it."""
+        written = [update[copy.name] for _, update in updates if copy.name in update]
+        if self._schema.fields[copy.name].reducer is None:
+            return bool(written)
+        return any(type(value) is Overwrite or same(value, copy.value) for value in written)
+
+    def reset(self) -> None:
+        """Drop all copies, after a task has failed. Whatever it changed in place is neither seen again nor an error."""
+        with self._lock:
+            self._kept.clear()
+            self._excused = set(self._lent.values())

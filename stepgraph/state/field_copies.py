@@ -1,0 +1,211 @@
+"""The copy of one field's value that user code gets, and the test of whether that code has changed it."""
+
+import operator
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from enum import Enum
+from functools import partial
+from itertools import chain
+from pathlib import PurePath
+from typing import TypeAlias
+
+from stepgraph.frozen import (
+    ATOMS,
+    MAPPINGS,
+    Immutable,
+    Value,
+    attributes,
+    is_frozen_structure,
+    is_structure,
+    plain_type,
+    same,
+    thaw,
+)
+from stepgraph.pydantic_internals import hidden_of, is_model
+from stepgraph.state.field_types import holds_only_atoms, options
+from stepgraph.state.fields import Field
+
+
+class FieldCopy:
+    """A copy of a container whose items are all immutable.
+
+    Attributes:
+        name: The field's name.
+        original: The run's own value.
+        value: The copy.
+        is_shareable: Whether tasks that run side by side may hold it together.
+    """
+
+    __slots__ = ("_equal", "name", "original", "value")
+    is_shareable = True
+
+    def __init__(self, name: str, original: Value, equal: Callable[[Value, Value], bool]) -> None:
+        self.name = name
+        self.original = original
+        self.value = original.copy()
+        self._equal = equal
+
+    def is_reusable(self) -> bool:
+        """Whether the copy is surely unchanged."""
+        return self._equal(self.value, self.original)
+
+    def changed_type(self) -> type | None:
+        """`list`, `dict` or `set` if one of the state's own containers was changed in place, and otherwise None."""
+        return None if self.is_reusable() else type(self.value)
+
+
+class _Snapshot:
+    """The objects that some containers held, so that a change to any of them can be seen at C speed."""
+
+    def __init__(self, containers: list[Collection[Value]]) -> None:
+        self.containers = containers
+        self._mappings = [container for container in containers if isinstance(container, dict)]
+        self._sizes = list(map(len, containers))
+        self._held = list(self._contents())
+
+    def _contents(self) -> Iterator[object]:
+        return chain.from_iterable(chain(self.containers, map(dict.values, self._mappings)))
+
+    def is_unchanged(self) -> bool:
+        if not self._held:
+            return not any(self.containers)
+        return self._sizes == list(map(len, self.containers)) and all(map(operator.is_, self._contents(), self._held))
+
+
+class _Contents:
+    """The containers inside some values.
+
+    Attributes:
+        outer: The lists, dicts and sets that are not inside a mutable object. User code must not change these.
+        inner: The containers that make up mutable objects, such as the `__dict__` of a model.
+        has_opaque: Whether there is an object in which a change cannot be seen.
+    """
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self.outer: list[Collection[Value]] = []
+        self.inner: list[Collection[Value]] = []
+        self.has_opaque = False
+        objects = self._walk(list(values), self.outer)
+        seen: set[int] = set()
+        while objects:
+            mutable = objects.pop()
+            if id(mutable) not in seen:  # Objects may refer to each other.
+                seen.add(id(mutable))
+                objects += self._walk(self._open(mutable), self.inner)
+
+    def _walk(self, waiting: list[Value], found: list[Collection[Value]]) -> list[Value]:
+        """Add the lists, dicts and sets in `waiting` to `found`, and return the mutable objects where that stops."""
+        objects = []
+        while waiting:
+            value = waiting.pop()
+            kind = type(value)
+            if kind in ATOMS:
+                continue
+            if kind is dict or kind is list or kind is set:
+                found.append(value)
+                parts = value.values() if kind is dict else value
+            elif kind is tuple or kind is frozenset:
+                parts = value
+            elif is_frozen_structure(kind) and not _has_hidden_values(value):
+                parts = attributes(value).values()
+            else:
+                objects.append(value)
+                continue
+            if not ATOMS.issuperset(map(type, parts)):
+                waiting += parts
+        return objects
+
+    def _open(self, mutable: Value) -> list[Value]:
+        """The parts of a mutable object."""
+        kind = type(mutable)
+        if kind is deque or kind in MAPPINGS:
+            self.inner.append(mutable)
+            return list(mutable if kind is deque else mutable.values())
+        if is_model(kind):
+            return [mutable.__dict__, *hidden_of(mutable)]
+        if is_structure(kind) and not hasattr(kind, "__slots__"):
+            return [mutable.__dict__]
+        self.has_opaque |= not isinstance(mutable, Enum | PurePath)
+        return []
+
+
+def _has_hidden_values(structure: object) -> bool:
+    return is_model(type(structure)) and any(hidden_of(structure)[1:])
+
+
+class NestedCopy(FieldCopy):
+    """A deep copy of any value.
+
+    A change inside a mutable object, such as a model, is no error: it counts if it is returned, and is otherwise
+    forgotten. So a copy that holds such objects is given to one task at a time.
+    """
+
+    __slots__ = ("_has_opaque", "_inner", "_outer", "is_shareable")
+    _outer: _Snapshot
+    _inner: _Snapshot
+    _has_opaque: bool
+
+    def __init__(self, name: str, original: Value, previous: FieldCopy | None) -> None:
+        self.name = name
+        self.original = original
+        if isinstance(previous, NestedCopy) and _was_appended_to(previous.original, original):
+            added = thaw(original[len(previous.original) :])
+            self.value = previous.value + added
+            contents = _Contents(added)
+            contents.outer = [self.value, *previous._outer.containers[1:], *contents.outer]
+            contents.inner += previous._inner.containers
+            contents.has_opaque |= previous._has_opaque
+        else:
+            self.value = thaw(original)
+            contents = _Contents([self.value])
+        self._outer, self._inner = _Snapshot(contents.outer), _Snapshot(contents.inner)
+        self._has_opaque = contents.has_opaque
+        self.is_shareable = not (contents.inner or contents.has_opaque)
+
+    def changed_type(self) -> type | None:
+        if self._outer.is_unchanged() or same(self.value, self.original):
+            return None
+        return type(self._outer.containers[0])
+
+    def is_reusable(self) -> bool:
+        if self.is_shareable:
+            return self._outer.is_unchanged()
+        return not self._has_opaque and self._outer.is_unchanged() and self._inner.is_unchanged()
+
+
+def _was_appended_to(old: Value, new: Value) -> bool:
+    both_lists = plain_type(old) is list and plain_type(new) is list
+    return both_lists and len(old) <= len(new) and all(map(operator.is_, old, new))
+
+
+def _is_same_dict(copy: dict[Value, Value], original: dict[Value, Value]) -> bool:
+    """`same`, with a shortcut for a shallow copy, which holds the very objects of its original."""
+    if len(copy) != len(original):
+        return False
+    holds_them = all(map(operator.is_, copy, original)) and all(map(operator.is_, copy.values(), original.values()))
+    return holds_them or same(copy, original)
+
+
+Copier: TypeAlias = Callable[[Value, FieldCopy | None], FieldCopy]
+"""Makes the copy of a field's value. It is given the unchanged copy of the field's previous value, if there is one."""
+
+
+def copier_for(field: Field) -> Copier:
+    """The quickest way to copy and compare the values that the field's annotation allows."""
+    container, parameters = field.type.container, field.type.parameters
+    if container is None or not all(map(holds_only_atoms, parameters)):
+        return partial(NestedCopy, field.name)
+    # `==` is many times as fast as `same`, but it takes 1 for True and ignores the order of keys.
+    is_exact = container is not dict and all(
+        kind is str or issubclass(kind, Immutable) for kind in options(parameters[0])
+    )
+    equal: Callable[[Value, Value], bool] = operator.eq if is_exact else same
+    if container is dict:
+        equal = _is_same_dict
+
+    def copy(original: Value, previous: FieldCopy | None) -> FieldCopy:
+        if type(original) is container:
+            return FieldCopy(field.name, original, equal)
+        return NestedCopy(field.name, original, previous)  # A default is not checked, and may be of another type.
+
+    return copy
