@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from stepgraph.archive.archive import Archive
 from stepgraph.archive.history import Checkpoint
+from stepgraph.archive.memory import MemoryHit
 from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import (
     GraphChangedError,
@@ -151,6 +152,7 @@ __all__ = [
     "HandleError",
     "Image",
     "MCPTools",
+    "MemoryHit",
     "MemoryStore",
     "Message",
     "Migration",

@@ -11,7 +11,7 @@ import orjson
 from stepgraph.archive import exports, imports, removal
 from stepgraph.archive.exports import File, Progress
 from stepgraph.archive.history import PAGE, Checkpoint, Tail
-from stepgraph.archive.memory import Memory, check_name
+from stepgraph.archive.memory import Embed, Memory, check_name
 from stepgraph.archive.reader import ThreadReader
 from stepgraph.archive.results import FINISHED, Run, S, ThreadInfo
 from stepgraph.background import in_thread
@@ -65,6 +65,7 @@ class Archive(Generic[S]):
         store: A SQLite path, a postgresql:// URL or a `Store`.
         create: Make the SQLite file or the PostgreSQL tables if they are missing.
         durability: "process" drops the fsync of its writes.
+        embed: A function from a list of texts to their vectors, for `memory.search`.
         version: The graph whose classes and migrations to read values with. A `Runtime` gives its own.
 
     Attributes:
@@ -82,11 +83,12 @@ class Archive(Generic[S]):
         *,
         create: bool = False,
         durability: Durability = "disk",
+        embed: Embed | None = None,
         version: GraphVersion | None = None,
     ) -> None:
         self.store = open_store(store, create=create, durability=durability)
         self.reader = ThreadReader(self.store, version)
-        self.memory = Memory(self.store, self.reader.format)
+        self.memory = Memory(self.store, self.reader.format, embed=embed)
         self._owns_store = not isinstance(store, Store)
 
     def close(self) -> None:

@@ -1,19 +1,33 @@
 """Values that outlive a thread, kept in the same store."""
 
 import builtins
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import orjson
 
+from stepgraph.archive.memory_entries import ChangeLog, StoredEntry
 from stepgraph.background import in_thread
+from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import StateError
 from stepgraph.frozen import thaw
 from stepgraph.journal.entries import ObjectFormat
-from stepgraph.stores.base import Store
+from stepgraph.stores.base import Blob, Store
+
+if TYPE_CHECKING:
+    from stepgraph.archive.search import Searcher
+
+log = logging.getLogger("stepgraph")
+MAX_NAME = 256
 
 Namespace = str | Sequence[str]
-MAX_NAME = 256
+Value: TypeAlias = Any
+"""Whatever state may hold."""
+Embed = Callable[[list[str]], object]
+"""A function, plain or async, from a list of texts to one vector for each."""
 
 
 def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
@@ -27,43 +41,179 @@ def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
     )
 
 
-class Memory:
-    """A namespace is a name or a tuple of names, such as `("users", user_id)`. Values are whatever state may hold.
+@dataclass(frozen=True)
+class MemoryHit:
+    """An entry that `Memory.search` has found.
 
-    A write is durable when it returns, and is not undone if its node then fails.
+    Attributes:
+        namespace: The namespace that the entry is in.
+        key: Its key.
+        value: A copy of its value.
+        score: The cosine of the angle between its vector and the query's, from -1 to 1. Higher is closer.
     """
 
-    def __init__(self, store: Store, codec: ObjectFormat, purpose: str = "memory") -> None:
+    namespace: tuple[str, ...]
+    key: str
+    value: Value
+    score: float
+
+
+class Memory:
+    """Values by namespace and key, which belong to no thread. Get it as `ctx.memory` or `runtime.memory`.
+
+    A namespace is a name or a tuple of names, such as `("users", user_id)`. Names and keys are printable text of up
+    to 256 characters, and every method raises `StateError` for any other. A write is durable when it returns, and is
+    not undone if its node then fails.
+    """
+
+    def __init__(
+        self, store: Store, codec: ObjectFormat, purpose: str = "memory", *, embed: Embed | None = None
+    ) -> None:
         self._store, self._codec, self._purpose = store, codec, purpose
+        self._searcher = None if embed is None else self._new_searcher(embed)
+
+    def _new_searcher(self, embed: Embed) -> "Searcher":
+        if not callable(embed):
+            advice = " Pass its embed_documents method." if hasattr(embed, "embed_documents") else ""
+            raise StateError(
+                f"embed must be a function from a list of texts to their vectors; got a {type(embed).__name__}.{advice}"
+            )
+        if find_spec("numpy") is None:
+            raise StateError("embed needs the extra: pip install 'stepgraph[search]'.")
+        from stepgraph.archive.search import Searcher
+
+        return Searcher(self._store, embed, self._codec.loads)
+
+    @property
+    def is_searchable(self) -> bool:
+        """Whether there is an embedding function, which `search` needs."""
+        return self._searcher is not None
 
     def _space(self, namespace: Namespace) -> str:
-        parts = namespace if isinstance(namespace, tuple | builtins.list) else [namespace]
-        return self._purpose + orjson.dumps([check_name(part, "namespace") for part in parts]).decode()
+        return self._purpose + orjson.dumps(_names(namespace)).decode()
 
-    def put(self, namespace: Namespace, key: str, value: Any, *, ttl: float | None = None) -> None:
-        """Keep `value`, for `ttl` seconds or for good."""
-        self._store.put(self._space(namespace), check_name(key, "key"), self._codec.dumps(value, "value"), ttl)
+    def _decoded(self, blob: Blob) -> Value:
+        return thaw(self._codec.loads(StoredEntry.read(blob).value))
 
-    def get(self, namespace: Namespace, key: str, default: Any = None) -> Any:
+    def _write(self, namespace: Namespace, key: str, blob: Blob | None, seconds: float | None) -> None:
+        space = self._space(namespace)
+        self._store.put(space, key, blob, seconds)
+        # Another process may be searching, even if this one has no embedding function.
+        if self._purpose == "memory":
+            names = _names(namespace)
+            for depth in range(len(names) + 1):
+                ChangeLog(self._store, self._space(names[:depth])).add((space, key))
+
+    def _with_vector(self, blob: Blob) -> Blob:
+        if self._searcher is None:
+            return blob
+        try:
+            return self._searcher.embedded([blob])[0].blob()
+        except Exception:
+            log.warning("embed failed on a memory entry. It is kept, and the next search embeds it.", exc_info=True)
+            return blob
+
+    def put(self, namespace: Namespace, key: str, value: Value, *, ttl: Duration | None = None) -> None:
+        """Keep a value, in place of any that the key has.
+
+        Args:
+            namespace: Where to keep it.
+            key: Its key in that namespace.
+            value: Whatever state may hold.
+            ttl: For how long to keep it, in seconds or as a `timedelta`. By default it is kept for good.
+
+        Raises:
+            StateError: The value cannot be stored, or `ttl` is no duration.
+        """
+        check_name(key, "key")
+        seconds = None if ttl is None else to_seconds(ttl, "ttl", StateError)
+        self._write(namespace, key, self._with_vector(self._codec.dumps(value, "value")), seconds)
+
+    def get(self, namespace: Namespace, key: str, default: Value = None) -> Value:
+        """Read a value.
+
+        Args:
+            namespace: Where it is kept.
+            key: Its key.
+            default: What to return if there is no such value, or if it has expired.
+
+        Returns:
+            A copy of the value, or `default`.
+        """
         blob = self._store.get(self._space(namespace), check_name(key, "key"))
-        return default if blob is None else thaw(self._codec.loads(blob))
+        return default if blob is None else self._decoded(blob)
 
     def delete(self, namespace: Namespace, key: str) -> None:
-        self._store.put(self._space(namespace), check_name(key, "key"), None)
+        """Remove a value and its vector, if there is one.
 
-    def list(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Any]:
-        """The values whose keys start with `prefix`, in order of key."""
+        Args:
+            namespace: Where it is kept.
+            key: Its key.
+        """
+        self._write(namespace, check_name(key, "key"), None, None)
+
+    def list(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
+        """Read the values of one namespace, without those below it.
+
+        Args:
+            namespace: The namespace.
+            prefix: Only keys that start with this.
+            limit: The most values to return. By default, all.
+
+        Returns:
+            Copies of the values by key, in order of key.
+        """
         found = self._store.scan(self._space(namespace), check_name(prefix, "prefix", may_be_empty=True), limit)
-        return {key: thaw(self._codec.loads(blob)) for key, blob in found}
+        return {key: self._decoded(blob) for key, blob in found}
 
-    async def aput(self, namespace: Namespace, key: str, value: Any, *, ttl: float | None = None) -> None:
+    def search(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
+        """Find the entries that are closest in meaning to a query. Every entry is compared, so none is missed.
+
+        Args:
+            namespace: Search this namespace and all those below it. `()` is the whole memory.
+            query: What to look for.
+            limit: The most hits to return.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            StateError: There is no embedding function, it returned no proper vectors, or an argument is wrong.
+        """
+        if self._searcher is None:
+            raise StateError("memory.search needs an embedding function. Give one with Runtime(embed=fn).")
+        if not isinstance(query, str) or not query.strip():
+            raise StateError(f"query must be text that is not empty; got {query!r:.80}.")
+        if not isinstance(limit, int) or limit < 0:
+            raise StateError(f"limit must be a whole number of 0 or more; got {limit!r}.")
+        space = self._space(namespace)
+        below = space.removesuffix("]") + ("," if _names(namespace) else "")
+        return [
+            MemoryHit(tuple(orjson.loads(found.removeprefix(self._purpose))), key, self._decoded(value), score)
+            for (found, key), value, score in self._searcher.search(space, below, query, limit)
+        ]
+
+    async def aput(self, namespace: Namespace, key: str, value: Value, *, ttl: Duration | None = None) -> None:
+        """The async form of `put`, with the same arguments and errors."""
         await in_thread(self.put, namespace, key, value, ttl=ttl)
 
-    async def aget(self, namespace: Namespace, key: str, default: Any = None) -> Any:
+    async def aget(self, namespace: Namespace, key: str, default: Value = None) -> Value:
+        """The async form of `get`, with the same arguments and result."""
         return await in_thread(self.get, namespace, key, default)
 
     async def adelete(self, namespace: Namespace, key: str) -> None:
+        """The async form of `delete`, with the same arguments."""
         await in_thread(self.delete, namespace, key)
 
-    async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Any]:
+    async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
+        """The async form of `list`, with the same arguments and result."""
         return await in_thread(self.list, namespace, prefix, limit=limit)
+
+    async def asearch(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
+        """The async form of `search`, with the same arguments, result and errors."""
+        return await in_thread(self.search, namespace, query, limit)
+
+
+def _names(namespace: Namespace) -> list[str]:
+    parts = namespace if isinstance(namespace, tuple | list) else [namespace]
+    return [check_name(part, "namespace") for part in parts]

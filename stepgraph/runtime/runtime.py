@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from stepgraph.archive.archive import Archive, async_form
-from stepgraph.archive.memory import check_name
+from stepgraph.archive.memory import Embed, check_name
 from stepgraph.archive.results import Run, S
 from stepgraph.durations import to_seconds
 from stepgraph.errors import GraphChangedError, GraphError, ThreadError, UnknownThreadError, no_attribute
@@ -67,6 +67,7 @@ class Runtime(Archive[S]):
         observer: Watches calls and tasks, as tracing does.
         on_pause: A plain or async function that is called with each new `Pause`, at least once, after it is stored.
             Its failure never harms the run.
+        embed: A plain or async function from a list of texts to their vectors, for `memory.search`.
 
     Raises:
         GraphError: With every problem of the graph, or if an option is wrong.
@@ -86,6 +87,7 @@ class Runtime(Archive[S]):
         durability: Durability = "disk",
         observer: Observer | None = None,
         on_pause: Callable[[Pause], object] | None = None,
+        embed: Embed | None = None,
     ) -> None:
         for option, limit in (("max_steps", max_steps), ("max_concurrency", max_concurrency)):
             if limit is not None and (not isinstance(limit, int) or limit < 1):
@@ -96,7 +98,7 @@ class Runtime(Archive[S]):
         add_undo_node(version.graph)
         pause_before, pause_after = _as_list(pause_before), _as_list(pause_after)
         before, after = breakpoint_paths(version.graph, pause_before), breakpoint_paths(version.graph, pause_after)
-        super().__init__(store, create=True, durability=durability, version=version)
+        super().__init__(store, create=True, durability=durability, embed=embed, version=version)
         self._options: dict[str, Any] = {
             "max_steps": max_steps,
             "max_concurrency": max_concurrency,
@@ -106,6 +108,7 @@ class Runtime(Archive[S]):
             "durability": durability,
             "observer": observer,
             "on_pause": on_pause,
+            "embed": embed,
         }
         self._config = RuntimeConfig(
             version, self.reader, self.memory, max_steps, max_concurrency, before, after, on_pause

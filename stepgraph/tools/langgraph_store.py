@@ -1,5 +1,6 @@
 """The memory as a LangGraph store, for LangChain tools that take `InjectedStore` or use `runtime.store`."""
 
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -47,9 +48,16 @@ class MemoryAsStore(BaseStore):
         wanted = search.filter or {}
         if any(isinstance(value, dict) for value in wanted.values()):
             raise ToolError(f"The memory filters by equal values only; got {wanted!r}. Filter the results in the tool.")
-        namespace = search.namespace_prefix
-        items = [
-            SearchItem(namespace, key, value, NO_TIME, NO_TIME) for key, value in self._memory.list(namespace).items()
-        ]
+        items = self._candidates(search)
         matching = [item for item in items if all(item.value.get(key) == value for key, value in wanted.items())]
         return matching[search.offset : search.offset + search.limit]
+
+    def _candidates(self, search: SearchOp) -> list[SearchItem]:
+        """As in LangGraph, a query is ignored if there is no embedding function."""
+        namespace = search.namespace_prefix
+        if search.query and self._memory.is_searchable:
+            limit = sys.maxsize if search.filter else search.offset + search.limit
+            hits = self._memory.search(namespace, search.query, limit)
+            return [SearchItem(hit.namespace, hit.key, hit.value, NO_TIME, NO_TIME, hit.score) for hit in hits]
+        values = self._memory.list(namespace)
+        return [SearchItem(namespace, key, value, NO_TIME, NO_TIME) for key, value in values.items()]
