@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from stepgraph.errors import ModelError
 from stepgraph.models.chat import Request
 from stepgraph.models.convert import parse_call
 from stepgraph.models.http import hosts
@@ -89,6 +90,7 @@ class ResponsesFormat(WireFormat):
 
     def __init__(self, host: str) -> None:
         self._host = host
+        self._gives_summaries = True
         self._think_tags = ThinkTags()
         self._encoders: dict[str, ItemEncoder] = {}
 
@@ -110,13 +112,22 @@ class ResponsesFormat(WireFormat):
         if (choice := conversation.tool_choice) is not None:
             fields["tool_choice"] = choice if choice in TOOL_MODES else {"type": "function", "name": choice}
         if effort := effort_of(request.options.get("thinking"), "OpenAIResponses"):
-            fields["reasoning"] = {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
+            fields["reasoning"] = {"effort": effort}
+            if effort != "none" and self._gives_summaries:
+                fields["reasoning"]["summary"] = "auto"
         if not _WITHOUT_REASONING.match(request.model):
             fields["include"] = ["reasoning.encrypted_content"]
         fields = with_extra(fields, request.options, {"model": request.model, "stream": request.stream})
         body = json_object(fields, tools=conversation.tools, input=conversation.messages)
         parser = self._think_tags.around(ItemParser(request, encoder), request.model, encoder.rules.origin)
         return Post(PATH, body, parser)
+
+    def learn_from(self, request: Request, post: Post, error: ModelError) -> bool:
+        # OpenAI shows reasoning only to organizations that it has verified.
+        if not self._gives_summaries or not re.search(r"reasoning[ .]summar", str(error)):
+            return False
+        self._gives_summaries = False
+        return True
 
 
 def _takes_file(file: File) -> bool:

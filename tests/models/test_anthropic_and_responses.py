@@ -365,3 +365,10 @@ def test_calls_that_share_an_index_or_come_twice(provider, blocks):
         patch.setattr("tests.support.provider._chunk", lambda data: _chunk(re.sub(rb'index": \d', b'index": 0', data)))
         reply = list(provider.model(blocks).stream("Hi", TOOLS))[-1].message
     assert [call.arguments for call in reply.tool_calls] == [{"x": 1}, {"x": 2}]
+
+
+def test_an_account_that_gets_no_summaries_still_gets_answers(provider):
+    provider.add(Fail(400, "unsupported_value", "You must be verified to generate reasoning summaries."), "a", "b")
+    model = provider.model("responses", thinking="low", max_retries=0)
+    assert [model.call("Hi").content for _ in range(2)] == ["a", "b"]
+    assert [request.body["reasoning"].get("summary") for request in provider.requests] == ["auto", None, None]
