@@ -114,6 +114,7 @@ class MessagesFormat(WireFormat):
             sends_thinking = thinking is not None
         if not sends_thinking:
             conversation = self._encoder(request, sends_thinking=False).conversation(request)
+            prefix, _ = _checksum(conversation, origin)
 
         headers = _BINDING_BETA if thinking and "block_binding" in thinking else {}
         fields = self._fields(request, conversation, encoder) | {"thinking": thinking}

@@ -372,3 +372,11 @@ def test_an_account_that_gets_no_summaries_still_gets_answers(provider):
     model = provider.model("responses", thinking="low", max_retries=0)
     assert [model.call("Hi").content for _ in range(2)] == ["a", "b"]
     assert [request.body["reasoning"].get("summary") for request in provider.requests] == ["auto", None, None]
+
+
+def test_thinking_is_bound_to_what_was_sent_and_not_to_what_is_stored(strict):
+    strict.add(Reply("One.", reasoning="Hm."), Reply("Two.", reasoning="So."), "Three.")
+    model = strict.model("anthropic", thinking=True)
+    history = ["Hi", model.call("Hi"), "More"]
+    history += [model.call(history, thinking=False), "Again"]
+    assert model.call(history).content == "Three."
