@@ -13,14 +13,19 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from stepgraph.errors import ModelError
 from stepgraph.frozen import thaw
 from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
-from stepgraph.models.langchain import read_reply, reasoning_of, to_langchain
-from stepgraph.models.messages import AssistantMessage, Json
+from stepgraph.models.langchain import EXTRA_KEY, read_reply, reasoning_of, to_langchain
+from stepgraph.models.messages import AssistantMessage, Json, Message
 from stepgraph.models.prices import Prices
+from stepgraph.models.wire.conversation import Rules, valid_conversation
 from stepgraph.redaction import describe_error
 
 LangChainModel: TypeAlias = Runnable[LanguageModelInput, AIMessage]
 
 SETTINGS = ("model", "temperature", "top_p", "max_tokens")
+CLIENT = "langchain_client"
+"""The key in a reply's `extra` that names the class of the LangChain model that made it."""
+RULES = Rules(EXTRA_KEY, takes_file=lambda file: True, file_advice="")
+"""The provider is unknown, so the conversation keeps to what all of them take. LangChain judges the files."""
 
 
 class LangChainChat(ChatModel):
@@ -75,7 +80,7 @@ class LangChainChat(ChatModel):
         with _as_model_error(self.name):
             model, messages, keywords = self._prepare(request)
             if not request.stream:
-                yield _last_delta([model.invoke(messages, self._config, **keywords)])
+                yield self._last_delta([model.invoke(messages, self._config, **keywords)], request)
                 return
             chunks = []
             stream = cast(Generator[AIMessage, None, None], model.stream(messages, self._config, **keywords))
@@ -83,14 +88,14 @@ class LangChainChat(ChatModel):
                 for chunk in stream:
                     chunks.append(chunk)
                     yield Delta(str(chunk.text), reasoning_of(chunk))
-            yield _last_delta(chunks)
+            yield self._last_delta(chunks, request)
 
     async def areply(self, request: Request) -> AsyncIterator[Delta]:
         """`reply` through the model's `ainvoke` or `astream`."""
         with _as_model_error(self.name):
             model, messages, keywords = self._prepare(request)
             if not request.stream:
-                yield _last_delta([await model.ainvoke(messages, self._config, **keywords)])
+                yield self._last_delta([await model.ainvoke(messages, self._config, **keywords)], request)
                 return
             chunks = []
             stream = cast(AsyncGenerator[AIMessage, None], model.astream(messages, self._config, **keywords))
@@ -98,7 +103,7 @@ class LangChainChat(ChatModel):
                 async for chunk in stream:
                     chunks.append(chunk)
                     yield Delta(str(chunk.text), reasoning_of(chunk))
-            yield _last_delta(chunks)
+            yield self._last_delta(chunks, request)
 
     def _prepare(self, request: Request) -> tuple[LangChainModel, list[BaseMessage], dict[str, Json]]:
         """The model with its options and tools, the messages, and the keywords of the call."""
@@ -113,13 +118,31 @@ class LangChainChat(ChatModel):
         keywords = bound_before | other_options | extra
         tools = [*keywords.pop("tools", ()), *map(_tool_definition, request.tools)]
         choices = {name: keywords.pop(name) for name in ("tool_choice", "parallel_tool_calls") if name in keywords}
-        messages = to_langchain(request.messages)
+        messages = to_langchain(valid_conversation(list(map(self._without_foreign_fields, request.messages)), RULES))
         # Some providers have no way to say "none", but a model that is offered no tools calls none.
         if not tools or choices.get("tool_choice") == "none":
             return model, messages, keywords
-        if choices.get("tool_choice") == "required":
-            choices["tool_choice"] = "any"  # LangChain's word for it, with every provider.
+        if choice := request.options.get("tool_choice"):
+            # "any" is LangChain's word for "required", with every provider.
+            choices["tool_choice"] = "any" if choice == "required" else RULES.alias(choice)
         return model.bind_tools(tools, **choices), messages, keywords
+
+    def _without_foreign_fields(self, message: Message) -> Message:
+        """An imported reply names no client, and goes to whichever is given it, as it did in LangGraph."""
+        client = type(self._model).__name__
+        if isinstance(message, AssistantMessage) and (message.extra or {}).get(CLIENT, client) != client:
+            return replace(message, extra=None, reasoning="")
+        return message
+
+    def _last_delta(self, pieces: Sequence[AIMessage], request: Request) -> Delta:
+        """The whole reply. A model that cannot stream gives one whole message in place of chunks."""
+        first, *rest = pieces
+        reply = read_reply(cast(AIMessageChunk, first) + cast(list[AIMessageChunk], rest) if rest else first)
+        own_names = {RULES.alias(tool.name): tool.name for tool in request.tools}
+        calls = [replace(call, name=own_names.get(call.name, call.name)) for call in reply.tool_calls]
+        extra = reply.extra and {**reply.extra, CLIENT: type(self._model).__name__}
+        # A thread takes each message id once, and some servers give every reply the same one.
+        return Delta(message=replace(reply, tool_calls=tuple(calls), extra=extra, id=None))
 
 
 def _with_settings(model: BaseChatModel, options: dict[str, Json]) -> tuple[BaseChatModel, dict[str, Json]]:
@@ -150,19 +173,12 @@ def _name_of(model: object) -> str:
 
 
 def _tool_definition(tool: ToolSpec) -> dict[str, Json]:
-    function = {"name": tool.name, "description": tool.description, "parameters": thaw(dict(tool.parameters))}
+    function = {
+        "name": RULES.alias(tool.name),
+        "description": tool.description,
+        "parameters": thaw(dict(tool.parameters)),
+    }
     return {"type": "function", "function": function}
-
-
-def _last_delta(pieces: Sequence[AIMessage]) -> Delta:
-    """The whole reply. A model that cannot stream gives one whole message in place of chunks."""
-    if not pieces:
-        return Delta(message=AssistantMessage(finish_reason="stop"))
-    first, *rest = pieces
-    whole = cast(AIMessageChunk, first) + cast(list[AIMessageChunk], rest) if rest else first
-    reply = read_reply(whole)
-    # LangChain makes up an id for each call of the model, which says nothing about the reply.
-    return Delta(message=replace(reply, id=None) if (reply.id or "").startswith("lc_") else reply)
 
 
 @contextmanager

@@ -24,8 +24,10 @@ from stepgraph.models.messages import (
     Usage,
     UserMessage,
 )
+from stepgraph.models.wire.conversation import ORIGIN
 
 EXTRA_KEY = "langchain"
+"""Where a reply's `extra` has LangChain's fields. As its origin too, it keeps them from every other kind of model."""
 MEDIA_BLOCKS = ("image", "audio", "video", "file")
 
 HTTP_DETAILS = ("headers", "ResponseMetadata")
@@ -172,7 +174,7 @@ def read_reply(message: lc.AIMessage) -> AssistantMessage:
         reasoning=reasoning_of(whole),
         finish_reason="refusal" if refusal else finish_reason,
         usage=_read_usage(message.usage_metadata),
-        extra={EXTRA_KEY: kept} if kept else None,
+        extra={ORIGIN: EXTRA_KEY, EXTRA_KEY: kept} if kept else None,
         name=whole.name or "",
         id=whole.id,
         model=metadata.get("model_name") or metadata.get("model"),
@@ -250,15 +252,18 @@ def to_langchain(messages: Iterable[Message]) -> list[lc.BaseMessage]:
     """
     converted: list[lc.BaseMessage] = []
     call_ids: dict[str, str] = {}
+    names: dict[str, str] = {}
     used = {""}
     for message in messages:
         if isinstance(message, AssistantMessage):
             for call in message.tool_calls:
                 call_ids[call.id] = call.id if call.provider_id in used else call.provider_id
                 used.add(call_ids[call.id])
+                names[call.id] = call.name
             converted.append(_write_reply(message, [call_ids[call.id] for call in message.tool_calls]))
         elif isinstance(message, ToolMessage):
-            converted.append(_write_result(message, call_ids.get(message.call_id, message.call_id)))
+            call_id = call_ids.get(message.call_id, message.call_id)
+            converted.append(_write_result(message, call_id, message.name or names.get(message.call_id)))
         elif isinstance(message, UserMessage):
             content = _write_content(message.content, [*map(Image.from_url, message.images), *message.files])
             converted.append(lc.HumanMessage(content, name=message.name or None, id=message.id))
@@ -287,11 +292,11 @@ def _write_reply(reply: AssistantMessage, call_ids: list[str]) -> lc.AIMessage:
     return lc.AIMessage(**fields)
 
 
-def _write_result(result: ToolMessage, call_id: str) -> lc.ToolMessage:
+def _write_result(result: ToolMessage, call_id: str, name: str | None) -> lc.ToolMessage:
     return lc.ToolMessage(
         _write_content(result.content, result.files),
         tool_call_id=call_id,
-        name=result.name or None,
+        name=name,
         status="error" if result.is_error else "success",
         artifact=thaw(result.artifact),
         id=result.id,

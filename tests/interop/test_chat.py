@@ -10,7 +10,20 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_openai import ChatOpenAI
 from pydantic import Field
 
-from stepgraph import Approve, Image, ModelError, Runtime, Token, Usage, UserMessage, tool_loop
+from stepgraph import (
+    Approve,
+    AssistantMessage,
+    Image,
+    ModelError,
+    Runtime,
+    SystemMessage,
+    Token,
+    ToolCall,
+    Usage,
+    UserMessage,
+    tool,
+    tool_loop,
+)
 from stepgraph.interop import LangChainChat, from_langchain, to_langchain
 from stepgraph.models.failures import is_overflow
 from stepgraph.tools.tool import collect_tools
@@ -131,6 +144,24 @@ def test_signed_thinking_goes_back_intact_after_a_restart(tmp_path, monkeypatch)
         {"type": "tool_use", "id": "toolu_1", "name": "weather", "input": {"city": "Oslo"}},
     ]
     assert result["content"][0]["tool_use_id"] == "toolu_1"
+
+
+def test_any_history_is_made_valid_and_an_odd_tool_name_travels():
+    other = {"origin": "langchain", "langchain_client": "ChatAnthropic"}
+    signed = {"call_ids": [], "additional_kwargs": {"audio": {"id": "not ours"}}}
+    history = [
+        UserMessage("Hi"),
+        AssistantMessage("Hello.", extra=other | {"langchain": signed}),
+        AssistantMessage(),
+        AssistantMessage(tool_calls=[ToolCall("sky.weather", id="lost")]),
+        SystemMessage("Be brief."),
+        UserMessage("Again"),
+    ]
+    offered = [tool(weather, name="sky.weather")]
+    with Provider(lambda request: Reply(calls=[Call(request.tool_names[0], {"city": "Oslo"})])) as provider:
+        reply = LangChainChat(openai(provider)).call(history, offered, tool_choice="sky.weather")
+    assert reply.tool_calls[0].name == "sky.weather" and provider.refused == []
+    assert "not ours" not in json.dumps(provider.requests[0].body)
 
 
 def test_a_model_that_cannot_stream_or_call_tools():
