@@ -19,8 +19,8 @@ from stepgraph.models.langchain import from_langchain
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, UserMessage
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.state import error_result, last_reply
+from stepgraph.nodes.tools import UNKNOWN
 
-OUTCOME_UNKNOWN = "The outcome of this call is unknown: it was interrupted, and may or may not have had its effect."
 AGENT_BOOKKEEPING = ("jump_to", "hitl_edited_tool_calls")
 """Fields in which `create_agent` steers its own nodes. They are no data of the application's."""
 
@@ -92,7 +92,7 @@ class ArrivalPlanner:
             arrival.to_approve = _calls_to_approve(source, calls)
         elif calls:
             arrival.form, arrival.nodes = "cancelled", tuple(self._eligibility)
-            messages += [error_result(call, OUTCOME_UNKNOWN) for call in calls]
+            messages += [error_result(call, UNKNOWN) for call in calls]
             names = ", ".join(repr(call.name) for call in calls)
             arrival.notes.append(
                 f"Its turn is cancelled, because it stopped at {names}, which may or may not have run."

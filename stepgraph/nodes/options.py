@@ -29,7 +29,7 @@ def check_count(option: str, value: object, least: int) -> None:
 
 def tool_names(tools: object) -> list[str]:
     """The names of tools that are given by name, as Tools, or as functions."""
-    if isinstance(tools, str) or callable(tools):
+    if isinstance(tools, str) or callable(tools) or hasattr(tools, "name"):
         tools = [tools]
     if not isinstance(tools, Iterable):
         raise GraphError(f"List the tools, or their names, in place of {tools!r}. Approval() with none asks for all.")

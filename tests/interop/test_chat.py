@@ -116,7 +116,8 @@ def anthropic_stream(*blocks, stop):
 
 
 def test_signed_thinking_goes_back_intact_after_a_restart(tmp_path, monkeypatch):
-    monkeypatch.setattr("tests.support.provider.refusal", lambda request: None)  # It knows only OpenAI's rules.
+    # The provider's own checks know only the signatures that it made, so the request is checked below instead.
+    monkeypatch.setattr("tests.support.provider.refusal", lambda request, **options: None)
     thinking = (
         {"type": "thinking", "thinking": "", "signature": ""},
         {"type": "thinking_delta", "thinking": "Look it up."},
@@ -129,7 +130,9 @@ def test_signed_thinking_goes_back_intact_after_a_restart(tmp_path, monkeypatch)
     text = ({"type": "text", "text": ""}, {"type": "text_delta", "text": "Sunny."})
     replies = [anthropic_stream(thinking, call, stop="tool_use"), anthropic_stream(text, stop="end_turn")]
     with Provider(replies) as provider:
-        claude = ChatAnthropic(model="claude-x", base_url=provider.url(), api_key=KEY, max_retries=0, max_tokens=99)
+        claude = ChatAnthropic(
+            model="claude-x", base_url=provider.url("anthropic"), api_key=KEY, max_retries=0, max_tokens=99
+        )
         graph = tool_loop(LangChainChat(claude), [weather], approve=[weather])
         with Runtime(graph, tmp_path / "runs.db") as runtime:
             *events, paused = runtime.stream("Weather?", thread="t")
@@ -180,7 +183,7 @@ def test_a_conversation_survives_both_conversions():
         lc.SystemMessage("Be brief."),
         lc.HumanMessage([{"type": "text", "text": "Where is this?"}, picture], id="m1", name="customer"),
         lc.AIMessage("", tool_calls=[call], additional_kwargs={"reasoning_content": "Hm.", "signature": "s"}),
-        lc.ToolMessage("Down.", tool_call_id="same", status="error", artifact={"code": 503}),
+        lc.ToolMessage("Down.", tool_call_id="same", name="weather", status="error", artifact={"code": 503}),
         lc.AIMessage("", tool_calls=[call]),
         lc.ToolMessage("Sun.", tool_call_id="same"),
     ]
@@ -190,7 +193,7 @@ def test_a_conversation_survives_both_conversions():
     assert ours[2].tool_calls[0].id == ours[3].call_id != ours[4].tool_calls[0].id == ours[5].call_id
     back = to_langchain(ours)
     assert back[2:4] == theirs[2:4] and from_langchain(back[:2]) == ours[:2]
-    assert back[4].tool_calls[0]["id"] == back[5].tool_call_id != "same"
+    assert back[4].tool_calls[0]["id"] == back[5].tool_call_id != "same" and back[5].name == "weather"
 
 
 @pytest.mark.parametrize(

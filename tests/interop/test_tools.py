@@ -22,7 +22,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field, field_validator
 
 import stepgraph
-from stepgraph import AgentState, Approve, Edit, Runtime, ToolCall, tool_loop
+from stepgraph import AgentState, Approve, Edit, Image, Runtime, ToolCall, tool_loop
 from stepgraph.testing import ScriptedModel
 from stepgraph.tools.tool import collect_tools
 
@@ -65,7 +65,7 @@ def test_the_model_is_shown_its_name_description_and_parameters():
 
 def test_a_gate_sees_the_defaults_and_an_edit_is_what_runs(way):
     model = ScriptedModel([ToolCall("refund", {"order": "A", "amount": 80}), "Done."])
-    runtime = way.runtime(tool_loop(model, [refund], approve=[refund]))
+    runtime = way.runtime(tool_loop(model, [refund], approve=refund))
     run = runtime.run("Go", thread="t")
     shown = run.pauses[0].value.arguments
     assert shown == {"order": "A", "amount": 80, "notify": True}
@@ -221,3 +221,16 @@ def test_an_interrupt_inside_a_tool_names_the_way_over():
         return interrupt("Sure?")
 
     assert "approve=" in result(confirm).content
+
+
+def test_an_image_in_a_result_reaches_the_model_as_a_file():
+    picture = Image(b"\x89PNG\r\n\x1a\n picture")
+
+    @tool
+    def chart():
+        """Draw."""
+        image = {"type": "image", "base64": picture.as_base64(), "mime_type": "image/png"}
+        return [{"type": "text", "text": "Sales."}, image]
+
+    message = result(chart)
+    assert (message.content, message.files) == ("Sales.", (picture,))
