@@ -154,7 +154,7 @@ class _Importer:
         version = existing.metadata.get(VERSION_KEY)
         if version is None:
             raise CannotImport("The store has another thread of that name. Delete it, or import into another store.")
-        untouched = any(edge.label == IMPORT_LABEL for edge in existing.topology.edges)
+        untouched = not existing.inbox and any(edge.label == IMPORT_LABEL for edge in existing.topology.edges)
         import_was_killed = untouched and existing.status in ("stalled", "failed")
         if version == source.version and not import_was_killed:
             return False
@@ -198,7 +198,7 @@ class _Importer:
             targets = {target: target for target in usual_start} | dict(zip(labels, nodes, strict=True))
             graph.add_conditional_edges(START, lambda state: labels, targets)
             stops = [name for name, node in graph.nodes.items() if node.kind in NEVER_RUN]
-            self._writers[nodes] = Runtime(graph, self._runtime.store, pause_before=stops, pause_after=())
+            self._writers[nodes] = self._runtime.replace(graph=graph, pause_before=stops, pause_after=())
         return self._writers[nodes]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import END, START, Enter
 from stepgraph.graphs.graph import StateGraph
@@ -69,7 +69,10 @@ def agent_tool(
         GraphError: If the graph takes no bare input.
     """
     if not isinstance(graph, GraphBuilder) or graph.input is None:
-        raise GraphError(f"The agent {name!r} must be a graph that takes a bare input: StateGraph(State, input='...').")
+        raise GraphError(
+            f"The agent {name!r} must be a graph that takes a bare input: StateGraph(State, "
+            f"input='...').{way_over(graph)}"
+        )
 
     def ask_agent(request: str) -> object:
         """Args:

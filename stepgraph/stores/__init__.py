@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from stepgraph.errors import StoreError
+from stepgraph.errors import StoreError, way_over
 from stepgraph.stores.base import Store
 from stepgraph.stores.encryption.keys import (
     KEY_VARIABLE,
@@ -101,7 +101,7 @@ def open_without_key(store: StoreLike, *, durability: Durability = "disk", creat
     if store is None or store == ":memory:":
         return MemoryStore()
     if not isinstance(store, str | os.PathLike) or store == "":
-        raise StoreError(f"A store is a SQLite path, a postgresql:// URL or a Store, not {store!r}.")
+        raise StoreError(f"A store is a SQLite path, a postgresql:// URL or a Store, not {store!r}.{way_over(store)}")
     scheme, is_url, _ = os.fspath(store).partition("://")
     if is_url and scheme in ("postgresql", "postgres"):
         from stepgraph.stores.postgres import PostgresStore

@@ -103,7 +103,8 @@ def _parameters(tool: BaseTool) -> dict[str, Json]:
 
 
 def _call_id(ctx: Context) -> str:
-    return ctx.key
+    """In a tool loop, a task's item is the id of its call."""
+    return str(ctx.item)
 
 
 def _config(ctx: Context) -> RunnableConfig:

@@ -15,6 +15,7 @@ class Clerk(BaseChatModel):
     """Asked to "refund N", it looks the order up and refunds it in one reply. Otherwise it repeats the last message."""
 
     calls: int = 0
+    is_down: bool = False
     _llm_type = "clerk"
 
     def bind_tools(self, tools, **options):
@@ -22,6 +23,8 @@ class Clerk(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, **options):
         self.calls += 1
+        if self.is_down:
+            raise ConnectionError
         last = messages[-1]
         reply = AIMessage(f"Said: {last.text}")
         if last.type == "human" and last.text.startswith("refund "):

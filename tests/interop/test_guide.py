@@ -6,12 +6,15 @@ import shlex
 import sys
 from pathlib import Path
 
+import langgraph.graph
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from stepgraph import AgentState, Archive, StateGraph, StepgraphError, tool_loop
+from stepgraph import AgentState, Archive, Runtime, StateGraph, StepgraphError, agent_tool, tool_loop
 from stepgraph.cli import main
+from stepgraph.interop import LangChainChat
 from tests.interop.shop import Shop, say
 from tests.support.provider import KEY, Call, Provider, Reply
 
@@ -60,6 +63,11 @@ def test_the_guide_moves_a_pending_refund_which_is_paid_once(tmp_path, monkeypat
     ("mistake", "way_over"),
     [
         (lambda shop: StateGraph(AgentState).add_node("agent", shop.old(None)), "import_langgraph"),
+        (lambda shop: Runtime(shop.old(None)), "import_langgraph"),
+        (lambda shop: Runtime(langgraph.graph.StateGraph(dict)), "Import StateGraph from stepgraph"),
+        (lambda shop: Runtime(shop.graph(), InMemorySaver()), "import_langgraph"),
+        (lambda shop: agent_tool(shop.old(None), "helper", "Helps."), "import_langgraph"),
+        (lambda shop: tool_loop(LangChainChat(shop.model), [shop.old(None)]), "import_langgraph"),
         (lambda shop: tool_loop(shop.model), "LangChainChat"),
         (lambda shop: tool_loop(shop.model.bind(stop=["."])), "LangChainChat"),
         (lambda shop: shop.new().run([HumanMessage("Hi")]), "from_langchain"),

@@ -8,7 +8,6 @@ from typing import Annotated, TypedDict
 import langchain.agents
 import langgraph.graph
 import pytest
-from langchain_core.messages import HumanMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -17,7 +16,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from stepgraph import END, START, AgentState, Approve, Ask, GraphError, Guard, Reject, Runtime, StateGraph
+from stepgraph import END, START, AgentState, Approve, Ask, GraphError, Guard, Migration, Reject, Runtime, StateGraph
 from stepgraph.interop import aimport_langgraph, import_langgraph
 from tests.interop.shop import Shop, config, say
 from tests.support.servers import Postgres
@@ -150,11 +149,12 @@ def test_the_wrong_old_graph_does_not_make_a_pending_thread_look_finished(shop):
 
 def test_a_turn_that_failed_at_the_model_can_be_resumed(shop):
     old, runtime = shop.old(InMemorySaver()), shop.new()
-    with pytest.raises(ValueError):
-        say(old, "t", "refund everything")
-    old.update_state(config("t"), {"messages": [HumanMessage("never mind")]}, as_node="tools")
+    shop.model.is_down = True
+    with pytest.raises(ConnectionError):
+        say(old, "t", "hello")
+    shop.model.is_down = False
     assert "Resume it" in import_langgraph(old, runtime).notes["t"][0]
-    assert runtime.get("t").status == "paused" and runtime.resume("t").output == "Said: never mind"
+    assert runtime.get("t").status == "paused" and runtime.resume("t").output == "Said: hello"
 
 
 def test_fields_and_memories_come_or_are_listed(shop):
@@ -208,6 +208,16 @@ def test_a_graph_of_ones_own_with_a_delta_channel_and_a_question(saver):
     assert "paused before 'ask'" in report.notes["asked"][0]
     [question] = runtime.resume("asked").pauses
     assert runtime.resume("asked", {question.id: "Lima"}).state == {"notes": ["begun", "greeted"], "city": "Lima"}
+
+
+def test_the_runtimes_own_options_hold_for_imported_threads(shop):
+    told, migrated = [], []
+    migration = Migration("for older threads", state=lambda values: migrated.append(1) or values)
+    old, runtime = shop.old(InMemorySaver()), Runtime(shop.graph(), migrations=[migration], on_pause=told.append)
+    say(old, "t", "refund 80")
+    import_langgraph(old, runtime)
+    assert [pause.id for pause in told] == [pause.id for pause in runtime.pauses()] != []
+    assert approve(runtime, "t").status == "completed" and migrated == []
 
 
 def test_an_async_checkpointer(shop, tmp_path):

@@ -206,11 +206,11 @@ def test_a_command_updates_the_state_and_a_jump_is_refused():
     @tool
     def note(jump: bool, call_id: Annotated[str, InjectedToolCallId]) -> Command:
         """Take a note."""
-        update = {"notes": ["seen"], "messages": [ToolMessage("Noted.", tool_call_id=call_id)]}
+        update = {"notes": [call_id], "messages": [ToolMessage("Noted.", tool_call_id=call_id)]}
         return Command(update=update, goto="billing" if jump else ())
 
     state = called(note, {"jump": False})
-    assert (state["notes"], state["messages"][2].content) == (["seen"], "Noted.")
+    assert (state["notes"], state["messages"][2].content) == (["call_7"], "Noted.")
     assert "handoff()" in result(note, {"jump": True}).content
 
 
