@@ -7,7 +7,6 @@ Context, in that order. A parameter with a default keeps it, unless it asks for 
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from typing import Annotated, Any, ForwardRef, Generic, Literal, TypeVar, Union,
 
 from stepgraph.errors import GraphError
 from stepgraph.hints import resolved
+from stepgraph.hints import signature_of as unevaluated_signature
 
 R = TypeVar("R")
 Extra = Literal["state", "ctx"]
@@ -48,12 +48,7 @@ def is_async(function: object) -> bool:
 def signature_of(function: Callable[..., object]) -> inspect.Signature | None:
     """The function's signature, or None for the built-in functions that have none."""
     try:
-        if sys.version_info >= (3, 14):
-            from annotationlib import Format
-
-            # An annotation may name something that is imported only for type checkers.
-            return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        return inspect.signature(function)
+        return unevaluated_signature(function)
     except ValueError:
         return None
 

@@ -4,7 +4,6 @@ This compares the graphs' live objects, so none of it is stored. A `Topology` ho
 function's body therefore never makes a stored thread look as if another graph had run it.
 """
 
-import inspect
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import START
 from stepgraph.graphs.node import Node, NodeOptions
+from stepgraph.hints import signature_of
 
 NodePath = tuple[str, ...]
 """The child graphs around a node, outermost first, and then its name."""
@@ -105,7 +105,7 @@ def _settings(thing: object) -> dict[str, object]:
 
 
 def _parameters(kind: type[object]) -> set[str]:
-    return set(inspect.signature(kind.__init__).parameters) - {"self"}
+    return set(signature_of(kind.__init__).parameters) - {"self"}
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

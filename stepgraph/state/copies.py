@@ -135,7 +135,7 @@ class Copies:
         Args:
             values: The state that was shown. Each copy remembers its own original.
             updates: What the tasks returned, or nothing after routers and hooks.
-            node: The node to name in an error.
+            node: The `node` of the error.
 
         Raises:
             ReadOnlyError: A list, dict or set was changed in place and not returned.
@@ -152,7 +152,7 @@ class Copies:
             changed = copy.changed_type()
             if changed and copy not in excused and not self._was_returned(copy, updates):
                 advice = read_only_advice(changed)
-                message = f"{writer(node)} changed the field {copy.name!r}. That {changed.__name__} {advice}"
+                message = f"The field {copy.name!r} was changed and not returned. That {changed.__name__} {advice}"
                 error = error or ReadOnlyError(message, node=node or None, field=copy.name)
         if error:
             raise error
@@ -163,6 +163,10 @@ class Copies:
         if self._schema.fields[copy.name].reducer is None:
             return bool(written)
         return any(type(value) is Overwrite or same(value, copy.value) for value in written)
+
+    def was_read(self, name: str | None, views: Sequence[Value]) -> bool:
+        """Whether the holder of these state objects got the copy of this field, and so may have changed it."""
+        return any(name in fields_of(view).copied for view in views)
 
     def reset(self) -> None:
         """Drop all copies, after a task has failed. Whatever it changed in place is neither seen again nor an error."""

@@ -17,12 +17,14 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
 
     Attributes:
         read_whole: "keys" after `{**state}` or `state.copy()`, and "items" after a loop over it, as in `json.dumps`.
+        copied: The fields for which it has asked for a copy.
         deep_copies: The results of `copy.deepcopy(state)`, as they were made.
     """
 
     # With these defaults, one that a library builds as `type(state)(entries)` behaves as a plain dict.
     _values: Mapping[str, Value] = FrozenDict()
     _read: Callable[[str, Value], Value]
+    copied: tuple[str, ...] = ()
     deep_copies: tuple[Values, ...] = ()
     read_whole: Literal["keys", "items"] | None = None
 
@@ -37,6 +39,7 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
         value = _get_item(self, name)
         if type(value) not in ATOMS and value is self._values.get(name):
             value = self[name] = self._read(name, value)
+            self.copied += (name,)
         return value
 
     def get(self, name: str, default: Value = None) -> Value:

@@ -7,7 +7,7 @@ fields that only one of them has are left out.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stepgraph.frozen import attributes, same, thaw
+from stepgraph.frozen import attributes, is_structure, same, thaw
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Values
@@ -40,7 +40,7 @@ def _parts(value: Any) -> dict[str, Any] | None:
         return {f"[{key!r}]": item for key, item in value.items()}
     if isinstance(value, list | tuple):
         return {f"[{at}]": item for at, item in enumerate(value)}
-    if hasattr(value, "__dataclass_fields__") or hasattr(value, "__pydantic_fields__"):
+    if is_structure(type(value)):
         return {f".{name}": item for name, item in attributes(value).items()}
     return None
 

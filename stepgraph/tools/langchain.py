@@ -18,7 +18,7 @@ from langchain_core.utils.pydantic import get_fields, model_json_schema
 
 from stepgraph.errors import ToolError
 from stepgraph.frozen import thaw
-from stepgraph.hints import resolved
+from stepgraph.hints import resolved, signature_of
 from stepgraph.models.langchain import read_result, to_langchain
 from stepgraph.models.messages import Json, Message
 from stepgraph.runtime.context import Context
@@ -116,8 +116,9 @@ def _config(ctx: Context) -> RunnableConfig:
 def _injected_sources(tool: BaseTool) -> dict[str, Source]:
     hints: dict[str, object] = {}
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-    for name, hint in getattr(function, "__annotations__", {}).items():
-        hints[name] = resolved(hint, function)
+    for parameter in signature_of(function).parameters.values() if function else ():
+        if parameter.annotation is not parameter.empty:
+            hints[parameter.name] = resolved(parameter.annotation, function)
     optional: set[str] = set()
     if not isinstance(tool.args_schema, dict):
         schema = tool.get_input_schema()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_
 
 from stepgraph.errors import ArgumentError
 from stepgraph.hints import adapter, declared_classes, describe_invalid
+from stepgraph.pydantic_internals import config_of
 from stepgraph.redaction import describe_error
 from stepgraph.tools.faults import taken_at
 from stepgraph.tools.json_types import AnyFunction, Json, JsonObject, Value
@@ -107,7 +108,7 @@ class Parameter:
     def _extra(self) -> Literal["forbid"] | None:
         """A misspelt field of a nested type is refused, unless one of the types has a rule of its own."""
         kinds = declared_classes([self.hint])
-        configs = [getattr(kind, name, {}) for kind in kinds for name in ("model_config", "__pydantic_config__")]
+        configs = map(config_of, kinds)
         return None if any(config.get("extra") in ("allow", "ignore") for config in configs) else "forbid"
 
     @cached_property

@@ -10,7 +10,7 @@ from enum import Enum
 
 from stepgraph.errors import ArgumentError
 from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, attributes
-from stepgraph.hints import is_model
+from stepgraph.pydantic_internals import field_infos, hidden_of, is_model, is_root_model
 from stepgraph.tools.json_types import Value
 
 ABSENT: Value = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
@@ -100,12 +100,13 @@ def _collection(value: Value, sent: Value, path: Path, finite: bool) -> Value:
 
 def _record(record: Value, sent: Value, path: Path, finite: bool) -> Value:
     kind = type(record)
-    if getattr(kind, "__pydantic_root_model__", False):
+    if is_root_model(kind):
         return storable(record.root, sent, path, finite)
-    declared = kind.__pydantic_fields__ if is_model(kind) else kind.__dataclass_fields__
+    declared = field_infos(kind) if is_model(kind) else kind.__dataclass_fields__
     fields = {}
+    extra = hidden_of(record).extra if is_model(kind) else None
     # An extra key can have the name of an aliased field, and must not be shown in its place.
-    for name, item in ((getattr(record, "__pydantic_extra__", None) or {}) | attributes(record)).items():
+    for name, item in ((extra or {}) | attributes(record)).items():
         field = declared.get(name)
         part = _part_for_field(sent, name, field)
         if field is None:
@@ -129,7 +130,7 @@ def _init_vars(kind: type, sent: object, path: Path, finite: bool) -> dict[str, 
         return {}
     shown = {}
     for name in kind.__dataclass_fields__.keys() - {field.name for field in dataclasses.fields(kind)}:
-        if name in kind.__init__.__code__.co_varnames or name in getattr(kind, "__pydantic_fields__", ()):
+        if name in kind.__init__.__code__.co_varnames or name in field_infos(kind):
             value = _part(sent, name)
             default = kind.__dataclass_fields__[name].default
             if value is ABSENT and default is not dataclasses.MISSING:

@@ -86,9 +86,25 @@ def test_a_change_in_place_that_is_not_returned_is_an_error(name, change):
     entries = {"x": 1, "y": 2}
     given = {"facts": entries, "counts": entries, "queues": {"a": [1]}, "rows": [entries], "docs": [Doc(1), Doc(2)]}
     runtime = Runtime(wired("START a END", State, a=node))
-    with pytest.raises(StepgraphError, match=f"Node 'a' changed the field '{name}'.*cannot be changed in place"):
+    with pytest.raises(StepgraphError, match=f"Node 'a'.*field '{name}' was changed.*cannot be changed in place"):
         runtime.run(given, thread="t")
     assert repr(runtime.get("t").state[name]) == repr(given[name])
+
+
+def test_only_the_nodes_that_read_a_spoiled_field_are_named_and_run_again(way):
+    ran = []
+
+    def node(name, work):
+        return lambda state: ran.append(name) or work(state) or None
+
+    def graph(spoil):
+        nodes = {"a": lambda _: None, "b": spoil, "c": lambda state: {"result": len(state["counts"])}}
+        return wired("START a END, START b END, START c END", State, **{n: node(n, w) for n, w in nodes.items()})
+
+    with pytest.raises(StepgraphError, match=r"^Node 'b'.*any of the nodes that read it: 'b', 'c'"):
+        way.runtime(graph(lambda state: state["counts"].clear())).run({"counts": {"x": 1}}, thread="t")
+    assert way.runtime(graph(lambda _: None)).resume("t").state["result"] == 1
+    assert sorted(ran) == ["a", "b", "b", "c", "c"]
 
 
 def test_a_change_to_an_object_that_is_not_returned_reaches_no_other_task():
@@ -134,7 +150,7 @@ def test_a_copy_is_kept_from_step_to_step_and_an_append_copies_only_the_new_item
     assert (first, longer) == ([{"x": 1}], [{"x": 1}, {"x": 2}])
     assert longer[0] is first[0] is not values["rows"][0]
     longer[0].clear()
-    with pytest.raises(StepgraphError, match="changed the field 'rows'"):
+    with pytest.raises(StepgraphError, match="field 'rows' was changed"):
         copies.check(values, [], "a")
     assert copies.view(values)["rows"] == [{"x": 1}, {"x": 2}]
 

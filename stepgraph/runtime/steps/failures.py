@@ -74,9 +74,9 @@ def discard_result(task: Task) -> None:
 def discard_unfit_results(frame: Frame, error: StepgraphError) -> StepgraphError | None:
     """Discard the results that are wrong by themselves, and return the error of the first. None means a conflict."""
     if isinstance(error, NodeError) and isinstance(error.__cause__, ReadOnlyError):
-        # The tasks of a step share their copy, so any that read the state may have changed it or been misled.
+        # The tasks of a step share their copy, so any that read the field may have changed it or been misled.
         for task in frame.tasks:
-            if task.views:
+            if frame.copies.was_read(error.__cause__.field, task.views):
                 discard_result(task)
         return error
     errors = [(task, own) for task in frame.tasks if (own := own_error(task))]

@@ -46,7 +46,18 @@ def check_copies(frame: Frame, updates: Updates, node: str, part: str = "") -> N
     try:
         frame.copies.check(frame.state.values.get(), updates, node)
     except ReadOnlyError as error:
-        raise node_error(node, error, part) from error
+        if not part:
+            readers = [task.node.name for task in frame.tasks if frame.copies.was_read(error.field, task.views)]
+            _blame(error, list(dict.fromkeys(readers)))
+        raise node_error(error.node or node, error, part) from error
+
+
+def _blame(error: ReadOnlyError, readers: list[str]) -> None:
+    """The tasks of a step share a copy, so all that is known is which of its nodes read the field."""
+    if readers:
+        error.node = readers[0]
+    if len(readers) > 1:
+        error.args = (f"{error} It may have been any of the nodes that read it: {', '.join(map(repr, readers))}.",)
 
 
 def step_record(frame: Frame) -> StepFinished:
