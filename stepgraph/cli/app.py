@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from stepgraph.cli.commands import (
+    changing,
     chat,
     check,
     demo,
@@ -32,14 +33,16 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "run": running.run,
     "chat": chat.chat,
     "resume": running.resume,
+    "signal": changing.signal,
     "threads": listing.threads,
     "pauses": listing.pauses,
     "show": show.show,
     "draw": pictures.draw,
     "report": pictures.report,
     "check": check.check,
-    "fork": running.fork,
-    "cancel": running.cancel,
+    "fork": changing.fork,
+    "cancel": changing.cancel,
+    "undo": running.undo,
     "delete": maintenance.delete,
     "prune": maintenance.prune,
     "export": maintenance.export_threads,

@@ -1,23 +1,23 @@
 """Following one thread: streaming it, asking about its pauses, and saying how it ended."""
 
 import sys
-from collections.abc import Generator, Mapping
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
-from typing import TextIO
+from typing import Literal, TextIO
 
 from stepgraph.archive.results import Run
 from stepgraph.cli.answers import signer
 from stepgraph.cli.exits import complain, origin
 from stepgraph.cli.prompts import Later, Prompter
 from stepgraph.cli.terminal.escapes import as_text
-from stepgraph.cli.terminal.formatting import output_of
+from stepgraph.cli.terminal.formatting import UNANSWERABLE, output_of
 from stepgraph.cli.terminal.live import Live
 from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
 from stepgraph.graphs.readings import Readings, TypedAnswers
+from stepgraph.journal.outcomes import Pause
 from stepgraph.runtime.events import Event, Finished
-from stepgraph.runtime.options import IfBusy
 from stepgraph.runtime.runtime import Runtime
 
 
@@ -26,6 +26,15 @@ def should_ask(ask: bool | None) -> bool:
     if ask is None:
         return sys.stdin.isatty() and sys.stderr.isatty()
     return ask
+
+
+def _next_to_ask(run: Run, answered: Collection[str]) -> Pause | None:
+    """A pause that is still open after its answer waits for other people, as in a quorum."""
+    if run.status != "paused":
+        return None
+    pauses = [pause for pause in run.pauses if pause.kind not in UNANSWERABLE and pause.id not in answered]
+    # Any answer also passes a breakpoint, so that is asked about first.
+    return min(pauses, key=lambda pause: pause.kind != "breakpoint", default=None)
 
 
 @dataclass
@@ -37,7 +46,8 @@ class Follower:
         thread: The thread's name.
         screen: Where steps, tokens and prompts go.
         deps: The `ctx.deps` of each call.
-        by: Who answers. By default it is the login name.
+        by: Who starts turns and answers pauses. By default it is the login name.
+        roles: That person's roles.
         if_busy: What to do while another caller runs the thread.
         quiet: Whether to show no steps and tokens.
         events: Whether to print each event as JSON instead.
@@ -48,7 +58,8 @@ class Follower:
     screen: Screen = field(default_factory=lambda: Screen(sys.stderr))
     deps: object = None
     by: str | None = None
-    if_busy: IfBusy = "reject"
+    roles: Sequence[str] = ()
+    if_busy: Literal["reject", "wait"] = "reject"
     quiet: bool = False
     events: bool = False
 
@@ -69,6 +80,7 @@ class Follower:
             thread=self.thread,
             deps=self.deps,
             if_busy=self.if_busy,
+            by=signer(self.by, {}),
             metadata=metadata,
             request_id=request_id,
             steps=steps,
@@ -82,23 +94,35 @@ class Follower:
             by = signer(self.by, typed.current)
             try:
                 stream = self.runtime.stream_resume(
-                    self.thread, typed.current, deps=self.deps, if_busy=self.if_busy, by=by, steps=steps
+                    self.thread,
+                    typed.current,
+                    deps=self.deps,
+                    if_busy=self.if_busy,
+                    by=by,
+                    roles=self.roles,
+                    steps=steps,
                 )
                 return self._follow(stream)
             except PauseError as refusal:
                 typed.try_next(refusal)
 
+    def undo(self) -> Run:
+        """Undo the latest turn."""
+        by = signer(self.by, {})
+        stored = self.runtime.request_undo(self.thread, if_busy=self.if_busy, by=by)
+        return self.resume() if stored.status == "stalled" else stored
+
     def settle(self, run: Run) -> Run:
         """Ask about each pause in turn, until none is left or the person stops. Each answer is stored at once."""
         prompter = Prompter(self.screen)
-        while run.status == "paused" and run.pauses:
-            # Any answer also passes a breakpoint, so that is asked about first.
-            pause = min(run.pauses, key=lambda pause: pause.kind != "breakpoint")
+        answered: set[str] = set()
+        while pause := _next_to_ask(run, answered):
             try:
                 if pause.kind == "breakpoint":
                     run = self.resume(steps=prompter.steps(pause, run))
                 else:
                     run = self.resume({pause.id: prompter.answer(pause)})
+                    answered.add(pause.id)
             except Later:
                 break
             except PauseError as error:

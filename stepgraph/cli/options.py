@@ -44,7 +44,11 @@ Metadata = Annotated[
 Ask = Annotated[
     bool | None, Option("--ask/--no-ask", help="Whether to ask about pauses. By default, yes at a terminal.")
 ]
-By = Annotated[str | None, Option("--by", metavar="NAME", help="Who answers. By default your login name.")]
+By = Annotated[str | None, Option("--by", metavar="NAME", help="Who you are. By default your login name.")]
+Role = Annotated[
+    list[str] | None, Option("--role", metavar="ROLE", help="A role that you have, for an approval. Repeatable.")
+]
+RequestId = Annotated[str | None, Option("--request-id", metavar="ID", help="If this id was seen before, add nothing.")]
 Steps = Annotated[int | None, Option("--steps", min=0, metavar="N", help="Pause after this many steps.")]
 PauseBefore = Annotated[
     list[str] | None, Option("--pause-before", metavar="NODE", help="A breakpoint before this node. Repeatable.")

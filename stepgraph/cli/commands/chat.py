@@ -31,6 +31,7 @@ def chat(
     deps: opt.Deps = None,
     ask: opt.Ask = None,
     by: opt.By = None,
+    role: opt.Role = None,
     pause_before: opt.PauseBefore = None,
     pause_after: opt.PauseAfter = None,
     debug: opt.Debug = False,
@@ -44,7 +45,7 @@ def chat(
         raise CommandError("chat sends text, so the graph must name a field for it: StateGraph(State, input='...').")
     make_deps = target.deps(deps)
     with target.runtime(store, create=True, pause_before=pause_before, pause_after=pause_after) as runtime:
-        follower = Follower(runtime, thread_name(thread), deps=make_deps and make_deps(), by=by)
+        follower = Follower(runtime, thread_name(thread), deps=make_deps and make_deps(), by=by, roles=role or ())
         conversation = Conversation(follower, pairs, should_ask(ask))
         with suppress(Later):
             conversation.hold()

@@ -1,18 +1,20 @@
-"""The commands that list what a store holds. They read no state and none of the user's code."""
+"""The commands that list what a store holds. They load none of the user's code."""
 
 import sys
+from collections.abc import Sequence
 from typing import Annotated, cast
 
 from typer import Option
 
-from stepgraph.archive.results import ThreadInfo
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.cli import options as opt
 from stepgraph.cli.parsing import age, metadata_pairs
 from stepgraph.cli.targets import open_archive
 from stepgraph.cli.terminal.escapes import json_text
-from stepgraph.cli.terminal.formatting import moment, pause_summary, show_pause, status_part
-from stepgraph.cli.terminal.screen import Screen, print_json
+from stepgraph.cli.terminal.formatting import cost_text, inbox_text, moment, pause_summary, show_pause, status_part
+from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.stores.base import Status
+from stepgraph.views.plain import plain
 
 ROWS = 50
 
@@ -25,6 +27,7 @@ def row_limit(limit: int | None, everything: bool) -> int | None:
 
 
 def say_there_is_more(what: str) -> None:
+    """Say that a listing was cut, and how to get the rest."""
     Screen(sys.stderr).line((f"There are {what}. Give --limit N or --all.", "dim"))
 
 
@@ -35,9 +38,43 @@ def _statuses(given: list[str] | None) -> list[Status] | None:
     return [cast(Status, word.strip()) for word in ",".join(given).split(",")]
 
 
+def waiting_as_json(info: ThreadInfo) -> dict[str, object]:
+    """What a thread has yet to do by itself."""
+    return {"due": info.due, "queue": info.queue, "inbox": info.inbox}
+
+
+def _as_json(info: ThreadInfo) -> dict[str, object]:
+    shown: dict[str, object] = plain(info)
+    if isinstance(info, Run):
+        shown |= {"usage": info.usage, "cost": info.cost}
+    return shown | waiting_as_json(info)
+
+
 def _note(info: ThreadInfo) -> str:
-    waits = "; ".join(f"{pause.kind}: {pause_summary(pause)}" for pause in info.pauses)
-    return "  ".join(filter(None, (info.error, waits, json_text(info.metadata) if info.metadata else "")))
+    waits = [f"{pause.kind}: {pause_summary(pause)}" for pause in info.pauses]
+    waits += map(inbox_text, info.inbox)
+    metadata = json_text(info.metadata) if info.metadata else ""
+    return "  ".join(filter(None, (info.error, "; ".join(waits), metadata)))
+
+
+def _columns(info: ThreadInfo, *, with_due: bool) -> dict[str, Part]:
+    columns: dict[str, Part] = {"THREAD": info.thread, "STATUS": status_part(info.status)}
+    columns["CHANGED"] = moment(info.updated)
+    if with_due:
+        columns["DUE"] = "" if info.due is None else moment(info.due)
+    if isinstance(info, Run):
+        columns["TOKENS"] = f"{info.usage.total_tokens:,}"
+        columns["COST"] = cost_text(info.cost)
+    return columns | {"NOTE": _note(info)}
+
+
+def _print_threads(found: Sequence[ThreadInfo]) -> None:
+    if not found:
+        Screen(sys.stderr).line("No threads.")
+        return
+    with_due = any(info.due is not None for info in found)
+    rows = [_columns(info, with_due=with_due) for info in found]
+    Screen(sys.stdout).table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def threads(
@@ -53,6 +90,7 @@ def threads(
     limit: opt.Limit = None,
     offset: Annotated[int, Option("--offset", min=0, metavar="N", help="Skip this many.")] = 0,
     all: opt.All = False,
+    usage: Annotated[bool, Option("--usage", help="Add tokens and cost, which reads each thread.")] = False,
     store: opt.Store = None,
     json: opt.Json = False,
 ) -> None:
@@ -67,12 +105,12 @@ def threads(
             limit=None if most is None else most + 1,
             offset=offset,
         )
-    if json:
-        return print_json(found[:most])
-    if not found:
-        return Screen(sys.stderr).line("No threads.")
-    rows = ((info.thread, status_part(info.status), moment(info.updated), _note(info)) for info in found[:most])
-    Screen(sys.stdout).table(("THREAD", "STATUS", "CHANGED", "NOTE"), rows)
+        shown = found[:most]
+        if usage:
+            shown = [archive.get(info.thread) for info in shown]
+        if json:
+            return print_json([_as_json(info) for info in shown])
+        _print_threads(shown)
     if most is not None and len(found) > most:
         say_there_is_more("more threads")
 

@@ -40,6 +40,7 @@ def mcp(
     store: opt.Store = None,
     deps: opt.Deps = None,
     by: opt.By = None,
+    role: opt.Role = None,
     debug: opt.Debug = False,
 ) -> None:
     """Offer the agent as a tool to MCP clients."""
@@ -53,7 +54,9 @@ def mcp(
     elif _given(port=port, host=host, hosts=allow_host):
         raise CommandError("--port, --host and --allow-host go with --http.")
     target = Target(app)
-    options = _given(name=name, description=description, fields=field, deps=target.deps(deps), by=signer(by, {}))
+    options = _given(
+        name=name, description=description, fields=field, deps=target.deps(deps), by=signer(by, {}), roles=role
+    )
     with target.runtime(store, create=True) as runtime:
         serve(runtime, **options)
 

@@ -1,4 +1,4 @@
-"""The commands that move one thread: run, resume, fork and cancel."""
+"""The commands that move one thread: run, resume and undo."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -12,15 +12,16 @@ from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
-from stepgraph.cli.parsing import json_object, json_option, metadata_pairs
+from stepgraph.cli.parsing import json_option, metadata_pairs
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.escapes import one_line
-from stepgraph.cli.terminal.formatting import command_line, show_pause, show_value, status_part
+from stepgraph.cli.terminal.formatting import UNANSWERABLE, command_line, show_pause, show_value, status_part
 from stepgraph.cli.terminal.screen import Screen, print_json
-from stepgraph.errors import ThreadError, UnfinishedTurnError
+from stepgraph.errors import UnfinishedTurnError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology
 from stepgraph.runtime.calls.call import thread_name
+from stepgraph.runtime.runtime import Runtime
 from stepgraph.views.plain import plain
 
 ANSWER_OPTIONS = {
@@ -40,6 +41,7 @@ class RunSettings:
     deps: str | None
     ask: bool | None
     by: str | None
+    role: Sequence[str] | None
     wait: bool
     json: bool
     events: bool
@@ -74,14 +76,13 @@ def run(
     thread: Annotated[
         str | None, Option("--thread", metavar="THREAD", help="The thread to start or add to. By default a new one.")
     ] = None,
-    request_id: Annotated[
-        str | None, Option("--request-id", metavar="ID", help="If this id was seen before, add nothing.")
-    ] = None,
+    request_id: opt.RequestId = None,
     metadata: opt.Metadata = None,
     store: opt.Store = None,
     deps: opt.Deps = None,
     ask: opt.Ask = None,
     by: opt.By = None,
+    role: opt.Role = None,
     steps: opt.Steps = None,
     pause_before: opt.PauseBefore = None,
     pause_after: opt.PauseAfter = None,
@@ -143,6 +144,7 @@ def resume(
     deps: opt.Deps = None,
     ask: opt.Ask = None,
     by: opt.By = None,
+    role: opt.Role = None,
     steps: opt.Steps = None,
     pause_before: opt.PauseBefore = None,
     pause_after: opt.PauseAfter = None,
@@ -161,6 +163,28 @@ def resume(
     return _carry_out(RunSettings.of(ctx), thread, lambda follower: follower.resume(given, steps), create=False)
 
 
+def undo(
+    ctx: Context,
+    app: opt.App,
+    thread: opt.Thread,
+    store: opt.Store = None,
+    deps: opt.Deps = None,
+    ask: opt.Ask = None,
+    by: opt.By = None,
+    role: opt.Role = None,
+    wait: opt.Wait = False,
+    json: opt.Json = False,
+    events: opt.Events = False,
+    state: opt.State = False,
+    quiet: opt.Quiet = False,
+    debug: opt.Debug = False,
+) -> Code:
+    """Undo the finished work of a thread's latest turn."""
+    code = _carry_out(RunSettings.of(ctx), thread, Follower.undo, create=False)
+    # A turn that has been undone ends cancelled, which here is success.
+    return Code.OK if code == Code.CANCELLED else code
+
+
 def _carry_out(settings: RunSettings, thread: str, begin: Callable[[Follower], Run], *, create: bool) -> Code:
     """Open the application, begin, ask about pauses, and print the result."""
     target = Target(settings.app)
@@ -173,6 +197,7 @@ def _carry_out(settings: RunSettings, thread: str, begin: Callable[[Follower], R
             thread,
             deps=make_deps and make_deps(),
             by=settings.by,
+            roles=settings.role or (),
             if_busy="wait" if settings.wait else "reject",
             quiet=settings.quiet or settings.is_scripted,
             events=settings.events,
@@ -194,8 +219,12 @@ def _print_result(follower: Follower, result: Run, settings: RunSettings) -> Non
         show_value(Screen(sys.stdout), result.state)
     if result.status not in FINISHED:
         _say_how_to_go_on(follower, result, settings)
+    elif result.status == "cancelled" and not settings.quiet:
+        follower.screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ".")
     elif follower.runtime.store.encoded and not (settings.quiet or settings.thread):
         follower.screen.line((f"Thread {one_line(result.thread)}", "dim"))
+    if result.status in FINISHED:
+        say_if_input_waits(follower.runtime, result.thread, settings.app, settings.store)
 
 
 def print_run(result: Run, *, with_state: bool = False) -> None:
@@ -208,12 +237,16 @@ def print_run(result: Run, *, with_state: bool = False) -> None:
 
 def _say_how_to_go_on(follower: Follower, result: Run, settings: RunSettings) -> None:
     screen = follower.screen
-    unseen = [] if settings.asks else result.pauses
+    unseen = [pause for pause in result.pauses if pause.kind in UNANSWERABLE or not settings.asks]
     for pause in unseen:
         show_pause(screen, pause)
     if not follower.runtime.store.encoded:
         screen.line("The thread was in memory, and ends here. To be able to resume it, give --store.")
         return
+    for pause in unseen:
+        if pause.kind == "signal":
+            command = command_line("signal", settings.app, result.thread, pause.value, "VALUE", store=settings.store)
+            screen.line("To send the signal: ", (command, "bold"))
     words = ["resume", settings.app, result.thread]
     if settings.deps:
         words += ["--deps", settings.deps]
@@ -233,40 +266,9 @@ def say_way_on(screen: Screen, result: Run, command: str) -> None:
     screen.line("  ", (command, "bold"))
 
 
-def fork(
-    app: opt.App,
-    thread: opt.Thread,
-    at: Annotated[int | None, Option("--at", metavar="ID", help="The checkpoint. By default the last.")] = None,
-    update: Annotated[
-        str | None, Option("--update", metavar="JSON", help="Changes to the copy's state, @file or @-.")
-    ] = None,
-    to: Annotated[str | None, Option("--to", metavar="THREAD", help="The copy's name. By default a new one.")] = None,
-    store: opt.Store = None,
-    json: opt.Json = False,
-    debug: opt.Debug = False,
-) -> None:
-    """Copy a thread up to a checkpoint, and print its name."""
-    changes = None if update is None else json_object(update, "--update", '{"count": 3}')
-    with Target(app).runtime(store) as runtime:
-        try:
-            copy = runtime.fork(thread, at, changes, to=to)
-        except ThreadError as error:
-            error.args = (str(error).replace("history()", "`stepgraph show`"),)
-            raise
-        if json:
-            return print_run(copy)
-        Screen(sys.stdout).line(one_line(copy.thread))
-        if copy.status != "completed":
-            say_way_on(Screen(sys.stderr), copy, command_line("resume", app, copy.thread, store=store))
-
-
-def cancel(
-    app: opt.App, thread: opt.Thread, store: opt.Store = None, json: opt.Json = False, debug: opt.Debug = False
-) -> None:
-    """End a thread's unfinished turn, even while it runs."""
-    with Target(app).runtime(store) as runtime:
-        result = runtime.cancel(thread)
-        if json:
-            return print_run(result)
-        rest = ", so there was nothing to cancel." if result.status == "completed" else "."
-        Screen(sys.stdout).line(f"Thread {one_line(thread)} is ", status_part(result.status), rest)
+def say_if_input_waits(runtime: Runtime, thread: str, app: str, store: str | None) -> None:
+    """When a turn ends, queued input becomes the next turn, which then needs someone to run it."""
+    info = runtime.info(thread)
+    if info and info.status == "stalled" and runtime.store.encoded:
+        command = command_line("resume", app, thread, store=store)
+        Screen(sys.stderr).line("Queued input has become the next turn. To run it: ", (command, "bold"))

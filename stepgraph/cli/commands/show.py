@@ -2,20 +2,22 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TypedDict
 
 from typer import Option
 
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
-from stepgraph.cli.commands.listing import row_limit, say_there_is_more
+from stepgraph.cli.commands.listing import row_limit, say_there_is_more, waiting_as_json
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.targets import open_archive
 from stepgraph.cli.terminal.escapes import json_text, one_line
 from stepgraph.cli.terminal.formatting import (
+    cost_text,
     duration,
+    inbox_text,
     message_text,
     messages_of,
     moment,
@@ -25,11 +27,27 @@ from stepgraph.cli.terminal.formatting import (
     show_value,
     speaker,
     status_part,
+    usage_text,
 )
 from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.graphs.answers import Decision
 from stepgraph.journal.outcomes import Answered
+from stepgraph.models.messages import Message
 from stepgraph.views.plain import plain
+
+Fact = tuple[str, Part]
+"""A line of the heading: its title and its text."""
+
+LOOP_BOOKKEEPING = ("calls", "tally", "direct")
+"""A tool loop's own fields. They mean little at a glance, so only `--at` shows them."""
+
+
+class Parts(TypedDict, total=False):
+    """What is shown below the heading."""
+
+    history: Sequence[Checkpoint]
+    messages: list[Message]
+    state: object
 
 
 def show(
@@ -46,7 +64,7 @@ def show(
     with open_archive(store) as archive:
         run = archive.get(thread)
         subject = run if at is None else _checkpoint(run, at)
-        parts: dict[str, Any] = {}
+        parts = Parts()
         if messages:
             parts["messages"] = messages_of(subject.state)
         elif at is None:
@@ -54,10 +72,14 @@ def show(
         if state:
             parts["state"] = subject.state
         if json:
-            return print_json(plain(subject) | parts)
-        _print(Screen(sys.stdout), subject, parts)
-        if parts.get("history") and parts["history"][0].id:
-            say_there_is_more("earlier checkpoints")
+            print_json(_as_json(subject) | parts)
+        else:
+            _print(Screen(sys.stdout), subject, parts)
+
+
+def _as_json(subject: Run | Checkpoint) -> dict[str, object]:
+    shown: dict[str, object] = plain(subject) | {"usage": subject.usage, "cost": subject.cost}
+    return shown | waiting_as_json(subject) if isinstance(subject, Run) else shown
 
 
 def _checkpoint(run: Run, at: int) -> Checkpoint:
@@ -67,48 +89,77 @@ def _checkpoint(run: Run, at: int) -> Checkpoint:
     raise CommandError(f"Thread {run.thread!r} has no checkpoint {at}. Its ids run from 0 to {run.checkpoint}.")
 
 
-def _print(screen: Screen, subject: Run | Checkpoint, parts: dict[str, Any]) -> None:
-    for title, *text in _facts_of_run(subject) if isinstance(subject, Run) else _facts_of_checkpoint(subject):
-        screen.line((f"{title:10}", "bold"), *text)
-    if parts.get("history"):
+def _print(screen: Screen, subject: Run | Checkpoint, parts: Parts) -> None:
+    facts = _facts_of_run(subject) if isinstance(subject, Run) else _facts_of_checkpoint(subject)
+    for title, text in facts:
+        screen.line((f"{title:10}", "bold"), text)
+    history = parts.get("history")
+    if history:
         screen.line()
-        screen.table(("ID", "STEP", "TOOK", "WHAT HAPPENED"), map(_row, parts["history"]))
+        screen.table(("ID", "STEP", "TOOK", "WHAT HAPPENED"), map(_row, history))
     if "messages" in parts:
         screen.line()
         show_messages(screen, parts["messages"])
-    value = {"Output": subject.output} if isinstance(subject, Run) else {"Changes": subject.changes}
-    for title, content in (value | {"State": parts.get("state")}).items():
-        if content is not None:
-            screen.line("\n", (title, "bold"))
-            show_value(screen, content)
-    for pause in subject.pauses if isinstance(subject, Run) else ():
-        screen.line()
-        show_pause(screen, pause)
+    if isinstance(subject, Run):
+        _print_section(screen, "Output", subject.output)
+        _print_section(screen, "State", parts.get("state"))
+        for pause in subject.pauses:
+            screen.line()
+            show_pause(screen, pause)
+    else:
+        _print_section(screen, "Changes", subject.changes)
+        _print_section(screen, "State", parts.get("state"))
+    if history and history[0].id > 0:
+        say_there_is_more("earlier checkpoints")
 
 
-def _facts_of_run(run: Run) -> Iterator[tuple[Part, ...]]:
+def _print_section(screen: Screen, title: str, value: object) -> None:
+    if value is not None:
+        screen.line("\n", (title, "bold"))
+        show_value(screen, value)
+
+
+def _facts_of_run(run: Run) -> Iterator[Fact]:
     yield "Thread", one_line(run.thread)
     yield "Status", status_part(run.status)
     yield "Started", moment(run.created)
     yield "Changed", moment(run.updated)
+    if run.forked_from:
+        source, checkpoint = run.forked_from
+        yield "Fork of", f"{one_line(source)} at checkpoint {checkpoint}"
     if run.metadata:
         yield "Metadata", json_text(run.metadata)
+    yield from _spending(run)
     if run.next:
         yield "Next", one_line(", ".join(run.next))
+    if run.due is not None:
+        yield "Due", moment(run.due)
+    if run.queue:
+        yield "Queue", one_line(run.queue)
+    for item in run.inbox:
+        yield "Waiting", inbox_text(item)
     if run.error:
         yield "Error", (one_line(run.error), "red")
 
 
-def _facts_of_checkpoint(checkpoint: Checkpoint) -> Iterator[tuple[Part, ...]]:
+def _spending(subject: Run | Checkpoint) -> Iterator[Fact]:
+    if subject.usage.total_tokens:
+        yield "Tokens", usage_text(subject.usage)
+        yield "Cost", cost_text(subject.cost)
+
+
+def _facts_of_checkpoint(checkpoint: Checkpoint) -> Iterator[Fact]:
     yield "ID", str(checkpoint.id)
     yield "Step", _step(checkpoint)
     yield "At", moment(checkpoint.at)
     if checkpoint.kind == "step":
         yield "Took", duration(checkpoint.seconds)
+    yield from _spending(checkpoint)
     if checkpoint.next:
         yield "Next", one_line(", ".join(checkpoint.next))
     for answered in checkpoint.answers:
-        yield "Answer", json_text(answered.answer), one_line(f" by {answered.by}") if answered.by else ""
+        author = f" by {answered.by}" if answered.by else ""
+        yield "Answer", json_text(answered.answer) + one_line(author)
     for error in checkpoint.errors:
         yield "Error", (one_line(error), "red")
 
@@ -120,22 +171,34 @@ def _step(checkpoint: Checkpoint) -> str:
 
 
 def _answer(answered: Answered) -> str:
-    answer = answered.answer
-    if answered.pause.kind == "breakpoint":
+    answer, pause = answered.answer, answered.pause
+    if pause.kind == "timer":
+        return "woke"
+    if answered.by == "signal" and pause.kind == "signal":
+        return f"got the signal {json_text(pause.value)}: {json_text(answer)}"
+    if pause.kind == "breakpoint":
         what = "continued"
+    elif isinstance(answer, Decision):
+        what = answer.decision.replace("_", " ")
     else:
-        what = answer.decision.replace("_", " ") if isinstance(answer, Decision) else f"answered {json_text(answer)}"
+        what = f"answered {json_text(answer)}"
     return f"{what} by {answered.by}" if answered.by else what
 
 
-def _row(checkpoint: Checkpoint) -> tuple[Part, ...]:
+def _what_happened(checkpoint: Checkpoint) -> str:
+    """Its errors, answers and messages, or if it has none of those, its changes."""
     changes = checkpoint.changes
     notes = [*checkpoint.errors, *map(_answer, checkpoint.answers)]
-    if said := messages_of(changes):
-        notes += (f"{speaker(message)}: {message_text(message)}".replace("\n", " ") for message in said[-10:])
-    elif not notes:
-        # A tool loop's own records mean little at a glance. `--at` shows them.
-        hidden = ("calls", "tally", "direct") if "calls" in changes or "tally" in changes else ()
-        notes += (f"{name}={json_text(value)}" for name, value in changes.items() if name not in hidden)
+    for message in messages_of(changes)[-10:]:
+        notes.append(f"{speaker(message)}: {message_text(message)}".replace("\n", " "))
+    if notes:
+        return "; ".join(notes)
+    is_tool_loop = "calls" in changes or "tally" in changes
+    hidden = LOOP_BOOKKEEPING if is_tool_loop else ()
+    return "; ".join(f"{name}={json_text(value)}" for name, value in changes.items() if name not in hidden)
+
+
+def _row(checkpoint: Checkpoint) -> tuple[Part, ...]:
     took = duration(checkpoint.seconds) if checkpoint.kind == "step" else ""
-    return str(checkpoint.id), _step(checkpoint), (took, "dim"), ("; ".join(notes), "red" if checkpoint.errors else "")
+    style = "red" if checkpoint.errors else ""
+    return str(checkpoint.id), _step(checkpoint), (took, "dim"), (_what_happened(checkpoint), style)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stepgraph.cli.terminal.escapes import as_text
 from stepgraph.cli.terminal.formatting import call_text, place, status_part
 from stepgraph.cli.terminal.screen import Screen, cells, shortened
-from stepgraph.nodes.events import Token, ToolFinished, ToolStarted
+from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
 from stepgraph.views.plain import plain
 
@@ -49,6 +49,12 @@ class Live:
             case Finished():
                 self._add_name(status_part(event.run.status))
                 self.end()
+            case ReplyDiscarded():
+                self.said = ""
+                self._detail(f"That was no answer ({event.reason}), so the model is asked again.", "yellow")
+            case Steered():
+                for message in event.messages:
+                    self._detail(f"Added to this turn: {message.content}", "green")
             case Custom():
                 self._detail(as_text(event.value), "magenta")
             case NodeFinished() | Paused():

@@ -108,6 +108,7 @@ def serve_mcp_http(
     deps: MakeDeps | None = None,
     fields: Collection[str] = (),
     by: str | None = None,
+    roles: Collection[str] = (),
     port: int = DEFAULT_PORT,
     host: str = DEFAULT_HOST,
     hosts: Collection[str] = (),
@@ -123,6 +124,7 @@ def serve_mcp_http(
         deps: A function that makes the `deps` of each run.
         fields: The fields of the state that a call may set, besides the graph's input.
         by: Who answers the forms, for the record.
+        roles: That person's roles, for approvals that need one.
         port: The port. 0 takes any free one.
         host: The address to listen on.
         hosts: The names by which clients call the server, besides `host` and the loopback names.
@@ -141,7 +143,7 @@ def serve_mcp_http(
         deps=deps,
         fields=fields,
         token=token,
-        auth=lambda: Caller(by, scope={}),  # It is asked only after the token has been checked.
+        auth=lambda: Caller(by, scope={}, roles=roles),  # It is asked only after the token has been checked.
         hosts=[*LOOPBACK, url_host, *hosts],
     )
     # With the rest of the API, whatever holds the client's token could approve a call without any form.
@@ -160,6 +162,7 @@ def serve_mcp_stdio(
     deps: MakeDeps | None = None,
     fields: Collection[str] = (),
     by: str | None = None,
+    roles: Collection[str] = (),
 ) -> None:
     """Serve the tool over standard input and output, until the client closes them.
 
@@ -172,12 +175,13 @@ def serve_mcp_stdio(
         deps: A function that makes the `deps` of each run.
         fields: The fields of the state that a call may set, besides the graph's input.
         by: Who answers the forms, for the record.
+        roles: That person's roles, for approvals that need one.
 
     Raises:
         GraphError: The name is not one that MCP allows, or `fields` names a field that the state lacks.
     """
     service: Service = create_app(runtime, deps=deps, fields=fields).state.service
-    view = service.visibility.view(Caller(by, scope={}))
+    view = service.visibility.view(Caller(by, scope={}, roles=roles))
     server = _sdk_server(AgentTool(service, name, description), lambda ctx: view)
 
     async def serve() -> None:
