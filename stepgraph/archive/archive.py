@@ -11,7 +11,7 @@ import orjson
 from stepgraph.archive import exports, imports, removal
 from stepgraph.archive.exports import File, Progress
 from stepgraph.archive.history import PAGE, Checkpoint, Tail
-from stepgraph.archive.memory import Embed, Memory, check_name
+from stepgraph.archive.memory import Embed, Memory, Namespace, check_name
 from stepgraph.archive.reader import ThreadReader
 from stepgraph.archive.results import FINISHED, Run, S, ThreadInfo
 from stepgraph.background import in_thread
@@ -21,6 +21,7 @@ from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.version import GraphVersion
 from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Durability, Metadata, Query, Status, Store, unknown
+from stepgraph.stores.encryption.keys import KeysLike
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,6 +67,8 @@ class Archive(Generic[S]):
         create: Make the SQLite file or the PostgreSQL tables if they are missing.
         durability: "process" drops the fsync of its writes.
         embed: A function from a list of texts to their vectors, for `memory.search`.
+        key: The encryption key, or a list of keys of which the first seals and each opens. By default it is taken from
+            the environment variable STEPGRAPH_KEY.
         version: The graph whose classes and migrations to read values with. A `Runtime` gives its own.
 
     Attributes:
@@ -74,7 +77,7 @@ class Archive(Generic[S]):
         reader: Reads threads for it. It is not part of the stable interface.
 
     Raises:
-        StoreError: If the store is missing or cannot be opened.
+        StoreError: If the store is missing or cannot be opened, or a key is wrong or missing.
     """
 
     def __init__(
@@ -84,9 +87,10 @@ class Archive(Generic[S]):
         create: bool = False,
         durability: Durability = "disk",
         embed: Embed | None = None,
+        key: KeysLike | None = None,
         version: GraphVersion | None = None,
     ) -> None:
-        self.store = open_store(store, create=create, durability=durability)
+        self.store = open_store(store, create=create, durability=durability, key=key)
         self.reader = ThreadReader(self.store, version)
         self.memory = Memory(self.store, self.reader.format, embed=embed)
         self._owns_store = not isinstance(store, Store)
@@ -235,6 +239,37 @@ class Archive(Generic[S]):
         """
         removal.delete(self.reader, check_name(thread, "thread"))
 
+    def erase(self, *, metadata: Mapping[str, object] | None = None, namespace: Namespace | None = None) -> list[str]:
+        """Remove everything of one user for good: their threads, finished or not, and their memory.
+
+        Args:
+            metadata: Remove the threads whose metadata has all these pairs, such as `{"user": "ann"}`.
+            namespace: Remove the memory in this namespace and in all below it, such as `("users", "ann")`.
+
+        Returns:
+            The names of the threads.
+
+        Raises:
+            ThreadError: If neither is given, or one is empty and so would match everything.
+            ThreadBusyError: If one of the threads is running. Nothing is removed.
+        """
+        given = [each for each in (metadata, namespace) if each is not None]
+        if not given or not all(given):
+            raise ThreadError("Say whose data to erase: metadata= with at least one pair, a namespace=, or both.")
+        query = None if metadata is None else Query(metadata=_pairs(metadata))
+        return removal.erase(self.reader, query, self.memory, namespace)
+
+    def backup(self, path: File) -> None:
+        """Copy a SQLite store as of one moment, while it is in use. The copy is a store, which only its owner can read.
+
+        Args:
+            path: The file to write. It appears whole or not at all, and replaces one that exists.
+
+        Raises:
+            StoreError: If the file cannot be written, or the store is not SQLite.
+        """
+        self.store.backup(path)
+
     def prune(
         self,
         *,
@@ -277,6 +312,8 @@ class Archive(Generic[S]):
     ) -> int:
         """Write threads to a JSON Lines file that only its owner can read. It appears whole or not at all.
 
+        With a key, the file is encrypted.
+
         Args:
             path: The file.
             threads: Their names. By default it is all of them.
@@ -317,6 +354,8 @@ class Archive(Generic[S]):
     athreads = async_form(threads)
     apauses = async_form(pauses)
     adelete = async_form(delete)
+    aerase = async_form(erase)
+    abackup = async_form(backup)
     aprune = async_form(prune)
     aexport_threads = async_form(export_threads)
     aimport_threads = async_form(import_threads)

@@ -2,7 +2,7 @@
 
 The first line gives the format's version and the last counts the threads, so that a cut-off file is noticed. Between
 them, each thread is a "thread" line and the "record" lines that it counts, after the "graph" and "attachment" lines
-that it needs.
+that it needs. With a key, every line but the first is sealed.
 """
 
 import os
@@ -18,7 +18,8 @@ from stepgraph.errors import StoreError
 from stepgraph.journal.entries import Packed, SeenBytes
 from stepgraph.journal.inbox import InboxEntry
 from stepgraph.journal.records import GraphChosen, Record, ValueAttached
-from stepgraph.stores.base import FORMAT_VERSION, Head, unknown
+from stepgraph.stores.base import FORMAT_VERSION, Head, Store, unknown
+from stepgraph.stores.encryption.keys import Key, keys_from_environment
 
 File = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
@@ -30,13 +31,13 @@ def export(reader: ThreadReader, path: File, threads: Sequence[str], progress: P
     try:
         if target.exists() and not target.is_file():
             raise StoreError(f"Cannot export to {path}: that is not a regular file.")
-        if target.exists() and target.samefile(getattr(reader.store, "path", os.devnull)):
+        if target.exists() and target.samefile(getattr(reader.store.without_encryption(), "path", os.devnull)):
             raise StoreError(f"Cannot export to {path}: that is the store itself.")
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             draft = Path(folder, "export")
             draft.touch(0o600)
             with draft.open("wb") as out:
-                out.writelines(line + b"\n" for line in _lines(reader, threads, progress))
+                out.writelines(line + b"\n" for line in _file_lines(reader, threads, progress))
                 # The caller may go on to delete what it has exported.
                 out.flush()
                 os.fsync(out.fileno())
@@ -45,8 +46,23 @@ def export(reader: ThreadReader, path: File, threads: Sequence[str], progress: P
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def export_keys(store: Store) -> tuple[Key, ...]:
+    """The keys that seal and open a store's exports."""
+    return store.encryption_keys or keys_from_environment()
+
+
+def _file_lines(reader: ThreadReader, threads: Sequence[str], progress: Progress | None) -> Iterator[bytes]:
+    header, lines = {"format": "stepgraph", "version": FORMAT_VERSION}, _lines(reader, threads, progress)
+    if keys := export_keys(reader.store):
+        from stepgraph.stores.encryption.exports import ExportCipher
+
+        cipher = ExportCipher(keys)
+        header["encrypted"], lines = cipher.salt, map(cipher.seal, lines)
+    yield orjson.dumps(header)
+    yield from lines
+
+
 def _lines(reader: ThreadReader, threads: Sequence[str], progress: Progress | None) -> Iterator[bytes]:
-    yield orjson.dumps({"format": "stepgraph", "version": FORMAT_VERSION})
     written: set[str] = set()
     for done, name in enumerate(threads, 1):
         thread = _read(reader, name)

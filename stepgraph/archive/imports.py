@@ -1,13 +1,13 @@
 """Reading an export. The whole file is checked before any of it is added."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
 import orjson
 
-from stepgraph.archive.exports import File, Progress
+from stepgraph.archive.exports import File, Progress, export_keys
 from stepgraph.archive.history import PAGE
 from stepgraph.archive.memory import check_name
 from stepgraph.archive.reader import ATTACHMENTS, GRAPHS, ThreadReader
@@ -22,6 +22,7 @@ from stepgraph.journal.state import ThreadState
 from stepgraph.journal.upgrade import Upgrade
 from stepgraph.journal.version import digest_of
 from stepgraph.stores.base import FORMAT_VERSION, Claim, Commit, Head, InboxItem, Lease, Status
+from stepgraph.stores.encryption.keys import Key, missing_key
 
 THREADS_AT_ONCE = 200
 _HEAD_TYPES = {
@@ -83,8 +84,8 @@ class _Thread:
 
 
 class _ExportFile:
-    def __init__(self, path: File, json_format: JsonFormat) -> None:
-        self._path, self._format = path, json_format
+    def __init__(self, path: File, json_format: JsonFormat, keys: Sequence[Key]) -> None:
+        self._path, self._format, self._keys = path, json_format, keys
         self._line_number = 1
         self.graphs: dict[str, Json] = {}
         self.attachments: dict[str, Json] = {}
@@ -93,7 +94,7 @@ class _ExportFile:
         """Read the file from its start. Raises StoreError, which names the line."""
         try:
             with Path(self._path).open(encoding="utf-8-sig") as file:
-                yield from self._parse(self._lines(file))
+                yield from self._parse(*self._version_and_body(self._lines(file)))
         except OSError as error:
             raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from error
         except UnicodeDecodeError as error:
@@ -114,8 +115,19 @@ class _ExportFile:
             if line.strip():
                 yield orjson.loads(line)
 
-    def _parse(self, lines: Iterator[Json]) -> Iterator[_Thread]:
-        version = _version_in(next(lines, None))
+    def _version_and_body(self, lines: Iterator[Json]) -> tuple[int, Iterator[Json]]:
+        header: Json = next(lines, None)
+        version = _version_in(header)
+        if "encrypted" not in header:
+            return version, lines
+        if not self._keys:
+            raise missing_key("it")
+        from stepgraph.stores.encryption.exports import ExportCipher
+
+        cipher = ExportCipher(self._keys, header["encrypted"])
+        return version, (orjson.loads(cipher.open(line["sealed"])) for line in lines)
+
+    def _parse(self, version: int, lines: Iterator[Json]) -> Iterator[_Thread]:
         thread, count, has_ended = None, 0, False
         for line in lines:
             if has_ended:
@@ -158,7 +170,7 @@ def _version_in(first: Json) -> int:
 
 
 def import_file(reader: ThreadReader, path: File, progress: Progress | None) -> list[str]:
-    file = _ExportFile(path, reader.json_format)
+    file = _ExportFile(path, reader.json_format, export_keys(reader.store))
     names = _names_to_add(reader, file, path)
     has_classes = any(graph["classes"] for graph in file.graphs.values())
     if has_classes and not (reader.version or reader.store.encoded):

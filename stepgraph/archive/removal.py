@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from stepgraph.archive.memory import Memory, Namespace
 from stepgraph.archive.reader import ThreadReader
-from stepgraph.errors import ThreadError
+from stepgraph.errors import ThreadBusyError, ThreadError
 from stepgraph.journal.inbox import QueuedInput
-from stepgraph.stores.base import Claim, Commit, Head, Lease
+from stepgraph.stores.base import Claim, Commit, Head, Lease, Query
 
 PRUNED_AT_ONCE = 500
 
@@ -21,6 +22,33 @@ def delete(reader: ThreadReader, thread: str) -> None:
         reader.store.release(claim)
         raise
     reader.cache.take(thread)
+    reader.store.scrub()
+
+
+def erase(reader: ThreadReader, query: Query | None, memory: Memory, namespace: Namespace | None) -> list[str]:
+    """Remove the threads that match and the memory below a namespace, unless one of the threads is running."""
+    store = reader.store
+    # The heads of the store as it is, so that a damaged thread can be removed too.
+    heads = store.without_encryption().heads(query) if query else []
+    claims = [Claim(head.thread) for head in heads]
+    try:
+        outcomes = store.claim(claims)
+        for outcome in outcomes:
+            if isinstance(outcome, ThreadBusyError):
+                message = f"Thread {outcome.thread!r} is running, so nothing was erased. Cancel it, or try again later."
+                raise ThreadBusyError(message, thread=outcome.thread)
+        if namespace is not None:
+            memory.clear(namespace)
+        leases = [outcome for outcome in outcomes if isinstance(outcome, Lease)]
+        store.delete(leases)
+    except BaseException:
+        for claim in claims:
+            store.release(claim)
+        raise
+    for lease in leases:
+        reader.cache.take(lease.thread)
+    store.scrub()
+    return [lease.thread for lease in leases]
 
 
 def has_waiting_input(reader: ThreadReader, head: Head) -> bool:

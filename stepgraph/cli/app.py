@@ -45,6 +45,7 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "undo": running.undo,
     "delete": maintenance.delete,
     "prune": maintenance.prune,
+    "erase": maintenance.erase,
     "export": maintenance.export_threads,
     "import": maintenance.import_threads,
     "import-langgraph": langgraph.import_langgraph,

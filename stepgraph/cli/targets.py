@@ -21,6 +21,7 @@ from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores import open_store
 from stepgraph.stores.base import Store
+from stepgraph.stores.encryption.keys import KeysLike
 
 if TYPE_CHECKING:
     from stepgraph.interop.checkpoints import Compiled
@@ -140,7 +141,7 @@ class Target:
         if self.has_store and store is None:
             yield own
             return
-        with closing(_open(store, create)) as opened:
+        with closing(_open(store, create, own.store.encryption_keys or None)) as opened:
             yield own.replace(store=opened)
 
     def deps(self, spec: str | None) -> Callable[[], object] | None:
@@ -186,8 +187,8 @@ def store_address(store: str | None, *, create: bool = False) -> str:
     return DEFAULT_STORE if store is None else store
 
 
-def _open(store: str | None, create: bool) -> Store:
-    return open_store(store_address(store, create=create), create=create)
+def _open(store: str | None, create: bool, key: KeysLike | None = None) -> Store:
+    return open_store(store_address(store, create=create), create=create, key=key)
 
 
 @contextmanager

@@ -35,6 +35,7 @@ from stepgraph.runtime.session import Session
 from stepgraph.runtime.steps.answers import Author
 from stepgraph.stores import StoreLike
 from stepgraph.stores.base import Durability, Store
+from stepgraph.stores.encryption.keys import KeysLike
 
 _FROM_LANGGRAPH = {
     "invoke": "run(input, thread=...)",
@@ -64,6 +65,8 @@ class Runtime(Archive[S]):
         pause_after: Nodes after which it does.
         migrations: How threads that were stored with earlier versions of the graph are carried over.
         durability: "process" drops the fsync. A killed process then still loses nothing, but a power cut may.
+        key: The encryption key, or a list of keys of which the first seals and each opens. By default it is taken from
+            the environment variable STEPGRAPH_KEY.
         observer: Watches calls and tasks, as tracing does.
         on_pause: A plain or async function that is called with each new `Pause`, at least once, after it is stored.
             Its failure never harms the run.
@@ -71,7 +74,7 @@ class Runtime(Archive[S]):
 
     Raises:
         GraphError: With every problem of the graph, or if an option is wrong.
-        StoreError: If the store cannot be opened.
+        StoreError: If the store cannot be opened, or a key is wrong or missing.
     """
 
     def __init__(
@@ -85,6 +88,7 @@ class Runtime(Archive[S]):
         pause_after: Iterable[str] = (),
         migrations: Sequence[Migration] = (),
         durability: Durability = "disk",
+        key: KeysLike | None = None,
         observer: Observer | None = None,
         on_pause: Callable[[Pause], object] | None = None,
         embed: Embed | None = None,
@@ -98,7 +102,7 @@ class Runtime(Archive[S]):
         add_undo_node(version.graph)
         pause_before, pause_after = _as_list(pause_before), _as_list(pause_after)
         before, after = breakpoint_paths(version.graph, pause_before), breakpoint_paths(version.graph, pause_after)
-        super().__init__(store, create=True, durability=durability, embed=embed, version=version)
+        super().__init__(store, create=True, durability=durability, embed=embed, key=key, version=version)
         self._options: dict[str, Any] = {
             "max_steps": max_steps,
             "max_concurrency": max_concurrency,
@@ -106,6 +110,7 @@ class Runtime(Archive[S]):
             "pause_before": pause_before,
             "pause_after": pause_after,
             "durability": durability,
+            "key": None if key is None else self.store.encryption_keys,
             "observer": observer,
             "on_pause": on_pause,
             "embed": embed,

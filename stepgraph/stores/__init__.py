@@ -9,6 +9,7 @@ from stepgraph.stores.encryption.keys import (
     KEY_VARIABLE,
     KEYRING_KEY,
     KEYRING_SPACE,
+    Key,
     KeysLike,
     keys_from_environment,
     missing_key,
@@ -30,7 +31,7 @@ def open_store(
         durability: With `"disk"` a commit outlasts a power cut, and with `"process"` only a crash of the process.
         create: Whether to make the store if it is missing.
         key: The encryption key, or a list of which the first seals and each opens. By default those in
-            STEPGRAPH_KEY, which do not apply to a store in memory.
+            STEPGRAPH_KEY. With a store in memory, keys seal only exports, unless both are given as arguments.
 
     Returns:
         The store. With a key, it is wrapped so that it seals what it is given.
@@ -38,21 +39,30 @@ def open_store(
     Raises:
         StoreError: The store cannot be opened, or a key is wrong or missing.
     """
-    if key is None and isinstance(store, Store) and store.encryption_keys:
+    given = None if key is None else parse_keys(key)
+    if isinstance(store, Store) and store.encryption_keys and given in (None, store.encryption_keys):
         return store
-    keys = keys_from_environment() if key is None else parse_keys(key)
+    keys = given or keys_from_environment()
     opened = open_without_key(store, durability=durability, create=create)
+    if not opened.encoded and not isinstance(store, Store):
+        # Nothing is at rest in a store that only this object can reach, so its keys seal only its exports.
+        opened.encryption_keys = keys
+        return opened
     try:
-        if keys and (opened.encoded or key is not None):
-            from stepgraph.stores.encryption.store import EncryptedStore
-
-            return EncryptedStore(opened, keys)
-        if opened.get(KEYRING_SPACE, KEYRING_KEY) is not None:
-            raise missing_key("The store")
+        return _with_keys(opened, keys if opened.encoded else given)
     except BaseException:
         opened.close()
         raise
-    return opened
+
+
+def _with_keys(store: Store, keys: tuple[Key, ...] | None) -> Store:
+    if keys:
+        from stepgraph.stores.encryption.store import EncryptedStore
+
+        return EncryptedStore(store, keys)
+    if store.get(KEYRING_SPACE, KEYRING_KEY) is not None:
+        raise missing_key("The store")
+    return store
 
 
 def rekey(

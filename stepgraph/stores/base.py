@@ -64,7 +64,7 @@ class Store(ABC):
 
     Attributes:
         encoded: Whether it holds bytes. If not, it holds objects, and its methods are quick enough for an event loop.
-        encryption_keys: The keys of an encrypted store. They do not show when printed.
+        encryption_keys: The keys that it was opened with, which also seal its exports. They do not show in print.
     """
 
     encoded = True

@@ -152,7 +152,7 @@ def test_a_value_that_was_altered_or_moved_or_is_plain_is_refused(file, opened, 
 
 
 def test_a_value_does_not_open_in_another_store_with_the_same_key(file, opened):
-    store = opened(None, key=OLD)
+    store = opened(MemoryStore(), key=OLD)
     written(store.without_encryption(), "a", open_without_key(file).read("a", 0, 1))
     with pytest.raises(StoreError, match="moved"):
         store.read("a", 0, 1)

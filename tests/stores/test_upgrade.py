@@ -89,14 +89,21 @@ def test_what_its_workers_had_waiting_is_in_the_inboxes(old_store, opened, caplo
     for thread in ("queued", "delayed"):
         for _ in range(6):
             answer_all(runtime, runtime.get(thread), Approve())
-    said = [[each.content for each in runtime.get(name).state["messages"] if each.role == "user"] for name in ("queued",)]
+    said = [
+        [each.content for each in runtime.get(name).state["messages"] if each.role == "user"] for name in ("queued",)
+    ]
     assert said == [["Pay", "Tip", "Pay"]]
 
 
 def test_a_damaged_thread_does_not_keep_the_others_shut(old_store, opened, caplog):
     place = old_store()
     first = "(SELECT min(id) FROM entries)"
-    sql(place, f"UPDATE entries SET data = x'5b7b' WHERE id = {first}" if isinstance(place, Path) else "UPDATE {s}entries SET data = '[{' WHERE key = 1 AND number = 0")
+    sql(
+        place,
+        f"UPDATE entries SET data = x'5b7b' WHERE id = {first}"
+        if isinstance(place, Path)
+        else "UPDATE {s}entries SET data = '[{' WHERE key = 1 AND number = 0",
+    )
     archive = Archive(opened(place))
     assert "'completed' is damaged" in caplog.text
     with pytest.raises(StoreError):

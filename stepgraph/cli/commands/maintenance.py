@@ -1,4 +1,4 @@
-"""The commands that look after a store: delete, prune, export and import."""
+"""The commands that look after a store: delete, prune, erase, export and import."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
-from stepgraph.cli.parsing import age
+from stepgraph.cli.parsing import age, metadata_pairs
 from stepgraph.cli.targets import open_archive
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import counted
@@ -53,6 +53,22 @@ def prune(
     if dry_run and not json:
         Screen(sys.stdout).write(*(f"{one_line(name)}\n" for name in names))
     _say("Would remove" if dry_run else "Removed", names, json)
+
+
+def erase(
+    metadata: opt.Metadata = None,
+    namespace: Annotated[
+        list[str] | None, Option("--namespace", metavar="NAME", help="A part of the memory's namespace. Repeatable.")
+    ] = None,
+    store: opt.Store = None,
+    json: opt.Json = False,
+) -> None:
+    """Remove one user's threads and memory for good."""
+    if not metadata and not namespace:
+        raise CommandError("Say whose data to erase: --metadata KEY=TEXT, --namespace NAME, or both.")
+    with open_archive(store) as archive:
+        names = archive.erase(metadata=metadata_pairs(metadata) or None, namespace=namespace or None)
+    _say("Erased the memory and" if namespace else "Erased", names, json)
 
 
 def export_threads(

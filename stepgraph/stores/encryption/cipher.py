@@ -51,34 +51,30 @@ class Cipher:
     """
 
     def __init__(self, keys: Sequence[Key], salt: bytes) -> None:
-        self._keys = {FORMAT_BYTE + key.id: key for key in keys}
+        keys_by_label = self._keys = {FORMAT_BYTE + key.id: key for key in keys}
         self._label = FORMAT_BYTE + keys[0].id
 
         @lru_cache(CACHED_NAMES)
-        def aes_for(key: Key, owner: str) -> AESGCM:
-            return AESGCM(hmac.digest(key.secret, salt + owner.encode(), "sha256"))
+        def aes_for(label: bytes, owner: str) -> AESGCM:
+            return AESGCM(hmac.digest(keys_by_label[label].secret, salt + owner.encode(), "sha256"))
 
         self._aes_for = aes_for
 
     def seal(self, data: bytes, owner: str, place: str) -> bytes:
         """Encrypt a value for one place."""
         nonce = os.urandom(NONCE_BYTES)
-        aes = self._aes_for(self._keys[self._label], owner)
+        aes = self._aes_for(self._label, owner)
         return self._label + nonce + aes.encrypt(nonce, data, place.encode())
 
     def open(self, sealed: bytes, owner: str, place: str) -> bytes:
         """Decrypt a value. Raises StoreError unless it was sealed for this place, with one of the keys."""
-        key = self._key_of(sealed)
-        if not key:
+        if not self.is_sealed(sealed):
             raise self._refusal(sealed, f"The {place} of {owner}")
         nonce, ciphertext = sealed[LABEL_BYTES:HEADER_BYTES], memoryview(sealed)[HEADER_BYTES:]
         try:
-            return self._aes_for(key, owner).decrypt(nonce, ciphertext, place.encode())
+            return self._aes_for(sealed[:LABEL_BYTES], owner).decrypt(nonce, ciphertext, place.encode())
         except (InvalidTag, ValueError):
             raise _altered(f"The {place} of {owner}") from None
-
-    def _key_of(self, sealed: object) -> Key | None:
-        return self._keys.get(sealed[:LABEL_BYTES]) if isinstance(sealed, bytes) else None
 
     def _refusal(self, sealed: object, what: str) -> StoreError:
         if isinstance(sealed, bytes) and sealed.startswith(FORMAT_BYTE):
@@ -88,9 +84,9 @@ class Cipher:
             "If a process of yours wrote it without the key, run `stepgraph rekey --accept-plain`."
         )
 
-    def is_sealed(self, value: bytes) -> bool:
+    def is_sealed(self, value: object) -> bool:
         """Whether a value says that one of the keys sealed it."""
-        return self._key_of(value) is not None
+        return isinstance(value, bytes) and value[:LABEL_BYTES] in self._keys
 
     def is_current(self, value: bytes) -> bool:
         """Whether a value says that the first key sealed it."""

@@ -5,6 +5,7 @@ import binascii
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from stepgraph.errors import StoreError
 
@@ -16,21 +17,22 @@ KEYRING_SPACE, KEYRING_KEY = "stepgraph-encryption", "keyring"
 """Where an encrypted store notes that it is one, and which keys it needs."""
 
 
+@dataclass(frozen=True, repr=False)
 class Key:
     """One encryption key, which does not show itself when printed.
 
     Attributes:
         secret: The key's 32 bytes.
-        id: Four bytes that tell keys apart, and say nothing of the secret.
     """
 
-    __slots__ = ("id", "secret")
+    secret: bytes
 
-    def __init__(self, secret: bytes) -> None:
+    @property
+    def id(self) -> bytes:
+        """Four bytes that tell keys apart, and say nothing of the secret."""
         import hmac
 
-        self.secret = secret
-        self.id = hmac.digest(secret, b"stepgraph key id", "sha256")[:4]
+        return hmac.digest(self.secret, b"stepgraph key id", "sha256")[:4]
 
     def __repr__(self) -> str:
         return f"<encryption key {self.id.hex()}>"

@@ -98,6 +98,7 @@ class EncryptedStore(Store):
     def __init__(self, inner: Store, key: KeysLike, *, keyring: Keyring | None = None) -> None:
         self.inner, self.encryption_keys = inner, parse_keys(key)
         self._keyring = keyring or open_keyring(inner, self.encryption_keys)
+        self._has_new_key = self.encryption_keys[0] not in self._keyring.keys
         self.cipher, self.names = Cipher(self.encryption_keys, self._keyring.salt), NameCipher(self._keyring.salt)
         self._hide_space = lru_cache(CACHED_NAMES)(self.names.hide_space)
         self._has_unnamed_spaces = bool(inner.scan_spaces(self.names.hide_space(UNNAMED_SPACE)))
@@ -106,12 +107,13 @@ class EncryptedStore(Store):
         return f"EncryptedStore({self.inner!r})"
 
     def _seal(self, data: bytes, owner: str, place: str) -> bytes:
-        key, known = self.encryption_keys[0], self._keyring
-        if key not in known.keys:
+        if self._has_new_key:
             # The store needs a new key from its first use on. Merely reading with it changes nothing.
+            key, known = self.encryption_keys[0], self._keyring
             self._keyring = update_keyring(
                 self.inner, self.encryption_keys, lambda stored: (stored or known).with_key(key)
             )
+            self._has_new_key = False
         return self.cipher.seal(data, owner, place)
 
     def _opened_entries(self, thread: str, start: int, entries: list[Blob]) -> list[Blob]:
