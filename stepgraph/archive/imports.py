@@ -125,7 +125,7 @@ class _ExportFile:
         from stepgraph.stores.encryption.exports import ExportCipher
 
         cipher = ExportCipher(self._keys, header["encrypted"])
-        return version, (orjson.loads(cipher.open(line["sealed"])) for line in lines)
+        return version, (orjson.loads(cipher.open(line.get("sealed"))) for line in lines)
 
     def _parse(self, version: int, lines: Iterator[Json]) -> Iterator[_Thread]:
         thread, count, has_ended = None, 0, False

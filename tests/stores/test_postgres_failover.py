@@ -1,5 +1,6 @@
 """PostgreSQL with a real synchronous standby, and with a backend that is frozen."""
 
+import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -138,3 +139,35 @@ def test_a_frozen_backend_fails_the_call_and_its_late_write_is_refused(postgres,
         os.kill(pid, signal.SIGCONT)
     until(lambda: not postgres.sql("SELECT 1 FROM pg_stat_activity WHERE pid = %s", [pid]))
     assert claim(store).length == 1
+
+
+def test_a_run_on_a_frozen_backend_can_be_cancelled_and_goes_on_afterwards(postgres):
+    frozen = []
+
+    async def cancel_while_frozen(runtime):
+        run = asyncio.ensure_future(runtime.arun("Hello", thread="t"))
+        while not frozen:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
+        run.cancel()
+        await asyncio.wait([run], timeout=30)
+        return run.cancelled()
+
+    def reply(messages):
+        if not frozen:
+            pids = [pid for (pid,) in postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'run'")]
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            frozen.extend(pids)
+        return "Done."
+
+    with Runtime(tool_loop(ScriptedModel(reply)), postgres.new_store(application_name="run", retry_seconds=999)) as runtime:
+        loop = asyncio.new_event_loop()
+        try:
+            was_cancelled = loop.run_until_complete(cancel_while_frozen(runtime))
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)
+            loop.close()
+        assert was_cancelled
+        assert runtime.resume("t", if_busy="wait").output == "Done."

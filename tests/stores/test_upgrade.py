@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -77,22 +78,21 @@ def test_its_pauses_can_be_paged_by_age(old_store, opened):
     assert [head.thread for head in heads][:3] == ["paused", "in-doubt", "child"]
 
 
-def test_what_its_workers_had_waiting_is_in_the_inboxes(old_store, opened, caplog):
+def test_what_its_workers_had_waiting_is_in_the_inboxes(old_store, opened, caplog, monkeypatch):
     place = old_store("workers.sqlite")
     store = opened(place)
-    waiting = {head.thread: head for head in store.heads(Query(due_before=float("inf")))}
+    waiting = {head.thread: head for head in store.heads(Query(due_before=float("inf"))) if head.waiting}
     assert [waiting.pop(thread).waiting for thread in ("queued", "delayed")] == [2, 1]
     (unseen,) = waiting
     assert unseen == "unseen" if isinstance(place, Path) else unseen in caplog.text
     assert store.scan('inbox["queued"]', "", None) == []
-    runtime = Runtime(shop(paid := []), store)
-    for thread in ("queued", "delayed"):
-        for _ in range(6):
-            answer_all(runtime, runtime.get(thread), Approve())
-    said = [
-        [each.content for each in runtime.get(name).state["messages"] if each.role == "user"] for name in ("queued",)
-    ]
-    assert said == [["Pay", "Tip", "Pay"]]
+    runtime = Runtime(shop([]), store)
+    monkeypatch.setattr(time, "time", lambda: waiting[unseen].due + 1)
+    for thread, said in {"queued": ["Pay", "Tip", "Pay"], "delayed": ["Tip"], unseen: ["Pay"]}.items():
+        while (run := runtime.resume(thread)).pauses or run.inbox:
+            answer_all(runtime, run, Approve())
+        assert [message.content for message in run.state["messages"] if message.role == "user"] == said
+    assert runtime.get("delayed").metadata == {"shop": 3}
 
 
 def test_a_damaged_thread_does_not_keep_the_others_shut(old_store, opened, caplog):
