@@ -92,6 +92,10 @@ class Memory:
     def _space(self, namespace: Namespace) -> str:
         return self._purpose + orjson.dumps(_names(namespace)).decode()
 
+    def _below(self, namespace: Namespace) -> str:
+        """What the space of each namespace below this one starts with."""
+        return self._space(namespace).removesuffix("]") + ("," if _names(namespace) else "")
+
     def _decoded(self, blob: Blob) -> Value:
         return thaw(self._codec.loads(StoredEntry.read(blob).value))
 
@@ -152,6 +156,17 @@ class Memory:
         """
         self._write(namespace, check_name(key, "key"), None, None)
 
+    def clear(self, namespace: Namespace) -> None:
+        """Remove all values of a namespace and of those below it, with their vectors.
+
+        Args:
+            namespace: The namespace. `()` is the whole memory.
+        """
+        names, below = _names(namespace), self._below(namespace)
+        self._store.clear([self._space(names), *self._store.scan_spaces(below)])
+        # The change logs hold the names of entries. A searcher that finds its log gone reads everything again.
+        ChangeLog.drop(self._store, [self._space(names[:depth]) for depth in range(len(names) + 1)], below)
+
     def list(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
         """Read the values of one namespace, without those below it.
 
@@ -186,8 +201,7 @@ class Memory:
             raise StateError(f"query must be text that is not empty; got {query!r:.80}.")
         if not isinstance(limit, int) or limit < 0:
             raise StateError(f"limit must be a whole number of 0 or more; got {limit!r}.")
-        space = self._space(namespace)
-        below = space.removesuffix("]") + ("," if _names(namespace) else "")
+        space, below = self._space(namespace), self._below(namespace)
         return [
             MemoryHit(tuple(orjson.loads(found.removeprefix(self._purpose))), key, self._decoded(value), score)
             for (found, key), value, score in self._searcher.search(space, below, query, limit)
@@ -204,6 +218,10 @@ class Memory:
     async def adelete(self, namespace: Namespace, key: str) -> None:
         """The async form of `delete`, with the same arguments."""
         await in_thread(self.delete, namespace, key)
+
+    async def aclear(self, namespace: Namespace) -> None:
+        """The async form of `clear`, with the same argument."""
+        await in_thread(self.clear, namespace)
 
     async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
         """The async form of `list`, with the same arguments and result."""

@@ -17,7 +17,7 @@ EntryId = tuple[str, str]
 
 KEPT_CHANGES = 128
 LOG_SECONDS = 3600
-_LOG_KEY = "recent"
+_LOG_PREFIX, _LOG_KEY = "changes-", "recent"
 # A value alone is JSON, which never starts with a zero byte.
 _HEADER = struct.Struct("<xI8s")
 
@@ -79,7 +79,12 @@ class ChangeLog:
 
     def __init__(self, store: Store, space: str) -> None:
         self._store = store
-        self._space = f"changes-{space}"
+        self._space = _LOG_PREFIX + space
+
+    @staticmethod
+    def drop(store: Store, spaces: list[str], below: str) -> None:
+        """Remove the logs of these spaces, and of those whose names start with `below`."""
+        store.clear([*(_LOG_PREFIX + space for space in spaces), *store.scan_spaces(_LOG_PREFIX + below)])
 
     def add(self, entry: EntryId) -> None:
         """Say that an entry has been written or deleted, if anybody is searching."""

@@ -161,7 +161,12 @@ def test_a_run_on_a_frozen_backend_can_be_cancelled_and_goes_on_afterwards(postg
             frozen.extend(pids)
         return "Done."
 
-    with Runtime(tool_loop(ScriptedModel(reply)), postgres.new_store(application_name="run", retry_seconds=999)) as runtime:
+    with Runtime(
+        tool_loop(ScriptedModel(reply)),
+        postgres.new_store(application_name="run", retry_seconds=999, lease_seconds=999),
+    ) as runtime:
+        # A renewal could take the frozen connection, and leave a new one for the run.
+        runtime.store._keeper.renew = lambda: None
         loop = asyncio.new_event_loop()
         try:
             was_cancelled = loop.run_until_complete(cancel_while_frozen(runtime))

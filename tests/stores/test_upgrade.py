@@ -49,8 +49,9 @@ def sql(place, statement):
 
 
 def contents(store):
+    """All that does not depend on the time of the upgrade, as a thread that is made for delayed input does."""
     heads = sorted(store.heads(Query()))
-    return [(head, store.read(head.thread, 0, 999), store.inbox(head.thread)) for head in heads]
+    return [(head, store.read(head.thread, 0, 999)) if head.graph else head.waiting for head in heads]
 
 
 @pytest.mark.parametrize("key", [None, generate_key()], ids=["plain", "encrypted"])
