@@ -8,10 +8,12 @@ from stepgraph.journal.outcomes import Pause
 
 APPROVER = "approver"
 """The role that a scoped caller needs to answer an approval that names no role of its own, or a call in doubt."""
+OPERATOR = "operator"
+"""The role that a scoped caller needs to send a signal or to undo a turn."""
 
 
 class MissingRoleError(PauseError):
-    """The caller lacks the role that it takes to answer a pause. Over HTTP it is a 403."""
+    """The caller lacks the role that a request takes. Over HTTP it is a 403."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Caller:
         name: Who they are. It is recorded as the `by` of their turns and answers.
         scope: They reach only the threads whose metadata has all of these pairs, and the threads that they start get
             these pairs. An empty scope reaches every thread and sees all of it, so give that only to staff.
-        roles: What they may approve. A caller with a scope needs the role that an `Approval` names, or else
-            "approver", to answer an approval or a call in doubt.
+        roles: What they may approve. An `Approval` that names a role takes that one. A caller with a scope needs
+            "approver" for any other approval and for a call in doubt, and "operator" to send a signal or to undo.
     """
 
     name: str | None
@@ -55,10 +57,12 @@ class Caller:
             pause: An open pause.
 
         Returns:
-            True if the pause takes no role, if the caller has that role, or if the caller has no scope.
+            True if the pause takes no role, or the caller has it. A caller with no scope needs only a role that the
+            `Approval` names.
         """
         role = role_needed(pause)
-        return role is None or not self.scope or role in self.roles
+        is_default = pause.details.get("role") is None
+        return role is None or role in self.roles or (is_default and not self.scope)
 
     def check_may_answer(self, pause: Pause) -> None:
         """Refuse an answer that the caller may not give.
@@ -77,4 +81,6 @@ class Caller:
 
 def role_needed(pause: Pause) -> str | None:
     """The role that a scoped caller needs to answer `pause`, or None if they need none."""
-    return APPROVER if pause.kind in ("approval", "in_doubt") else None
+    if pause.kind not in ("approval", "in_doubt"):
+        return None
+    return str(pause.details.get("role") or APPROVER)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, HTTPException, Request
 
-from stepgraph.server.callers import Caller
+from stepgraph.server.callers import OPERATOR, Caller, MissingRoleError
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import View
 
@@ -53,6 +53,16 @@ async def _position(after: int = -1, last_event_id: Annotated[int | None, Header
 
 Thread = Annotated[str, Depends(_reached)]
 Position = Annotated[int, Depends(_position)]
+
+
+async def _operated(thread: Thread, caller: Who) -> str:
+    """A customer who could send "paid", or undo the charge, would speak for the application."""
+    if caller.scope and OPERATOR not in caller.roles:
+        raise MissingRoleError(f"It takes the role {OPERATOR!r} to send a signal or to undo, and the caller lacks it.")
+    return thread
+
+
+OperatedThread = Annotated[str, Depends(_operated)]
 
 
 async def sees_everything(request: Request, view: Seen, service: Served) -> None:

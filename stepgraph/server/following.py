@@ -20,7 +20,6 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
-from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.live import Listener
 from stepgraph.server.runs import Runs
 
@@ -43,8 +42,8 @@ class Follower(Generic[T]):
     `convert` is applied to each checkpoint on a worker thread, since reading one may take long.
     """
 
-    def __init__(self, runtime: Runtime, runs: Runs, thread: str, tail: Tail, convert: Callable[[Checkpoint], T]):
-        self._runtime, self._runs, self._thread = runtime, runs, thread
+    def __init__(self, runs: Runs, thread: str, tail: Tail, convert: Callable[[Checkpoint], T]):
+        self._runs, self._thread = runs, thread
         self._tail, self._convert = tail, convert
         self._unsent: deque[Stored[T]] = deque()
 
@@ -64,7 +63,7 @@ class Follower(Generic[T]):
                 continue
             try:
                 # The status is read first, so that all that led to it is sent before it.
-                run = await in_thread(self._run_at_rest)
+                run = await self._runs.at_rest(self._thread)
             except UnknownThreadError:
                 return
             async for batch in self._stored(partial(self._is_due_elsewhere, run)):
@@ -74,13 +73,6 @@ class Follower(Generic[T]):
                 return
             yield []
             await self._runs.wait_for_change(self._thread)
-
-    def _run_at_rest(self) -> Run | None:
-        head = self._runtime.store.head(self._thread)
-        if head and self._runs.will_go_on(head.status):
-            return None
-        run = self._runtime.get(self._thread)
-        return None if self._runs.will_go_on(run.status) else run
 
     def _is_due_elsewhere(self, run: Run | None, stored: Stored[T]) -> bool:
         """A run that has begun here in the meantime will announce its own checkpoints."""

@@ -21,14 +21,14 @@ class InputRules:
         field: The graph's input field, if it has one.
         takes_messages: Whether that field is a list of messages.
         fields: The other fields that callers may set.
+        trusts_callers: Whether the server's only caller is the holder of its token.
     """
 
     def __init__(self, graph: GraphBuilder, fields: Collection[str], *, trusts_callers: bool) -> None:
-        """`trusts_callers` is for a server whose only caller is the holder of its token."""
         state = graph.schema.fields
         self._message_fields = {name for name, field in state.items() if field.reducer is add_messages}
         self._private = {name for name, field in state.items() if field.private}
-        self._trusts_callers = trusts_callers
+        self.trusts_callers = trusts_callers
         self.field = graph.input
         self.takes_messages = graph.input in self._message_fields
         self.fields = list(fields)
@@ -64,7 +64,7 @@ class InputRules:
                 raise StateError("This graph takes no message, as it has no input field. Send an object of its fields.")
             given = {self.field: given}
         for name, value in given.items():
-            if self._trusts_callers and name not in self._private:
+            if self.trusts_callers and name not in self._private:
                 continue
             if name == self.field:
                 self._check_value(name, value)

@@ -15,7 +15,7 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.models.messages import Json
 from stepgraph.server import schemas
-from stepgraph.server.dependencies import Position, Seen, Served, Thread
+from stepgraph.server.dependencies import OperatedThread, Position, Seen, Served, Thread
 from stepgraph.server.following import Forms, event_response
 from stepgraph.server.service import Service
 from stepgraph.server.transcript import transcript
@@ -77,7 +77,19 @@ async def resume(thread: Thread, body: schemas.Resume, view: Seen, service: Serv
 @api.post(f"{THREAD}/cancel", response_model=schemas.Run)
 async def cancel(thread: Thread, view: Seen, service: Served) -> Response:
     """End the unfinished turn."""
-    return await _outcome(await service.runs.cancel(thread), view)
+    return await _outcome(await service.runs.cancel(view.caller, thread), view)
+
+
+@api.post(f"{THREAD}/signal", responses=_RUN_OR_ACCEPTED)
+async def signal(thread: OperatedThread, body: schemas.Signal, view: Seen, service: Served) -> Response:
+    """Send a signal for a `WaitFor`. One that comes early waits."""
+    return await _outcome(await service.signal(view.caller, thread, body), view)
+
+
+@api.post(f"{THREAD}/undo", responses=_RUN_OR_ACCEPTED)
+async def undo(thread: OperatedThread, view: Seen, service: Served, body: schemas.Undo | None = None) -> Response:
+    """Undo the finished work of the latest turn, newest first."""
+    return await _outcome(await service.undo(view.caller, thread, body or schemas.Undo()), view)
 
 
 @api.post(f"{THREAD}/fork", response_model=schemas.Run, status_code=201)
@@ -101,10 +113,9 @@ def list_threads(
 
 @api.get("/pauses", response_model=list[schemas.Pause])
 def list_pauses(view: Seen, service: Served, limit: Limit = 100, offset: Offset = 0) -> Response:
-    """Open pauses, oldest first. The header X-Total-Count says how many there are."""
-    pauses = service.runtime.pauses(metadata=view.caller.scope)
-    page = [view.pause(each) for each in pauses[offset : offset + limit]]
-    return JSONResponse(page, headers={"x-total-count": str(len(pauses))})
+    """Open pauses, oldest first. The header X-Total-Count says how many there are, or at least are."""
+    page, total = service.pauses(view.caller, limit, offset)
+    return JSONResponse([view.pause(each) for each in page], headers={"x-total-count": str(total)})
 
 
 @api.get("/graph", response_class=Response)
@@ -119,7 +130,7 @@ async def follow(thread: Thread, after: Position, view: Seen, service: Served) -
     forms = Forms(
         lambda checkpoint: {"type": "checkpoint", **view.checkpoint(checkpoint)},
         view.event,
-        lambda run: {"type": "finished", "node": "", "where": [], "run": view.thread(run)},
+        lambda run: {"type": "finished", "node": "", "where": [], "scope": "", "run": view.thread(run)},
     )
     return await stream(service, thread, after, forms)
 

@@ -5,16 +5,17 @@ A run in this process is a task of its own, so a caller who hangs up does not st
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
-from contextlib import aclosing, suppress
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.background import in_thread
+from stepgraph.errors import ThreadBusyError, ThreadError
 from stepgraph.graphs.callbacks import signature_of
 from stepgraph.runtime.events import Event, Finished, Paused
-from stepgraph.runtime.options import IfBusy
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.callers import Caller
 from stepgraph.server.live import Listener, LiveRun
@@ -53,12 +54,12 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class Turn:
-    """A caller's input for a thread. The attributes are those of `Runtime.run`."""
+    """A caller's input for a thread. The attributes are those of `Runtime.accept`."""
 
     thread: str
     input: object
     request_id: str | None = None
-    if_busy: IfBusy = "reject"
+    if_busy: Literal["reject", "steer", "queue", "cancel"] = "reject"
 
 
 def wants_caller(make_deps: Callable[..., object]) -> bool:
@@ -86,7 +87,7 @@ class Runs:
     """Starts, resumes and stops runs for the server.
 
     `start` and `resume` return once the input or the answers are stored, or raise the error that refused them. They
-    give a listener that has every event of the run, or None if the run went to the workers.
+    give a listener that has every event of the run, or None if they started none here.
 
     Attributes:
         live: The runs under way in this process, by thread.
@@ -98,6 +99,8 @@ class Runs:
         self._make_deps = deps
         self._deps_wants_caller = deps is not None and wants_caller(deps)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._in_hand: Counter[str] = Counter()
+        self._senders: dict[str, Caller] = {}
         self.live: dict[str, LiveRun] = {}
         self.closing = False
 
@@ -108,15 +111,39 @@ class Runs:
                 turn.input, thread=turn.thread, metadata=caller.scope, request_id=turn.request_id
             )
             return None
-        events = self._runtime.astream(
+        try:
+            return await self._start_here(caller, turn)
+        except ThreadError:
+            if turn.if_busy not in ("steer", "queue"):
+                raise
+        with self._holding(turn.thread):
+            self._senders[turn.thread] = caller
+            await self.accept(caller, turn)
+            await self.go_on(caller, turn.thread)
+        return None
+
+    async def accept(self, caller: Caller, turn: Turn) -> Run:
+        """Store a turn and run nothing. If the thread has seen its request, this only returns that turn."""
+        return await self._runtime.aaccept(
             turn.input,
             thread=turn.thread,
             metadata=caller.scope,
             request_id=turn.request_id,
             if_busy=turn.if_busy,
+            by=caller.name,
+        )
+
+    async def _start_here(self, caller: Caller, turn: Turn) -> Listener:
+        events = self._runtime.astream(
+            turn.input,
+            thread=turn.thread,
+            metadata=caller.scope,
+            request_id=turn.request_id,
+            if_busy="cancel" if turn.if_busy == "cancel" else "reject",
+            by=caller.name,
             deps=await self._deps(caller),
         )
-        return await self._launch(turn.thread, events)
+        return await self._launch(caller, turn.thread, events)
 
     async def resume(
         self, caller: Caller, thread: str, answers: Mapping[str, object], *, background: bool = False
@@ -125,12 +152,65 @@ class Runs:
         if self._workers and background:
             await self._workers.aanswer(thread, answers, by=caller.name)
             return None
-        events = self._runtime.astream_resume(thread, answers, by=caller.name, deps=await self._deps(caller))
-        return await self._launch(thread, events)
+        events = self._runtime.astream_resume(
+            thread, answers, by=caller.name, roles=caller.roles, deps=await self._deps(caller)
+        )
+        return await self._launch(caller, thread, events)
 
-    async def cancel(self, thread: str) -> Run:
-        """End the thread's unfinished turn, wherever it runs."""
-        return await (self._workers or self._runtime).acancel(thread)
+    async def signal(self, caller: Caller, thread: str, name: str, value: object, request_id: str | None) -> None:
+        """Store a signal, and go on if the thread was waiting for it."""
+        with self._holding(thread):
+            await self._runtime.asignal(thread, name, value, request_id=request_id)
+            await self.go_on(caller, thread)
+
+    async def undo(self, caller: Caller, thread: str) -> None:
+        """Begin to undo the thread's latest turn."""
+        with self._holding(thread):
+            await self._runtime.arequest_undo(thread, by=caller.name, roles=caller.roles)
+            await self.go_on(caller, thread)
+
+    async def go_on(self, caller: Caller, thread: str) -> None:
+        """Start whatever the thread can do by itself, such as its next queued turn, unless somebody else runs it.
+
+        A queued turn gets the `deps` of the caller who last left input here, or failing that of this caller.
+        """
+        head = await in_thread(self._runtime.store.head, thread)
+        if head is None or not head.waiting:
+            caller = self._senders.pop(thread, caller)
+        else:
+            caller = self._senders.get(thread, caller)
+        has_work = head and (head.status == "stalled" or (head.status == "paused" and head.due is not None))
+        if has_work and not self.closing:
+            with suppress(ThreadBusyError):
+                await self._launch(caller, thread, self._runtime.astream_due(thread, deps=await self._deps(caller)))
+
+    async def cancel(self, caller: Caller, thread: str) -> Run:
+        """End the thread's unfinished turn, wherever it runs. Input that waited becomes the next turn."""
+        with self._holding(thread):
+            run = await (self._workers or self._runtime).acancel(thread)
+            await self.go_on(caller, thread)
+        return run
+
+    async def at_rest(self, thread: str) -> Run | None:
+        """The thread as it stands, or None if it is about to move on. Raises UnknownThreadError."""
+        was_in_hand = thread in self._in_hand
+        head = await in_thread(self._runtime.store.head, thread)
+        if head and self.will_go_on(head.status):
+            return None
+        run = await self._runtime.aget(thread)
+        is_between_turns = run.status == "stalled" and (was_in_hand or thread in self._in_hand)
+        return None if is_between_turns or self.will_go_on(run.status) else run
+
+    async def wait_for_rest(self, thread: str) -> Run:
+        """The thread once it is at rest, or as it stands when the server stops."""
+        while not self.closing:
+            if thread in self.live:
+                await asyncio.wait([self.live[thread].task])
+            elif run := await self.at_rest(thread):
+                return run
+            else:
+                await self.wait_for_change(thread)
+        return await self._runtime.aget(thread)
 
     def will_go_on(self, status: str) -> bool:
         """Whether a thread with this status moves on by itself. One that waits for a worker is stalled."""
@@ -155,11 +235,22 @@ class Runs:
         deps = await in_thread(self._make_deps, *arguments)
         return await deps if inspect.iscoroutine(deps) else deps
 
-    async def _launch(self, thread: str, events: AsyncGenerator[Event, None]) -> Listener:
+    @contextmanager
+    def _holding(self, thread: str) -> Iterator[None]:
+        """Between two turns a thread is stalled. Streams must not take that for its end while the next is started."""
+        self._in_hand[thread] += 1
+        try:
+            yield
+        finally:
+            self._in_hand[thread] -= 1
+            if not self._in_hand[thread]:
+                del self._in_hand[thread]
+
+    async def _launch(self, caller: Caller, thread: str, events: AsyncGenerator[Event, None]) -> Listener:
         live = LiveRun()
         listener = live.listen()
         stored = asyncio.get_running_loop().create_future()
-        live.task = self.spawn(self._carry_out(thread, events, live, stored))
+        live.task = self.spawn(self._carry_out(caller, thread, events, live, stored))
         await asyncio.shield(stored)
         return listener
 
@@ -171,6 +262,22 @@ class Runs:
         return task
 
     async def _carry_out(
+        self,
+        caller: Caller,
+        thread: str,
+        events: AsyncGenerator[Event, None],
+        live: LiveRun,
+        stored: "asyncio.Future[None]",
+    ) -> None:
+        with self._holding(thread):
+            await self._publish(thread, events, live, stored)
+            if live.has_begun and live.result and live.result.status in FINISHED:
+                try:
+                    await self.go_on(caller, thread)
+                except Exception:
+                    log.exception("The next turn of thread %r could not be started.", thread)
+
+    async def _publish(
         self, thread: str, events: AsyncGenerator[Event, None], live: LiveRun, stored: "asyncio.Future[None]"
     ) -> None:
         try:

@@ -1,6 +1,6 @@
 """The bodies of requests and replies, as the OpenAPI description gives them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,10 @@ class NewRun(Body):
     fields: Fields = {}
     thread: str | None = Field(None, description="The thread to add a turn to. Left out, a new one is named.")
     request_id: str | None = Field(None, description="A request that repeats it adds nothing.")
+    if_busy: Literal["reject", "steer", "queue", "cancel"] = Field(
+        "reject", description="What becomes of the input if the thread's turn is unfinished."
+    )
+    by: str | None = Field(None, description="Who sends it. It counts only if the server does not know the caller.")
     wait: Wait = True
 
 
@@ -30,6 +34,18 @@ class Resume(Body):
         {}, description="Answers by pause id.", examples=[{"9f2c41d07be3a815": {"decision": "approve"}}]
     )
     by: str | None = Field(None, description="Who answers. It counts only if the server does not know the caller.")
+    roles: list[str] = Field([], description="The roles of `by`. They count only on a server with no `auth`.")
+    wait: Wait = True
+
+
+class Signal(Body):
+    name: str
+    value: Json = None
+    request_id: str | None = Field(None, description="A signal that repeats its name and this id is ignored.")
+    wait: Wait = True
+
+
+class Undo(Body):
     wait: Wait = True
 
 
@@ -51,6 +67,19 @@ class Pause(BaseModel):
     where: list[str]
     created: float
     deadline: float | None
+    into: str | None
+    keyed: bool
+    details: dict[str, Json]
+    item: Json
+
+
+class InboxItem(BaseModel):
+    kind: Literal["steer", "queue", "signal"]
+    value: Json
+    at: float
+    request_id: str | None
+    name: str | None
+    not_before: float | None
 
 
 class Thread(BaseModel):
@@ -69,6 +98,9 @@ class Run(Thread):
     next: list[str]
     turn: int
     checkpoint: int
+    inbox: list[InboxItem]
+    usage: dict[str, int] | None
+    cost: float | None
 
 
 class Checkpoint(BaseModel):

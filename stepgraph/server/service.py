@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,7 +13,8 @@ from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
-from stepgraph.errors import StateError, ThreadError
+from stepgraph.errors import PauseClosedError, StateError, ThreadError
+from stepgraph.journal.outcomes import Pause
 from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server import schemas
@@ -22,7 +24,7 @@ from stepgraph.server.inputs import InputRules
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.runs import Runs, Turn
 from stepgraph.server.visibility import Visibility
-from stepgraph.stores.base import unknown
+from stepgraph.stores.base import Query, busy, unknown
 
 T = TypeVar("T")
 
@@ -59,14 +61,20 @@ class Service:
         # Callers with a scope cannot name a new thread, or they could take or probe each other's names.
         if body.thread is not None and caller.scope:
             await self.reach(caller, body.thread)
-        turn = Turn(thread_name(body.thread, request_id), given, request_id)
+        caller = _as_stated(caller, body.by)
+        turn = Turn(thread_name(body.thread, request_id), given, request_id, body.if_busy)
+        if body.if_busy in ("steer", "queue") and request_id is None:
+            # The id finds this input's own turn again, among the others that were queued.
+            turn = replace(turn, request_id=os.urandom(8).hex())
         live = _live_run(await self.runs.start(caller, turn, background=not body.wait))
+        if live is None and body.wait:
+            await self.runs.wait_for_rest(turn.thread)
+            return await self.runs.accept(caller, turn)
         return await self._outcome(turn.thread, live, body.wait)
 
     async def resume(self, caller: Caller, thread: str, body: schemas.Resume) -> Run | str:
         """The run as it stopped, or only its thread if the caller does not wait."""
-        if caller.name is None and not caller.scope:
-            caller = replace(caller, name=body.by)
+        caller = _as_stated(caller, body.by, body.roles if self.rules.trusts_callers else ())
         if body.answers:
             self.check_answers(caller, await self.runtime.aget(thread), body.answers)
         live = _live_run(await self.runs.resume(caller, thread, body.answers, background=not body.wait))
@@ -74,10 +82,35 @@ class Service:
 
     def check_answers(self, caller: Caller, run: Run, answers: Mapping[str, object]) -> None:
         """Raise PauseError unless the caller may give all of these answers."""
-        for pause in run.pauses:
-            if pause.id in answers:
-                caller.check_may_answer(pause)
+        pauses = {pause.id: pause for pause in run.pauses}
+        for id in answers:
+            if id in pauses:
+                caller.check_may_answer(pauses[id])
+            elif caller.scope:
+                # A running thread lists no pauses, and one of them may be open again by the time the answer is stored.
+                raise busy(run.thread) if run.status == "running" else _not_open(run.thread, id)
         self.rules.check_answers(answers.values())
+
+    async def signal(self, caller: Caller, thread: str, body: schemas.Signal) -> Run | str:
+        """The run once it is at rest, or only its thread if the caller does not wait."""
+        self.rules.check_answers([body.value])
+        await self.runs.signal(caller, thread, body.name, body.value, body.request_id)
+        return await self.runs.wait_for_rest(thread) if body.wait else thread
+
+    async def undo(self, caller: Caller, thread: str, body: schemas.Undo) -> Run | str:
+        """The run once it is at rest, or only its thread if the caller does not wait."""
+        await self.runs.undo(caller, thread)
+        return await self.runs.wait_for_rest(thread) if body.wait else thread
+
+    def pauses(self, caller: Caller, limit: int, offset: int) -> tuple[list[Pause], int]:
+        """A page of the open pauses, and their number. A thread beyond the page is not read, so it counts as one."""
+        # One more than the page shows whether there is a next.
+        pauses = self.runtime.pauses(metadata=caller.scope, limit=offset + limit + 1)
+        page = pauses[offset : offset + limit]
+        if len(pauses) <= offset + limit:
+            return page, len(pauses)
+        threads = self.runtime.store.count(Query(metadata=caller.scope, with_pauses=True))
+        return page, len(pauses) + max(0, threads - len({pause.thread for pause in pauses}))
 
     async def fork(self, thread: str, body: schemas.Fork) -> Run:
         """Copy a thread up to a checkpoint."""
@@ -92,13 +125,25 @@ class Service:
     async def follow(self, thread: str, after: int, convert: Callable[[Checkpoint], T]) -> Follower[T]:
         """Follow a thread from the checkpoint after `after`."""
         tail = await in_thread(self.runtime.tail, thread, after=after, children=True)
-        return Follower(self.runtime, self.runs, thread, tail, convert)
+        return Follower(self.runs, thread, tail, convert)
 
     async def _outcome(self, thread: str, live: LiveRun | None, wait: bool) -> Run | str:
         if live is None or not wait:
             return thread
         await asyncio.wait([live.task])
         return live.result or await self.runtime.aget(thread)
+
+
+def _as_stated(caller: Caller, name: str | None, roles: Collection[str] = ()) -> Caller:
+    """A request says who it is from only if the server does not know, and the caller has no scope."""
+    if caller.name is None and not caller.scope:
+        return Caller(name, {}, [*caller.roles, *roles])
+    return caller
+
+
+def _not_open(thread: str, pause: str) -> PauseClosedError:
+    message = f"Thread {thread!r} has no open pause {pause!r:.60}: it is unknown or already answered."
+    return PauseClosedError(message, pause=pause)
 
 
 def _live_run(listener: Listener | None) -> LiveRun | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from stepgraph.archive.history import Checkpoint
-from stepgraph.archive.results import Run, ThreadInfo
+from stepgraph.archive.results import InboxItem, Run, ThreadInfo
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
@@ -16,7 +16,7 @@ from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Event, NodeFinished, NodeStarted
-from stepgraph.server.callers import Caller
+from stepgraph.server.callers import Caller, role_needed
 from stepgraph.views.plain import plain
 
 JsonObject = dict[str, Json]
@@ -144,8 +144,17 @@ class View:
 
     def thread(self, info: ThreadInfo) -> JsonObject:
         """A thread's line in a listing, or a whole run."""
-        if self.show.everything:
-            return dict(plain(info))
+        shown: JsonObject = plain(info) if self.show.everything else self._own_part(info)
+        if isinstance(info, Run):
+            shown["inbox"] = [self._waiting(item) for item in info.inbox if self.show.everything or not item.name]
+            shown["usage"] = plain(info.usage) if self.show.usage else None
+            shown["cost"] = info.cost if self.show.usage else None
+        return shown
+
+    def _waiting(self, item: InboxItem) -> Json:
+        return plain(item if self.show.everything else replace(item, value=self._values(item.value, ())))
+
+    def _own_part(self, info: ThreadInfo) -> JsonObject:
         shown = {
             "thread": info.thread,
             "status": info.status,
@@ -171,12 +180,18 @@ class View:
 
     def pause(self, pause: Pause) -> JsonObject:
         """A pause. What it asks is for those who may answer it, unless it is a call in the caller's conversation."""
-        if self.show.everything or self.caller.may_answer(pause):
+        is_reviewer = role_needed(pause) is not None and self.caller.may_answer(pause)
+        if self.show.everything or is_reviewer:
             return dict(plain(pause))
         is_their_call = isinstance(pause.value, ToolCall) and pause.where in self._places
-        value = _call(plain(pause.value)) if is_their_call else None
+        value = None
+        if is_their_call:
+            value = _call(plain(pause.value))
+        elif role_needed(pause) is None:
+            value = pause.value
         bare = Pause(pause.id, pause.node, value, pause.kind, pause.thread, pause.where, pause.created, pause.deadline)
-        return dict(plain(bare))
+        details = pause.details if self.show.answers else {}
+        return dict(plain(replace(bare, into=pause.into, keyed=pause.keyed, details=details)))
 
     def state(self, state: object) -> Json:
         """A thread's state."""

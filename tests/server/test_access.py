@@ -111,6 +111,8 @@ TABLE = {
     "POST /threads/{thread}/resume": Row(403, 404, 200, lambda world: {"answers": {world.pause.id: APPROVE}}),
     "POST /threads/{thread}/cancel": Row(200, 404, 200),
     "POST /threads/{thread}/fork": Row(201, 404, 201, lambda world: {}),
+    "POST /threads/{thread}/signal": Row(403, 404, 403, lambda world: {"name": "paid"}),
+    "POST /threads/{thread}/undo": Row(403, 404, 403),
     "DELETE /threads/{thread}": Row(204, 404, 204),
     "GET /threads": Row(200, 200, 200),
     "GET /pauses": Row(200, 200, 200),
@@ -272,7 +274,7 @@ def test_a_scoped_caller_answers_a_question_but_not_a_call_in_doubt_or_a_review(
         reply = owner.post("/runs", json={})
         run = ok(reply)
         path, ids = f"/threads/{run['thread']}/resume", {pause["kind"]: pause["id"] for pause in run["pauses"]}
-        staffs = {ids["in_doubt"]: {"decision": "give_up"}, ids["approval"]: "low"}
+        staffs = {ids["in_doubt"]: {"decision": "respond", "result": {}}, ids["approval"]: "low"}
         assert (leaked(reply.text), leaked(approver.get("/pauses").text)) == ([], ["reason"])
         for id, answer in staffs.items():
             assert "'approver'" in refusal(owner.post(path, json={"answers": {ids["question"]: "L", id: answer}}), 403)

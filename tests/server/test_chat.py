@@ -280,3 +280,10 @@ def test_the_tokens_of_a_reply_that_was_no_answer_are_taken_back(protocol):
         False,
         True,
     )
+
+
+def test_a_new_message_ends_a_failed_turn(wire, shop):
+    shop.is_down = True
+    assert "The run failed." in str(wire.events(wire.body(("user", "u1", "One")))[-1])
+    shop.is_down = False
+    assert wire.text(wire.body(("user", "u2", "Two"))) == "Reply 2 to Two"

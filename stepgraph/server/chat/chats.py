@@ -22,10 +22,11 @@ from stepgraph.durations import Duration
 from stepgraph.errors import PauseClosedError, StateError, ThreadBusyError, UnknownThreadError
 from stepgraph.frozen import attributes
 from stepgraph.journal.outcomes import Pause
+from stepgraph.models.convert import as_messages
 from stepgraph.models.messages import Json, Message, UserMessage
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
-from stepgraph.server.chat.reply import Reply, call_asking, index_of
+from stepgraph.server.chat.reply import Reply, calls_asking, index_of
 from stepgraph.server.chat.streams import Streams
 from stepgraph.server.chat.writer import Received
 from stepgraph.server.live import Listener
@@ -102,6 +103,7 @@ class Chat:
         run: How it stood, or None if it has not begun.
         messages: Its conversation.
         waiting: The user messages that it has stored but not yet taken up.
+        asking: For each open question whose answer is the result of a call, the id of that call.
     """
 
     def __init__(self, thread: str, run: Run | None, field: str | None) -> None:
@@ -112,6 +114,9 @@ class Chat:
         if run and field:
             state = run.state if isinstance(run.state, Mapping) else attributes(run.state)
             self.messages = state.get(field, ())
+            inputs = [item.value.get(field, ()) for item in run.inbox if item.kind != "signal"]
+            self.waiting = [each for given in inputs for each in as_messages(given) if isinstance(each, UserMessage)]
+        self.asking = calls_asking(run) if run else {}
 
     @property
     def is_finished(self) -> bool:
@@ -172,7 +177,7 @@ class Chats:
         """End the chat's unfinished turn, if it has one."""
         chat = await self.open(caller, chat_id)
         if not chat.is_finished:
-            await self._runs.cancel(chat.thread)
+            await self._runs.cancel(caller, chat.thread)
 
     def is_delivered(self, chat: Chat) -> bool:
         """Whether the chat is finished, and a stream of this process was written to that end."""
@@ -186,7 +191,7 @@ class Chats:
         turn = self._turn(chat, request) if request.message else None
         answers, cancels = self._answers(caller, chat, request)
         if cancels:
-            await self._runs.cancel(chat.thread)
+            await self._runs.cancel(caller, chat.thread)
         if turn is None:
             listener = None if cancels else await self._go_on(caller, chat, answers, retry=request.asks_for_more)
             return await self.follow(view, chat, request, received, listener)
@@ -199,7 +204,7 @@ class Chats:
             return await self.follow(view, chat, request, received)
         reply = self._reply(view, request.message, received, request.user_ids)
         after = chat.run.checkpoint if chat.run else -1
-        return self._streams.pieces(chat.thread, reply, after, listener)
+        return self._streams.pieces(view.caller, chat.thread, reply, after, listener)
 
     async def follow(
         self,
@@ -217,7 +222,7 @@ class Chats:
         reply = self._reply(view, request.message or continued, received, request.user_ids)
         reply.begin_with(chat.messages, chat.run.turn)
         after = await in_thread(self._last_root_checkpoint, chat.run)
-        return self._streams.pieces(chat.thread, reply, after, listener)
+        return self._streams.pieces(view.caller, chat.thread, reply, after, listener)
 
     def _reply(self, view: View, message: Message | None, received: Received, user_ids: set[str] | None) -> Reply:
         question = message if isinstance(message, UserMessage) else None
@@ -250,7 +255,7 @@ class Chats:
         update = {str(self._service.input): given}
         if request.tools and self._takes_client_tools:
             update["client_tools"] = list(request.tools)
-        return Turn(chat.thread, update, _request_id(message, attempt), "cancel" if if_busy == "cancel" else "reject")
+        return Turn(chat.thread, update, _request_id(message, attempt), if_busy)
 
     def _as_text(self, message: UserMessage) -> str:
         if self._service.input is None:
@@ -272,7 +277,7 @@ class Chats:
             is_optional = request.message is not None or pause.id in request.dismissed
             if _is_overdue(pause) or (is_optional and not caller.may_answer(pause)):
                 continue
-            answers |= _answer_to(chat.run, pause, request)
+            answers |= _answer_to(chat, pause, request)
             cancels |= pause.kind == "question" and pause.id in request.dismissed
         self._service.check_answers(caller, chat.run, answers)
         return answers, cancels
@@ -293,10 +298,10 @@ class Chats:
             return None
 
 
-def _answer_to(run: Run, pause: Pause, request: ChatRequest) -> dict[str, Json]:
+def _answer_to(chat: Chat, pause: Pause, request: ChatRequest) -> dict[str, Json]:
     """A result counts only for a question. Posted for a call that waits for approval, it is a forgery."""
     if pause.kind == "question":
-        for id in pause.id, call_asking(run, pause):
+        for id in pause.id, chat.asking.get(pause.id):
             if id and id in request.results:
                 return {pause.id: request.results[id]}
     elif pause.kind in ("approval", "in_doubt"):

@@ -40,9 +40,15 @@ def index_of(question: UserMessage, messages: Sequence[Message]) -> int | None:
     return None
 
 
-def call_asking(run: Run, pause: Pause) -> str | None:
-    """The id of the call whose result is the answer to this question."""
-    return None
+def calls_asking(run: Run) -> dict[str, str]:
+    """The id of the call that asks each open question, by the pause's id.
+
+    A call's later questions are left out. They go by their own ids, or a repeated request would answer them too.
+    """
+    if not any(pause.kind == "question" and isinstance(pause.item, str) for pause in run.pauses):
+        return {}
+    tasks = [task for step in run.open_steps for task in step.tasks if not task.answers]
+    return {task.pause.id: task.item for task in tasks if task.pause and isinstance(task.item, str)}
 
 
 class Reply:
@@ -176,13 +182,14 @@ class Reply:
         if run.status in ("failed", "stalled"):
             self._end(pieces.End("failed", error=self._view.error(run.error) or INTERRUPTED))
             return
-        pauses = tuple(self._open_pause(run, pause) for pause in run.pauses)
+        asking = calls_asking(run)
+        pauses = tuple(self._open_pause(pause, asking.get(pause.id, "")) for pause in run.pauses)
         writer = self._writer
         self._end(pieces.End(run.status, pauses, "", writer.finish_reason, is_waiting, writer.unfinished_calls))
 
-    def _open_pause(self, run: Run, pause: Pause) -> pieces.OpenPause:
+    def _open_pause(self, pause: Pause, call_id: str) -> pieces.OpenPause:
         shown = self._view.pause(pause)
-        call = self._writer.calls.get(call_asking(run, pause) or "")
+        call = self._writer.calls.get(call_id)
         if isinstance(pause.value, ToolCall) and shown["value"]:
             call = call_piece(pause.value)
         is_call_shown = call is not None and (call.id in self._writer.calls or pause.where in self._places)

@@ -6,8 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from stepgraph.archive.results import FINISHED, Run
+from stepgraph.background import in_thread
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import UnknownThreadError
+from stepgraph.runtime.events import Finished
+from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Reply
 from stepgraph.server.live import Listener, LiveRun
@@ -32,7 +35,7 @@ class Streams:
         return self._delivered.get(run.thread) == (run.created, run.checkpoint)
 
     async def pieces(
-        self, thread: str, reply: Reply, after: int, listener: Listener | None
+        self, caller: Caller, thread: str, reply: Reply, after: int, listener: Listener | None
     ) -> AsyncIterator[list[Piece]]:
         """Yield a reply's pieces as they come, following the thread from the checkpoint after `after`."""
         self._open[thread] += 1
@@ -42,7 +45,11 @@ class Streams:
                 follower = await self._service.follow(thread, after, reply.read)
                 batches = follower.batches(listener)
                 while not reply.has_ended and (batch := await anext(batches, None)) is not None:
-                    reply.add(batch)
+                    if batch and isinstance(batch[-1], Finished):
+                        # It may read the thread's open steps.
+                        await in_thread(reply.add, batch)
+                    else:
+                        reply.add(batch)
                     yield reply.take()
             if not reply.has_ended:
                 reply.break_off()
@@ -50,7 +57,7 @@ class Streams:
             elif reply.run and reply.run.status in FINISHED:
                 self._note_delivered(reply.run)
         finally:
-            self._closed(thread, has_ended=reply.has_ended)
+            self._closed(caller, thread, has_ended=reply.has_ended)
 
     def _note_delivered(self, run: Run) -> None:
         self._delivered.pop(run.thread, None)
@@ -58,15 +65,15 @@ class Streams:
         if len(self._delivered) > REMEMBERED_CHATS:
             del self._delivered[next(iter(self._delivered))]
 
-    def _closed(self, thread: str, *, has_ended: bool) -> None:
+    def _closed(self, caller: Caller, thread: str, *, has_ended: bool) -> None:
         self._open[thread] -= 1
         if not self._open[thread]:
             del self._open[thread]
         live = self._runs.live.get(thread)
         if live and self._grace is not None and not has_ended:
-            self._runs.spawn(self._stop_if_left(thread, live, self._grace))
+            self._runs.spawn(self._stop_if_left(caller, thread, live, self._grace))
 
-    async def _stop_if_left(self, thread: str, live: LiveRun, grace: float) -> None:
+    async def _stop_if_left(self, caller: Caller, thread: str, live: LiveRun, grace: float) -> None:
         await asyncio.wait([live.task], timeout=grace)
         if not (live.is_over or self._open[thread] or self._runs.closing):
-            await self._runs.cancel(thread)
+            await self._runs.cancel(caller, thread)
