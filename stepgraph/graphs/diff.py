@@ -7,6 +7,7 @@ function's body therefore never makes a stored thread look as if another graph h
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -71,11 +72,20 @@ def _changed_settings(old: Node, new: Node) -> list[str]:
     if not _Comparison().same(type(old), type(new)):
         return ["class"]
     names = dict.fromkeys([*_attributes(old), *_attributes(new)])
+    changed = []
+    for name in names:
+        before, after = getattr(old, name, None), getattr(new, name, None)
+        if name not in (*_DRAWN_AS_EDGES, "graphs") and not _Comparison().same(before, after):
+            changed += [name.lstrip("_"), *_changed_fields(before, after)]
+    return changed
+
+
+def _changed_fields(old: object, new: object) -> list[str]:
+    """A node may keep several of its options together in a dataclass."""
+    if not (is_dataclass(old) and type(old) is type(new)):
+        return []
     return [
-        name.lstrip("_")
-        for name in names
-        if name not in (*_DRAWN_AS_EDGES, "graphs")
-        and not _Comparison().same(getattr(old, name, None), getattr(new, name, None))
+        each.name for each in fields(old) if not _Comparison().same(getattr(old, each.name), getattr(new, each.name))
     ]
 
 

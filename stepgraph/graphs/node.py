@@ -98,6 +98,10 @@ class Node:
             `insert_before`.
         graphs: The graphs that its tasks may `Enter`, by name.
         forwards: Whether it hands a `Send`'s payload on to the node after it.
+        sees_earlier_results: With `concurrency=1`: whether each of its tasks finds in the state the updates of those
+            before it in the step.
+        takes_every_answer: Whether `on_answer` also gets the answers to pauses with `into`.
+        catches: The names of those `graphs` whose failure goes to `on_failure`, and does not fail the run.
     """
 
     kind: NodeKind = "node"
@@ -115,6 +119,9 @@ class Node:
     routes: Mapping[str, str | None] = {}
     graphs: Mapping[str, "GraphBuilder"] = {}
     forwards = False
+    sees_earlier_results = False
+    takes_every_answer = False
+    catches: frozenset[str] = frozenset()
 
     def call(self, state: Value, ctx: Value) -> object:
         """Run one task. `run` uses this form if the node has both.
@@ -232,6 +239,17 @@ class Node:
             ctx: The task's `Context`.
         """
         return None
+
+    def combine(self, updates: Sequence[Mapping[str, Value]]) -> Sequence[Mapping[str, Value]]:
+        """Reconcile the updates of several of its tasks before they are merged. It must not alter those it gets.
+
+        Args:
+            updates: The updates, in the order of the tasks.
+
+        Returns:
+            One update in place of each.
+        """
+        return updates
 
     def doubt(self, item: Value, ctx: Value) -> object:
         """Say what the pause shows when a task is in doubt.

@@ -119,10 +119,10 @@ class Eligibility(LoopNode):
         self._output_retries = output_retries
         self._should_run = None if should_run is None else Callback(should_run, "should_run", ["reply"], plain=True)
         self._offer = None if offer is None else ToolOffer(offer)
-        self._output = None if output_type is None else OutputType(output_type)
+        self._output_type = None if output_type is None else OutputType(output_type)
 
     def types(self) -> Iterable[object]:
-        return [self._output.kind] if self._output else []
+        return [self._output_type.kind] if self._output_type else []
 
     def route(self, state: AgentState) -> Literal["tool_calls", "answer", "limit", "retry"]:
         """The label of the edge to take. "retry" comes only with an `output_type`."""
@@ -195,9 +195,9 @@ class Eligibility(LoopNode):
             changes["messages"] = results
         text = "" if reply.finish_reason == "tool_call_in_text" else reply.content
         output: object = text
-        if self._output:
+        if self._output_type:
             try:
-                output = self._output.read(text)
+                output = self._output_type.read(text)
             except OutputError as error:
                 return self._ask_for_correction(error, counters, results, ctx)
         elif counters.stopping and not text:

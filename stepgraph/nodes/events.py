@@ -1,6 +1,7 @@
 """The events of a tool loop."""
 
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 from stepgraph.models.messages import Message, ToolCall, ToolMessage
 from stepgraph.runtime.events import Event
@@ -15,7 +16,7 @@ class Token(Event):
         reasoning: A piece of its reasoning, or "".
     """
 
-    type = "token"
+    type: ClassVar[Literal["token"]] = "token"
     text: str
     reasoning: str = ""
 
@@ -28,7 +29,7 @@ class ReplyDiscarded(Event):
         reason: "empty_reply", "reasoning_only", "missing_tool_calls" or "tool_call_in_text".
     """
 
-    type = "reply_discarded"
+    type: ClassVar[Literal["reply_discarded"]] = "reply_discarded"
     reason: str
 
 
@@ -40,7 +41,7 @@ class Steered(Event):
         messages: The messages that joined.
     """
 
-    type = "steered"
+    type: ClassVar[Literal["steered"]] = "steered"
     messages: list[Message]
 
 
@@ -52,7 +53,7 @@ class ToolStarted(Event):
         call: The call, with its final arguments.
     """
 
-    type = "tool_started"
+    type: ClassVar[Literal["tool_started"]] = "tool_started"
     call: ToolCall
 
 
@@ -65,6 +66,6 @@ class ToolFinished(Event):
         result: What the model is given.
     """
 
-    type = "tool_finished"
+    type: ClassVar[Literal["tool_finished"]] = "tool_finished"
     call: ToolCall
     result: ToolMessage

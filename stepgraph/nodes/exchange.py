@@ -7,10 +7,10 @@ more. Every call's tokens are counted, also those of a reply that is thrown away
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from stepgraph.errors import ModelError
+from stepgraph.errors import ModelError, StateError
 from stepgraph.models.chat import ChatModel, Delta
 from stepgraph.models.failures import is_overflow
-from stepgraph.models.messages import AssistantMessage, Message, UserMessage
+from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, UserMessage
 from stepgraph.models.replies import NonAnswer, non_answer
 from stepgraph.nodes.events import ReplyDiscarded, Token
 from stepgraph.nodes.shortening import CHARS_PER_TOKEN, total_size
@@ -30,7 +30,8 @@ class Question:
 
     Attributes:
         model: The model.
-        messages: The request's messages, before any shortening.
+        system: The system prompt, if there is one.
+        messages: The request's messages, that one included, before any shortening.
         shorten: Gives those messages at about a number of characters.
         tools: The tools that are offered.
         options: The model options.
@@ -39,12 +40,26 @@ class Question:
     """
 
     model: ChatModel
+    system: SystemMessage | None
     messages: Sequence[Message]
     shorten: Callable[[int], Sequence[Message]]
     tools: Sequence[Tool]
     options: Mapping[str, object]
     tool_names: Collection[str] = ()
     is_shown: bool = False
+
+    def has_prompt_of(self, other: "Question") -> bool:
+        """Whether the same model is told the same in both, apart from the conversation."""
+        ours = self.model, self.system, self.tools, self.options
+        return ours == (other.model, other.system, other.tools, other.options)
+
+    def prompt(self) -> dict[str, object]:
+        """What the model is told apart from the conversation, in the form in which it is stored."""
+        tools = [
+            {"name": each.name, "description": each.description, "parameters": each.parameters} for each in self.tools
+        ]
+        system = self.system.content if self.system else None
+        return {"system": system, "tools": tools, "options": {**self.model.defaults, **self.options}}
 
 
 class Exchange:
@@ -70,6 +85,9 @@ class Exchange:
         self._shortenings = 0
         earlier = Exchange.latest(ctx)
         self._room: int | None = None
+        self._prompt_key: str | None = None
+        if earlier and earlier.question.has_prompt_of(question):
+            self._prompt_key = earlier._prompt_key
         # The size that fitted in the last round is tried first, or every round would begin with a refused request.
         if earlier and earlier._room and earlier.question.model is question.model:
             self._shorten_to(earlier._room)
@@ -104,6 +122,18 @@ class Exchange:
         if self.usage is None:
             return {}
         return {"usage": self.usage, "usage_cost": self.cost}
+
+    def store_prompt(self, *, shared: bool) -> str:
+        """Store the question's prompt, unless the thread has it, and return its key."""
+        ctx = self._ctx
+        if self._prompt_key is None or self._prompt_key not in ctx.attached:
+            prompt = self.question.prompt()
+            try:
+                self._prompt_key = ctx.attach(prompt, shared=shared)
+            except StateError:
+                # A custom model may take any object as an option.
+                self._prompt_key = ctx.attach(prompt | {"options": repr(prompt["options"])}, shared=False)
+        return self._prompt_key
 
     def _call(self) -> AssistantMessage:
         question = self.question
@@ -140,11 +170,13 @@ class Exchange:
 
     def _count(self, reply: AssistantMessage, usage: Usage) -> None:
         cost = self.question.model.cost(reply)
+        self._ctx.record_usage(usage, cost)
         self.usage = usage if self.usage is None else self.usage + usage
         self.cost = add_costs(self.cost, cost)
 
     def _ask_again(self, discarded: AssistantMessage, fault: NonAnswer) -> None:
         self._asked_again = True
+        self._ctx.note("discarded_reply", {"reason": fault, "text": discarded.content})
         if self.question.is_shown:
             self._ctx.emit(ReplyDiscarded(fault))
         if discarded.content.strip():
@@ -167,4 +199,8 @@ class Exchange:
 
     def _shorten_to(self, room: int) -> None:
         self._room = room
-        self.sent = [*self.question.shorten(room), *self._reminder]
+        whole, short = self.question.messages, self.question.shorten(room)
+        self.sent = [*short, *self._reminder]
+        before, after = total_size(whole), total_size(short)
+        if after < before:
+            self._ctx.note("shortened", {"from": before, "to": after, "messages_left_out": len(whole) - len(short)})

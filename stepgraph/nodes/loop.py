@@ -14,10 +14,10 @@ from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel
 from stepgraph.nodes.options import Model, Offer, Options, System, Tools
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
-from stepgraph.nodes.state import AgentState
+from stepgraph.nodes.state import AgentState, AgentValues
 from stepgraph.nodes.tools import RunTools
 
-A = TypeVar("A", bound=AgentState, default=AgentState)
+A = TypeVar("A", bound=AgentState | AgentValues, default=AgentValues)
 
 
 @suggests_keywords

@@ -1,22 +1,28 @@
 """The `model` node."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
-from stepgraph.errors import GraphError, StateError
+from stepgraph.errors import GraphError, ModelError, StateError
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import Callback
-from stepgraph.graphs.node import Action, NodeKind
+from stepgraph.graphs.node import Action, Node, NodeKind
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.chat import ChatModel
+from stepgraph.models.failures import is_overflow, is_refused_input
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
 from stepgraph.nodes.client_tools import client_tools
+from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.nodes.exchange import Exchange, Question
 from stepgraph.nodes.options import Model, ModelChoice, Offer, Options, System, ToolOffer, Tools, check_count
 from stepgraph.nodes.output import OutputType
 from stepgraph.nodes.shortening import shortened
-from stepgraph.nodes.state import AgentState, Changes, LoopNode, TurnCounters
-from stepgraph.nodes.transcript import HistoryLimits, Transcript, current_instructions, valid_summary
+from stepgraph.nodes.state import AgentState, Changes, LoopNode, TurnCounters, add_messages, joined_updates
+from stepgraph.nodes.transcript import HistoryLimits, Transcript, current_instructions, refusal_mark, valid_summary
 from stepgraph.runtime.context import Context
+from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.tools.tool import Tool, collect_tools
 
 MAX_RESULT_CHARS = 100_000
@@ -26,7 +32,7 @@ class CallModel(LoopNode):
     """Calls the model, streaming if someone listens, and adds its reply to the messages.
 
     A request that overflows the model's context is shortened and sent again. A reply that is no answer is asked for
-    once more. Once a budget is used up, the model is offered no tools.
+    once more. Once a budget is used up, the model is offered no tools. Steering input joins before each call.
 
     Args:
         model: The model, or a function of the state and `ctx` that picks one.
@@ -70,51 +76,99 @@ class CallModel(LoopNode):
         check_count("max_result_chars", max_result_chars, 1)
         self.tools = collect_tools(tools)
         self._limits = HistoryLimits(window, max_result_chars)
-        self._output = None if output_type is None else OutputType(output_type)
+        self._output_type = None if output_type is None else OutputType(output_type)
         self._offer = None if offer is None else ToolOffer(offer)
-        self._write_system = Callback(system, "system", plain=True) if callable(system) else None
-        self._fixed_system = None if callable(system) else self._system_message(system)
-        self._write_options = Callback(options, "options", plain=True) if callable(options) else None
-        self._fixed_options = dict(options) if isinstance(options, Mapping) else {}
+        self._system = Callback(system, "system", plain=True) if callable(system) else self._system_message(system)
+        self._options = Callback(options, "options", plain=True) if callable(options) else dict(options or {})
+        self._has_fixed_prompt = not (self.model is None or offer or callable(system) or callable(options))
+        self._fields: Container[str] = ()
+
+    def bind(self, name: str, graph: GraphBuilder) -> Node:
+        super().bind(name, graph)
+        bound = copy.copy(self)
+        bound._fields = frozenset(graph.schema.fields)
+        return bound
 
     def action(self) -> Action:
         return replace(super().action(), streams_async=self.model is not None and self.model.cancellable)
 
     def call(self, state: AgentState, ctx: Context) -> Changes:
-        exchange = Exchange(self._question(state, ctx), ctx)
-        return self._changes(exchange.run(), exchange, state, ctx)
+        steering = self._take_steering(ctx)
+        exchange = Exchange(self._question(ctx), ctx)
+        return self._changes(exchange.run(), exchange, steering, ctx)
 
     async def acall(self, state: AgentState, ctx: Context) -> Changes:
-        exchange = Exchange(self._question(state, ctx), ctx)
-        return self._changes(await exchange.arun(), exchange, state, ctx)
+        steering = self._take_steering(ctx)
+        exchange = Exchange(self._question(ctx), ctx)
+        return self._changes(await exchange.arun(), exchange, steering, ctx)
 
-    def _question(self, state: AgentState, ctx: Context) -> Question:
+    def on_failure(self, item: object, error: Exception, ctx: Context) -> NoReturn:
+        """Input that the provider cannot take would fail every later turn too, so a cancel marks it as refused."""
+        if isinstance(error, ModelError) and (is_refused_input(error) or is_overflow(error)):
+            ctx.keep_if_cancelled({"messages": [refusal_mark(ctx.state["messages"])]})
+        raise error
+
+    def on_interrupt(self, item: object, events: Sequence[object]) -> Changes | None:
+        """Keep the text that the caller has seen. A call is stored only with a whole reply."""
+        tokens: list[Token] = []
+        for event in events:
+            if isinstance(event, ReplyDiscarded):
+                tokens.clear()
+            elif isinstance(event, Token):
+                tokens.append(event)
+        text = "".join(token.text for token in tokens)
+        if not text.strip():
+            return None
+        reasoning = "".join(token.reasoning for token in tokens)
+        return {"messages": [AssistantMessage(text, reasoning=reasoning, finish_reason="cancelled")]}
+
+    def _take_steering(self, ctx: Context) -> list[Changes]:
+        """Take the input that has come during the turn, and add its messages to this task's `ctx.state`."""
+        inputs = ctx.take_input(self._can_take) if ctx.shares_root_state else []
+        if not inputs:
+            return []
+        stored = thread = ctx.state["messages"]
+        for update in inputs:
+            thread = add_messages(thread, update.pop("messages", []))
+        ctx.state["messages"] = thread
+        joined = thread[len(stored) :]
+        ctx.emit(Steered(joined))
+        return [{"messages": joined}, *inputs]
+
+    def _can_take(self, update: Mapping[str, object]) -> bool:
+        """Input that replaces the messages, or writes to a field that only an outer graph has, is a turn of its own."""
+        replaces_messages = isinstance(update.get("messages"), Overwrite | Writes)
+        return not replaces_messages and all(name in self._fields for name in update)
+
+    def _question(self, ctx: Context) -> Question:
+        state = ctx.state
         thread, counters = state["messages"], state["tally"]
         if not thread:
             raise StateError("There is no message to send to the model. Give the run a question as its input.")
         summary = valid_summary(state.get("summary"), thread)
         transcript = ctx.scratch[self] = self._limits.transcript(thread, summary, ctx.scratch.get(self))
-        messages = self._limits.request(self._system(ctx), thread, transcript, summary, counters.replies)
+        system = self._system_now(ctx)
+        messages = self._limits.request(system, thread, transcript, summary, counters.replies)
 
         def shorten(size: int) -> list[Message]:
             return shortened(messages, size, current_instructions(messages, thread, counters.replies))
 
         model = self._choice.pick(ctx)
-        options = self._options(model, counters, ctx)
-        return Question(model, messages, shorten, self._tools(counters, ctx), options, self.tools, ctx.streaming)
+        tools, options = self._tools(counters, ctx), self._options_now(model, counters, ctx)
+        return Question(model, system, messages, shorten, tools, options, self.tools, ctx.streaming)
 
-    def _system(self, ctx: Context) -> SystemMessage | None:
-        if self._write_system is None:
-            return self._fixed_system
-        text = self._write_system(ctx=ctx)
+    def _system_now(self, ctx: Context) -> SystemMessage | None:
+        if not isinstance(self._system, Callback):
+            return self._system
+        text = self._system(ctx=ctx)
         if not isinstance(text, str | None):
             raise GraphError(f"The function given as system must return text or None; got a {type(text).__name__}.")
         return self._system_message(text)
 
     def _system_message(self, text: str | None) -> SystemMessage | None:
         parts = [text] if text else []
-        if self._output:
-            parts.append(self._output.instruction)
+        if self._output_type:
+            parts.append(self._output_type.instruction)
         return SystemMessage("\n\n".join(parts)) if parts else None
 
     def _tools(self, counters: TurnCounters, ctx: Context) -> Sequence[Tool]:
@@ -124,24 +178,26 @@ class CallModel(LoopNode):
         declared = client_tools(ctx.state, self.tools)
         return (*own, *declared.values()) if declared else own
 
-    def _options(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
-        options = self._fixed_options
+    def _options_now(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
+        options: Mapping[str, object] = {} if isinstance(self._options, Callback) else self._options
         if counters.rounds and _forces_a_call(model, options):
             options = {**options, "tool_choice": "auto"}
-        if self._write_options:
-            options = {**options, **(self._write_options(ctx=ctx) or {})}
-        if self._output and model.has_structured_output and "response_format" not in {**model.defaults, **options}:
-            options = {"output_schema": self._output.schema, **options}
+        if isinstance(self._options, Callback):
+            options = {**options, **(self._options(ctx=ctx) or {})}
+        if self._output_type and model.has_structured_output and "response_format" not in {**model.defaults, **options}:
+            options = {"output_schema": self._output_type.schema, **options}
         return options
 
-    def _changes(self, reply: AssistantMessage, exchange: Exchange, state: AgentState, ctx: Context) -> Changes:
+    def _changes(self, reply: AssistantMessage, exchange: Exchange, steering: list[Changes], ctx: Context) -> Changes:
         transcript: Transcript = ctx.scratch[self]
         if reply.tool_calls:
             reply = _with_distinct_call_ids(reply, transcript.call_ids)
         # A message with an id that the thread holds would not be added.
-        if reply.id and any(message.id == reply.id for message in state["messages"]):
+        if reply.id and any(message.id == reply.id for message in ctx.state["messages"]):
             reply = replace(reply, id=None)
-        return {"messages": [reply], **exchange.spent()}
+        is_fixed = self._has_fixed_prompt and not ctx.state.get("client_tools")
+        reply = reply.labelled(prompt=exchange.store_prompt(shared=is_fixed))
+        return joined_updates([*steering, {"messages": [reply], **exchange.spent()}])
 
 
 def _check_prompt(model: ChatModel | None, system: object, options: object) -> None:

@@ -9,12 +9,12 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, Required, TypeAlias, TypedDict
+from typing import Annotated, Literal, NotRequired, TypeAlias, TypedDict
 
 import orjson
 
 from stepgraph.errors import ArgumentError, GraphError, StateError
-from stepgraph.frozen import BUILT_IN, FrozenDict, Immutable, freeze
+from stepgraph.frozen import BUILT_IN, FrozenDict, Immutable, Value, freeze
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.node import Node
 from stepgraph.journal.codec import Codec
@@ -22,9 +22,10 @@ from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import KINDS, as_messages
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage
 from stepgraph.state.fields import Append, Merge, PerTurn, Private
+from stepgraph.state.updates import Writes
 from stepgraph.tools.tool import Tool
 
-Outcome = Literal["ok", "direct", "refused", "superseded", "failed", "unknown"]
+Outcome = Literal["ok", "direct", "refused", "superseded", "error", "failed", "unknown"]
 Changes: TypeAlias = dict[str, object]
 """What a node of the loop returns: updates by the name of their field."""
 _codec = cache(Codec)
@@ -72,7 +73,8 @@ class OpenCall(Immutable):
         given: The arguments as the model sent them, if those differ.
         verdicts: What the gates have decided.
         edited: Whether a reviewer changed its arguments.
-        outcome: How it ended, or None while it has no result. "superseded" is a handoff that came after another.
+        outcome: How it ended, or None while it has no result. "superseded" is a handoff that came after another,
+            "error" a result that the tool marked as one, and "failed" an exception.
         failure: What its tool raised.
     """
 
@@ -205,15 +207,18 @@ class Summary(Immutable):
     check: int
 
 
-def _new_messages(update: Any) -> list[Message]:
+def _new_messages(update: Value) -> list[Message]:
     try:
         return list(as_messages(update))
     except ValueError as error:
         raise StateError(str(error)) from error
 
 
-add_messages = Append(_new_messages, KINDS)
-"""The reducer of a list of messages. It appends messages, strings, (role, text) pairs and OpenAI-style dicts."""
+add_messages = Append(_new_messages, KINDS, key=operator.attrgetter("id"))
+"""The reducer of a list of messages. It appends messages, strings, (role, text) pairs and OpenAI-style dicts.
+
+A message whose id the list already holds is not added again.
+"""
 
 
 def add_costs(one: float | None, other: float | None) -> float | None:
@@ -239,16 +244,32 @@ class AgentState(TypedDict, total=False):
         summary: The latest summary that a `Summarize` node made.
     """
 
-    messages: Required[Annotated[list[Message], add_messages]]
-    output: Annotated[Any, PerTurn()]
+    messages: Annotated[list[Message], add_messages]
+    output: Annotated[Value, PerTurn()]
     usage: Annotated[Usage, operator.add, PerTurn(Usage())]
     usage_cost: Annotated[float | None, add_costs, PerTurn(0.0)]
     finish_reason: Annotated[str | None, PerTurn()]
     calls: Annotated[dict[str, OpenCall], Merge(_keep_verdicts), PerTurn({}), Private()]
-    direct: Annotated[dict[str, Any], operator.or_, PerTurn({}), Private()]
+    direct: Annotated[dict[str, Value], operator.or_, PerTurn({}), Private()]
     tally: Annotated[TurnCounters, PerTurn(TurnCounters()), Private()]
     client_tools: Annotated[list[dict[str, object]] | None, PerTurn(), Private()]
     summary: Summary
+
+
+class AgentValues(TypedDict):
+    """What type checkers take the state of a plain `tool_loop` to be: the fields that it always has when it is read.
+
+    `AgentState` itself marks every key as optional, so that it can also annotate an update.
+    """
+
+    messages: list[Message]
+    output: Value
+    usage: Usage
+    usage_cost: float | None
+    finish_reason: str | None
+    calls: dict[str, OpenCall]
+    tally: TurnCounters
+    summary: NotRequired[Summary]
 
 
 def last_reply(messages: Sequence[Message]) -> tuple[AssistantMessage | None, Sequence[ToolCall]]:
@@ -266,6 +287,20 @@ def last_reply(messages: Sequence[Message]) -> tuple[AssistantMessage | None, Se
 def error_result(call: ToolCall, text: str) -> ToolMessage:
     """A result that tells the model why a call did not succeed."""
     return ToolMessage(text, call_id=call.id, name=call.name, is_error=True)
+
+
+def joined_updates(updates: Sequence[Mapping[str, object]]) -> Changes:
+    """One update that makes these, in order."""
+    joined = dict(updates[0])
+    for update in updates[1:]:
+        for name, change in update.items():
+            joined[name] = Writes([*writes_in(joined[name]), *writes_in(change)]) if name in joined else change
+    return joined
+
+
+def writes_in(change: object) -> Sequence[Value]:
+    """The single writes that an update's value for one field stands for."""
+    return change.values if isinstance(change, Writes) else [change]
 
 
 class LoopNode(Node):

@@ -83,6 +83,7 @@ class Summarize(LoopNode):
         """If the provider refuses to read the old messages, the turn goes on without a new summary."""
         if not (isinstance(error, ModelError) and is_refused_input(error)):
             raise error
+        ctx.note("summary_refused", str(error))
 
     def _plan(self, state: AgentState, ctx: Context) -> tuple[int, Exchange | None]:
         """How many messages the next summary covers, and the exchange that gets it, or None if none is due."""
@@ -103,7 +104,7 @@ class Summarize(LoopNode):
         def shorten(size: int) -> list[Message]:
             return [self._instruction, UserMessage(cut(text, size))]
 
-        return start + count, Exchange(Question(model, shorten(len(text)), shorten, (), {}), ctx)
+        return start + count, Exchange(Question(model, self._instruction, shorten(len(text)), shorten, (), {}), ctx)
 
     def _count_to_summarise(self, recent: Sequence[Message], model: ChatModel) -> int:
         most = self._above_tokens or min(DEFAULT_TOKENS, (model.context_window or 2 * DEFAULT_TOKENS) // 2)

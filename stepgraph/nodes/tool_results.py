@@ -1,19 +1,23 @@
-"""From what a tool returned or raised to the update of its task: a result for the model, and changes to the state."""
+"""From what a tool returned or raised to the update of its task: a result for the model, and changes to the state.
+
+The updates of one round are then reconciled, so that no call's change is lost without the model being told.
+"""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
+from stepgraph.frozen import Value, same
 from stepgraph.graphs.control import Command
 from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import arguments_text
 from stepgraph.models.files import File
 from stepgraph.models.messages import ToolMessage
 from stepgraph.nodes.events import ToolFinished
-from stepgraph.nodes.state import Changes, OpenCall, Outcome
+from stepgraph.nodes.state import Changes, OpenCall, Outcome, joined_updates, writes_in
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.context import Context
-from stepgraph.state.updates import Writes
+from stepgraph.state.updates import Entries, Overwrite, Writes
 from stepgraph.tools.results import ToolResult, as_text
 from stepgraph.tools.tool import Tool
 
@@ -55,12 +59,11 @@ def returned(each: OpenCall, tool: Tool, value: object, ctx: Context) -> Changes
         text, call_id=call.id, name=call.name, is_error=result.is_error, files=files, artifact=result.artifact
     )
     is_direct = tool.return_direct and not result.is_error
-    changes = _ended(each, message, "direct" if is_direct else "ok", ctx)
+    outcome: Outcome = "direct" if is_direct else "ok"
+    changes = _ended(each, message, "error" if result.is_error else outcome, ctx)
     if is_direct:
         changes["direct"] = {call.id: result.value}
-    for name, change in (result.update or {}).items():
-        changes[name] = Writes([changes[name], change]) if name in changes else change
-    return changes
+    return joined_updates([changes, result.update]) if result.update else changes
 
 
 def _rendered(tool: Tool, value: object) -> tuple[str, list[File]]:
@@ -76,8 +79,56 @@ def _rendered(tool: Tool, value: object) -> tuple[str, list[File]]:
 
 def result_message(update: Mapping[str, object]) -> ToolMessage:
     """The result in the update of a call's task. The tool's own messages, if it added any, come after it."""
-    written = update["messages"]
-    own = written.values[0] if isinstance(written, Writes) else written
-    assert isinstance(own, list)
-    message: ToolMessage = own[0]
+    message: ToolMessage = writes_in(update["messages"])[0][0]
     return message
+
+
+def _replaces(name: str, change: object, reduced: Container[str]) -> bool:
+    """Whether a write sets its field, rather than adding to it."""
+    return type(change) is Overwrite or (name not in reduced and type(change) is not Entries)
+
+
+def in_sequence(updates: Sequence[Mapping[str, Value]], reduced: Container[str]) -> list[Changes]:
+    """Updates that can be merged in one step, and that have the effect of these made one after another."""
+    combined = [dict(update) for update in updates]
+    for position, update in enumerate(combined):
+        for name, change in list(update.items()):
+            earlier = [each for each in combined[:position] if name in each]
+            if _replaces(name, change, reduced):
+                for each in earlier:
+                    del each[name]
+            elif name not in reduced and earlier and type(earlier[-1][name]) is not Entries:
+                start, *entries = writes_in(earlier[-1].pop(name))
+                update[name] = Writes([start if type(start) is Overwrite else Overwrite(start), *entries, change])
+    return combined
+
+
+def side_by_side(updates: Sequence[Mapping[str, Value]], reduced: Container[str]) -> list[Mapping[str, Value]]:
+    """These updates, but that a call loses its changes if it sets a field that an earlier call has set."""
+    kept: list[Mapping[str, Value]] = []
+    setters: dict[str, Mapping[str, Value]] = {}
+    for update in updates:
+        exclusive = [name for name, change in update.items() if name not in reduced or type(change) is Overwrite]
+        shared = [name for name in exclusive if name in setters and _conflict(setters[name][name], update[name])]
+        if lost := [name for name in shared if not same(setters[name][name], update[name])]:
+            kept.append(_without_changes(update, lost[0], result_message(setters[lost[0]]).name))
+            continue
+        # Two calls that set the same value agree, and one write is enough.
+        kept.append({name: change for name, change in update.items() if name not in shared})
+        setters = dict.fromkeys(exclusive, update) | setters
+    return kept
+
+
+def _conflict(one: object, other: object) -> bool:
+    return not (type(one) is Entries and type(other) is Entries)
+
+
+def _without_changes(update: Mapping[str, Value], field: str, rival: str) -> Changes:
+    message = result_message(update)
+    remark = (
+        f"[This call ran, but its changes to the state were not kept: a call to {rival!r} in the same reply also set "
+        f"{field!r}. Make such calls one at a time.]"
+    )
+    told = replace(message, content=f"{message.content}\n{remark}", is_error=True)
+    each: OpenCall = writes_in(update["calls"])[0][message.call_id]
+    return {"messages": [told], "calls": {message.call_id: each.ended("ok")}}

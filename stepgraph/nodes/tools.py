@@ -1,19 +1,19 @@
 """The `tools` node. It runs each open call as a task of its own and writes every result, so they stay in call order."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import isawaitable
 from typing import Literal
 
 from stepgraph.background import in_thread
-from stepgraph.errors import ArgumentError, GraphError, StateError, did_you_mean
+from stepgraph.errors import ArgumentError, GraphError, StateError, ToolError, did_you_mean
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import Callback
-from stepgraph.graphs.control import Ask, Enter
-from stepgraph.graphs.node import Action, Node, NodeKind
+from stepgraph.graphs.control import Ask, Continue, Enter, Sleep, WaitFor
+from stepgraph.graphs.node import Action, Node, NodeKind, Undoer
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall, ToolMessage
 from stepgraph.nodes.agents import handoff_targets, sub_agent_of
@@ -21,15 +21,27 @@ from stepgraph.nodes.client_tools import ASK_CLIENT, client_tools
 from stepgraph.nodes.events import ToolStarted
 from stepgraph.nodes.gates import Gate, gates_before
 from stepgraph.nodes.options import Tools, tool_names
-from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall, Outcome, digest, error_result, last_reply
-from stepgraph.nodes.tool_results import ended, failed, returned
+from stepgraph.nodes.state import (
+    AgentState,
+    Changes,
+    LoopNode,
+    OpenCall,
+    Outcome,
+    digest,
+    error_result,
+    joined_updates,
+    last_reply,
+)
+from stepgraph.nodes.tool_results import ended, failed, in_sequence, returned, side_by_side
 from stepgraph.runtime.context import Context
 from stepgraph.state.updates import Overwrite
+from stepgraph.tools.follow_ups import Asker, follow_up_call, store_follow_up
 from stepgraph.tools.results import ToolResult, as_text
 from stepgraph.tools.tool import Tool, collect_tools
 
 UNKNOWN = "The outcome of this call is unknown: it was interrupted, and may or may not have had its effect."
 NOT_RUN = "This call was not run: the turn was cancelled."
+TIMED_OUT = "Nothing came before the timeout."
 OUTDATED = "This call was not run: the tool would get other arguments than those that were allowed. Call it again."
 
 
@@ -55,6 +67,7 @@ class RunTools(LoopNode):
     """
 
     kind: NodeKind = "tools"
+    takes_every_answer = True
 
     @suggests_keywords
     def __init__(
@@ -70,10 +83,14 @@ class RunTools(LoopNode):
         for name in sorted(self.ungated - self.tools.keys()):
             raise GraphError(f"ungated names the unknown tool {name!r}.{did_you_mean(name, self.tools)}")
         self.graphs = _agent_graphs(self.tools.values())
+        agents = filter(None, map(sub_agent_of, self.tools.values()))
+        self.catches = frozenset(agent.name for agent in agents if agent.catch_errors)
         self.concurrency = None if parallel else 1
+        self.sees_earlier_results = not parallel
         self.each = _unanswered
         self._wrap = None if wrap_tool is None else Callback(wrap_tool, "wrap_tool", ["call", "run"])
         self._handoffs = handoff_targets(self.tools)
+        self._reduced: frozenset[str] = frozenset()
         self._gates: dict[str, Gate] = {}
         self._actions: dict[str, tuple[Tool, Action]] = {}
 
@@ -84,6 +101,7 @@ class RunTools(LoopNode):
         super().bind(name, graph)
         bound = copy.copy(self)
         bound._gates, bound._actions = gates_before(name, graph), {}
+        bound._reduced = frozenset(name for name, field in graph.schema.fields.items() if field.reducer)
         return bound
 
     def route(self, state: AgentState) -> Literal["ok", "error", "direct"]:
@@ -157,18 +175,23 @@ class RunTools(LoopNode):
             return ended(each, reason, "superseded", ctx)
         return ended(each, "This call was not run: there is no such tool here.", "refused", ctx)
 
-    def _begin(self, tool: Tool, each: OpenCall, ctx: Context) -> Callable[[], object]:
-        """The function that calls the tool. Raises ArgumentError if the tool has changed since a gate saw the call."""
+    def _begin(self, tool: Tool, each: OpenCall, ctx: Context) -> tuple[Callable[[], object], bool]:
+        """The function that calls the tool, or goes on with it after an answer, and whether that is async.
+
+        Raises ArgumentError if the tool has changed since a gate saw the call.
+        """
+        if continued := ctx.continued:
+            return follow_up_call(continued["then"], _asker(tool, each), continued["answer"], ctx)
         if each.verdicts and each.completed({tool.name: tool}) is not each:
             raise ArgumentError(OUTDATED)
         if ctx.streaming:
             ctx.emit(ToolStarted(each.call))
-        return partial(tool.invoke, each.call.arguments, ctx, each.given)
+        return partial(tool.invoke, each.call.arguments, ctx, each.given), tool.is_async
 
     def _run(self, tool: Tool, key: str, ctx: Context) -> object:
         each = ctx.state["calls"][key]
         try:
-            invoke = self._begin(tool, each, ctx)
+            invoke, _ = self._begin(tool, each, ctx)
             value = self._wrap(each.call, lambda: ctx.wait(invoke()), ctx=ctx) if self._wrap else invoke()
         except ArgumentError as error:
             return ended(each, str(error), "refused", ctx)
@@ -177,8 +200,8 @@ class RunTools(LoopNode):
     async def _arun(self, tool: Tool, key: str, ctx: Context) -> object:
         each = ctx.state["calls"][key]
         try:
-            invoke = self._begin(tool, each, ctx)
-            run = invoke if tool.is_async else partial(in_thread, invoke)
+            invoke, is_async = self._begin(tool, each, ctx)
+            run = invoke if is_async else partial(in_thread, invoke)
             value = self._wrap(each.call, run, ctx=ctx) if self._wrap else run()
             # A function may return a coroutine that it forgot to await.
             while isawaitable(value):
@@ -189,11 +212,16 @@ class RunTools(LoopNode):
 
     def _result(self, each: OpenCall, tool: Tool, value: object, ctx: Context) -> object:
         """What the task returns when its tool has returned this value."""
+        if isinstance(value, Ask) and value.then is not None:
+            try:
+                return replace(value, then=None, memo=store_follow_up(value.then, _asker(tool, each)))
+            except (ToolError, GraphError) as error:
+                return failed(each, error, ctx)
         if isinstance(value, Ask):
-            return replace(value, into=None, key=None)
-        if isinstance(value, Enter):
+            return replace(value, memo=None)
+        if isinstance(value, WaitFor | Sleep | Enter):
             return value
-        return returned(each, tool, value, ctx)
+        return _with_answers(returned(each, tool, value, ctx), _answers_so_far(ctx))
 
     def _given(self, key: str, result: ToolResult[object], ctx: Context) -> Changes:
         """The result of a call whose value comes from a person or an agent."""
@@ -204,14 +232,47 @@ class RunTools(LoopNode):
         return returned(each, tool, result, ctx)
 
     def on_failure(self, item: str, error: Exception, ctx: Context) -> Changes:
-        return failed(ctx.state["calls"][item], error, ctx)
+        return _with_answers(failed(ctx.state["calls"][item], error, ctx), _answers_so_far(ctx))
 
     def on_answer(self, item: str, question: object, answer: object, ctx: Context) -> object:
+        """Make the answer the call's result, or go on with the `then` of its `Ask`."""
+        answering, each = ctx.answering, ctx.state["calls"][item]
+        assert answering
+        written = [*_answers_so_far(ctx), dict(answering.update or {})]
         if isinstance(answer, Respond):
             answer = answer.result
-        elif isinstance(answer, Decision):
+        if answering.memo is not None:
+            # If the tool has changed too much, this refuses the answer and the pause stays open.
+            follow_up_call(answering.memo, _asker(self.tools[each.call.name], each), answer, ctx)
+            return Continue({"then": answering.memo, "answer": answer, "written": written})
+        if answer is None and answering.by == "deadline" and answering.pause.kind != "timer":
+            return _with_answers(ended(each, TIMED_OUT, "ok", ctx), written)
+        if isinstance(answer, Decision):
             answer = {"decision": answer.decision} | {key: value for key, value in vars(answer).items() if value}
-        return self._given(item, ToolResult(answer), ctx)
+        return _with_answers(self._given(item, ToolResult(answer), ctx), written)
+
+    def combine(self, updates: Sequence[Mapping[str, object]]) -> Sequence[Mapping[str, object]]:
+        if self.sees_earlier_results:
+            return in_sequence(updates, self._reduced)
+        return side_by_side(updates, self._reduced)
+
+    def can_undo(self) -> bool:
+        return super().can_undo() or any(tool.undo for tool in self.tools.values())
+
+    def undoer(self, item: str, state: AgentState) -> Undoer | None:
+        """A tool's `undo`, for a call that ran and succeeded. A reviewer's `Respond` ran nothing."""
+        each = state["calls"].get(item)
+        tool = self.tools.get(each.call.name) if each else None
+        if not (each and tool and tool.undo):
+            return super().undoer(item, state)
+        if each.outcome not in ("ok", "direct") or each.closing:
+            return None
+        result = self.result_in(item, state)
+
+        def undo(_: object, ctx: Context) -> None:
+            ctx.wait(tool.take_back(each.call.arguments, result, ctx, each.given))
+
+        return undo
 
     def on_leave(self, item: str, state: object, ctx: Context) -> Changes:
         agent = sub_agent_of(self.tools[ctx.state["calls"][item].call.name])
@@ -273,6 +334,20 @@ class RunTools(LoopNode):
 
 def _unanswered(state: AgentState) -> list[str]:
     return [key for key, each in state["calls"].items() if each.outcome is None]
+
+
+def _asker(tool: Tool, each: OpenCall) -> Asker:
+    return Asker(tool.fn, partial(tool.keywords, each.call.arguments, each.given))
+
+
+def _answers_so_far(ctx: Context) -> list[Changes]:
+    """What the answers to this call's earlier questions write to the state. It is merged with the call's result."""
+    continued = ctx.continued
+    return continued["written"] if continued else []
+
+
+def _with_answers(changes: Changes, written: list[Changes]) -> Changes:
+    return joined_updates([changes, *written]) if written else changes
 
 
 def _agent_graphs(tools: Iterable[Tool]) -> dict[str, GraphBuilder]:

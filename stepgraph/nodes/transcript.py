@@ -165,11 +165,11 @@ class HistoryLimits:
 
     Attributes:
         window: The number of latest messages, or None for all.
-        max_result: The characters of each result, or None for all.
+        max_result_chars: The characters of each result, or None for all.
     """
 
     window: int | None
-    max_result: int | None
+    max_result_chars: int | None
 
     def transcript(self, thread: list[Message], summary: Summary | None, earlier: Transcript | None) -> Transcript:
         """The transcript of the messages that may be sent. `earlier` is carried on if it still holds."""
@@ -179,7 +179,7 @@ class HistoryLimits:
             start = max(start, _last(AssistantMessage, thread, len(thread) - self.window + 1))
         if earlier and earlier.start == start and earlier.follow(thread):
             return earlier
-        transcript = Transcript(start, self.max_result)
+        transcript = Transcript(start, self.max_result_chars)
         transcript.follow(thread)
         return transcript
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import CoroutineType
@@ -17,7 +17,7 @@ from stepgraph.frozen import Value, detach, freeze, thaw
 from stepgraph.graphs.callbacks import ContextBase
 from stepgraph.journal.outcomes import Answered, Failure, Pause
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import GrantChanged, NoteAdded, Record, UsageRecorded, ValueAttached
+from stepgraph.journal.records import GrantChanged, NoteAdded, Record, TaskInterrupted, UsageRecorded, ValueAttached
 from stepgraph.journal.state import copy_of
 from stepgraph.runtime.events import Custom, Event
 from stepgraph.runtime.frames import Task
@@ -43,6 +43,7 @@ class Answering:
         roles: The roles that the caller gave for that person.
         earlier: The answers that this pause has had before, which left it open.
         memo: What the `Ask` gave as its `memo`.
+        update: For a pause with `into`: the update that writes the answer there, which is known to fit.
     """
 
     pause: Pause
@@ -50,6 +51,7 @@ class Answering:
     roles: tuple[str, ...]
     earlier: Sequence[Answered]
     memo: Value
+    update: Mapping[str, Value] | None = None
 
 
 class Context(ContextBase, Generic[Deps]):
@@ -202,11 +204,14 @@ class Context(ContextBase, Generic[Deps]):
         else:
             session.stream.waiting.append(Emitted(event, shown))
 
-    def take_input(self) -> list[dict[str, Value]]:
+    def take_input(self, fits: Callable[[Mapping[str, Value]], bool] | None = None) -> list[dict[str, Value]]:
         """Take the input that callers have sent with `accept(if_busy="steer")` since the turn began.
 
         The task must return it as part of its update. It leaves the inbox with the task's result, so if the task
         fails, the input waits for the next taker.
+
+        Args:
+            fits: Says whether this task can use an input. The first that it cannot use waits, and so do later ones.
 
         Returns:
             Each input as a dict of changes, oldest first.
@@ -216,9 +221,22 @@ class Context(ContextBase, Generic[Deps]):
         if not session.inbox or self.task.attempts != self._attempt:
             return []
         finished = (task.finished for _, task in session.state.root.open_tasks() if task.finished)
-        taken = session.inbox.lend_steering(but={key for each in finished for key in each.result.took})
+        taken = session.inbox.lend_steering(but={key for each in finished for key in each.result.took}, fits=fits)
         self.task.took += tuple(taken)
         return [thaw(entry.update.value) for entry in taken.values()]
+
+    def keep_if_cancelled(self, update: Mapping[str, Value]) -> None:
+        """Store an update that is applied only if this task fails, and its turn is then cancelled.
+
+        Args:
+            update: A dict of changes.
+
+        Raises:
+            StateError: If the update cannot be stored.
+        """
+        record = TaskInterrupted(self.task.state.index, Payload(detach(dict(update))), scope=self.scope)
+        self.task.frame.session.check_storable(record)
+        self._remark(record)
 
     def record_usage(self, usage: Usage, cost: float | None = None) -> None:
         """Count a model call towards `Run.usage` and `Run.cost`, even if this task then fails.

@@ -1,11 +1,13 @@
 """A thread's inbox, as its writer knows it."""
 
 import threading
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from stepgraph.archive.reader import ThreadReader
 from stepgraph.journal.inbox import InboxEntry, QueuedInput
+from stepgraph.state.schema import Update
 from stepgraph.stores.base import Lease
 
 E = TypeVar("E", bound=InboxEntry)
@@ -61,11 +63,15 @@ class Inbox:
             taken, self.taken = self.taken, []
         return taken
 
-    def lend_steering(self, but: Container[str]) -> dict[str, QueuedInput]:
+    def lend_steering(
+        self, but: Container[str], fits: Callable[[Update], bool] | None = None
+    ) -> dict[str, QueuedInput]:
         """The steering input that no other task has. It stays in the inbox until the task's step is recorded."""
         with self._lock:
             inputs = self.of_kind(QueuedInput).items()
             free = {key: entry for key, entry in inputs if entry.steers and key not in self._lent and key not in but}
+            if fits:
+                free = dict(takewhile(lambda pair: fits(pair[1].update.value), free.items()))
             self._lent.update(free)
             return free
 

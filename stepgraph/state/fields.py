@@ -43,13 +43,27 @@ class Append:
     Attributes:
         items: Makes the list of new items from an update.
         kinds: The classes of which a list is its own list of new items, so that `items` need not be called.
+        key: Gives an item's id, or None. An item whose id the list already holds is not added.
     """
 
     items: Callable[[Value], list[Value]]
     kinds: frozenset[type] = frozenset()
+    key: Callable[[Value], object] | None = None
 
     def __call__(self, old: list[Value], update: Value) -> list[Value]:
-        return old + self.items(update)
+        return old + self.unseen(old, self.items(update))
+
+    def unseen(self, old: list[Value], items: list[Value]) -> list[Value]:
+        """The items that are to be added to `old`. That is searched only if one of them has an id."""
+        if self.key is None or not any(map(self.key, items)):
+            return items
+        seen, new = set(map(self.key, old)), []
+        for item in items:
+            key = self.key(item)
+            if key is None or key not in seen:
+                seen.add(key)
+                new.append(item)
+        return new
 
 
 @dataclass(frozen=True)
@@ -204,6 +218,8 @@ class Field:
                 items += update
             else:
                 return self._reduce(old, updates)
+        if type(reducer) is Append:
+            items = reducer.unseen(old, items)
         return [Change("append", (), self.check(items))]
 
     def _merge(self, old: Value, updates: Sequence[Value]) -> list[Change]:

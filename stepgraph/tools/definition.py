@@ -20,6 +20,7 @@ from stepgraph.tools.json_types import AnyFunction, Json, JsonObject, Value
 from stepgraph.tools.results import as_text
 from stepgraph.tools.schema_arguments import SchemaArguments
 from stepgraph.tools.typed_arguments import TypedArguments
+from stepgraph.tools.undo import call_undo, check_undo, needs_instance
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec, TypeVar
@@ -43,6 +44,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: Duration | None
     retry: Retry | int | None
     convert: Callable[[Value], str] | None
+    undo: AnyFunction | None
 
 
 class Tool(Generic[P, R]):
@@ -59,6 +61,7 @@ class Tool(Generic[P, R]):
         timeout: The seconds that a call may take, or None.
         retry: How a call that raises is tried again, or None.
         convert: The function that turns a result into text for the model, or None.
+        undo: The function that takes a call back, or None.
     """
 
     _schema: Mapping[str, Value] | None = None
@@ -79,6 +82,7 @@ class Tool(Generic[P, R]):
         timeout: Duration | None = None,
         retry: Retry | int | None = None,
         convert: Callable[[Value], str] | None = None,
+        undo: AnyFunction | None = None,
     ) -> None:
         inner = innermost(fn)
         if not callable(inner):
@@ -92,6 +96,7 @@ class Tool(Generic[P, R]):
         self.timeout = _checked_timeout(timeout, self.name)
         self.retry = as_retry(retry)
         self.convert = convert
+        self.undo = undo
         self.is_async = is_async(fn)
         self.__name__ = self.name
         self.__doc__ = inner.__doc__
@@ -140,7 +145,11 @@ class Tool(Generic[P, R]):
         if self._schema is not None or not hasattr(self.fn, "__get__"):
             return self
         bound = self.fn.__get__(instance, owner)
-        return self if bound is self.fn else self.copy_with(bound)
+        if bound is self.fn:
+            return self
+        if self.undo is not None and needs_instance(self.undo):
+            return self.copy_with(bound, undo=self.undo.__get__(instance, owner))
+        return self.copy_with(bound)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -166,6 +175,8 @@ class Tool(Generic[P, R]):
             ToolError: The tool is declared wrongly.
         """
         self._arguments  # noqa: B018
+        if self.undo is not None:
+            check_undo(self.name, self.undo, self._function, is_typed=self._schema is None)
 
     def follow(self, origin: "Callable[[], Tool | None]") -> None:
         """Say that this tool is defined elsewhere, as on an MCP server, and that its definition may change.
@@ -267,14 +278,43 @@ class Tool(Generic[P, R]):
         Raises:
             ArgumentError: `final` has since been changed into something invalid. The function is not called then.
         """
-        if self.function_defaults:
-            final = self._without_defaults(final)
-        keywords = self._arguments.build(final, given)
+        keywords = self.keywords(final, given)
         function = self._function
         for name in function.contexts:
             keywords[name] = ctx
         result: R = function.call(**keywords)
         return result
+
+    def keywords(self, final: Mapping[str, Value], given: Mapping[str, Value] | None = None) -> dict[str, Value]:
+        """Make the objects that `invoke` gives the function, by name.
+
+        Args:
+            final: What `check` returned.
+            given: What `check` got, if that differed from `final`.
+
+        Raises:
+            ArgumentError: `final` is invalid.
+        """
+        if self.function_defaults:
+            final = self._without_defaults(final)
+        return self._arguments.build(final, given)
+
+    def take_back(
+        self, final: Mapping[str, Value], result: object, ctx: object, given: Mapping[str, Value] | None = None
+    ) -> object:
+        """Call `undo` for a call that succeeded.
+
+        Args:
+            final: The call's final arguments.
+            result: The call's result.
+            ctx: The `Context`, for an `undo` that takes one.
+            given: What the model sent, if that differed from `final`.
+
+        Returns:
+            What `undo` returns, or its coroutine if it is async.
+        """
+        assert self.undo
+        return call_undo(self.undo, self.keywords(final, given), result, ctx)
 
     def render(self, value: object) -> str:
         """Turn a result into the text that the model gets.

@@ -57,6 +57,7 @@ def tool(fn: AnyFunction | None = None, /, **options: Value) -> Value:
             - `timeout`: How long a call may take, in seconds or as a `timedelta`.
             - `retry`: A number of further tries, or a `Retry`.
             - `convert`: A function from the result to the text for the model.
+            - `undo`: Takes a call back. It may take any of the tool's parameters, `result` and `ctx`.
 
     Returns:
         The tool, or a decorator if `fn` is left out.

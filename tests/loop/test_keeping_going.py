@@ -23,6 +23,7 @@ from stepgraph import (
     tool,
     tool_loop,
 )
+from stepgraph.archive.reader import ATTACHMENTS
 from stepgraph.nodes.shortening import shortened, total_size
 from stepgraph.testing import ScriptedModel
 from tests.loop.kit import add, recording
@@ -204,3 +205,86 @@ def test_the_output_type_goes_to_a_provider_with_structured_output():
     model.has_structured_output = True
     assert Runtime(tool_loop(model, output_type=list[int])).run("Go").output == [1]
     assert model.requests[0].options == {"output_schema": {"items": {"type": "integer"}, "type": "array"}}
+
+
+def moderated(answer=lambda messages: "Fine."):
+    def reply(messages):
+        if any("FLAGGED" in message.content for message in messages):
+            return ModelError("Refused.", code="DataInspectionFailed", status=400)
+        return answer(messages)
+
+    return ScriptedModel(reply)
+
+
+def fail_and_cancel(runtime, given):
+    with pytest.raises(NodeError):
+        runtime.run(given, thread="t")
+    return runtime.cancel("t")
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 3}])
+def test_refused_input_is_kept_and_not_sent_again_once_its_turn_is_cancelled(way, options):
+    graph = tool_loop(model := moderated(), **options)
+    way.runtime(graph).run("Hello", thread="t")
+    with pytest.raises(NodeError):
+        way.runtime(graph).run("FLAGGED", thread="t")
+    assert contents(way.runtime(graph).cancel("t").state["messages"]) == ["Hello", "Fine.", "FLAGGED", ""]
+    way.runtime(graph).run("Next", thread="t")
+    assert contents(model.requests[-1].messages) == ["Hello", "Fine.", "Next"]
+    assert [way.runtime(graph).run("More", thread="t").output for _ in range(3)] == ["Fine."] * 3
+
+
+def test_a_refused_result_is_replaced_and_a_refused_history_is_left_out():
+    model = moderated(lambda messages: ToolCall("fetch") if messages[-1].content == "Fetch" else "Fine.")
+    runtime = Runtime(tool_loop(model, [tool(lambda: "FLAGGED", name="fetch")]))
+    fail_and_cancel(runtime, "Fetch")
+    runtime.run("Next", thread="t")
+    assert [message.role for message in model.requests[-1].messages] == ["user", "assistant", "tool", "user"]
+    fail_and_cancel(runtime, ["FLAGGED", AssistantMessage("Imported."), "Go on"])
+    fail_and_cancel(runtime, "Hello?")
+    runtime.run("Again", thread="t")
+    assert contents(model.requests[-1].messages[-3:]) == ["Next", "Fine.", "Again"]
+
+
+def test_a_message_too_long_for_the_model_does_not_block_later_turns_and_an_outage_hides_nothing():
+    runtime = Runtime(tool_loop(small_model(2000, lambda _: "Fine.")))
+    fail_and_cancel(runtime, "y" * 5000)
+    assert runtime.run("Hello", thread="t").output == "Fine."
+    runtime = Runtime(tool_loop(ScriptedModel([ModelError("Down.", status=503)])))
+    assert contents(fail_and_cancel(runtime, "Hello").state["messages"]) == ["Hello"]
+
+
+def test_a_message_whose_id_the_thread_holds_is_not_added_again(way):
+    graph = tool_loop(ScriptedModel(lambda _: AssistantMessage("Fine.", id="same")))
+    first, second = ({"id": text, "role": "user", "content": text} for text in ("One", "Two"))
+    way.runtime(graph).run([first], thread="t")
+    run = way.runtime(graph).run([first, second, second, "Plain", "Plain"], thread="t")
+    assert contents(run.state["messages"]) == ["One", "Fine.", "Two", "Plain", "Plain", "Fine."]
+
+
+def test_every_model_call_is_counted_and_a_shortening_is_noted():
+    replies = [ModelError("The prompt is too long.", status=400), NON_ANSWERS["empty_reply"], ModelError("Down.")]
+    writer = ScriptedModel([AssistantMessage("s" * 50, usage=USAGE)])
+    graph = tool_loop(ScriptedModel([*replies, AssistantMessage("Fine.", usage=USAGE)]))
+    runtime = Runtime(graph.insert_before("model", "summarize", Summarize(writer, above=4, keep=3)))
+    with pytest.raises(NodeError, match="Down"):
+        runtime.run(["a", AssistantMessage("b"), "c" * 5000, AssistantMessage("d"), "e"], thread="t")
+    run = runtime.resume("t")
+    assert run.usage == Usage(30, 3)
+    notes = [task.notes for checkpoint in run.history() for task in checkpoint.tasks if task.notes]
+    assert ("shortened" in str(notes), "discarded_reply" in str(notes)) == (True, True)
+
+
+def test_a_reply_says_which_prompt_made_it_and_a_computed_one_goes_with_its_thread(way):
+    def prompts(system, thread):
+        runtime = way.runtime(tool_loop(ScriptedModel([ToolCall("add", {"a": 1}), "2"]), [add], system=system))
+        runtime.run("Go", thread=thread)
+        run = runtime.get(thread)
+        (key,) = {message.prompt for message in run.state["messages"] if message.role == "assistant"}
+        return key, run.attachment(key), runtime.store.get(ATTACHMENTS, key) is not None
+
+    key, prompt, is_shared = prompts("Be brief.", "a")
+    assert (prompt["system"], prompt["tools"][0]["parameters"]["required"], is_shared) == ("Be brief.", ["a"], True)
+    assert prompts("Be brief.", "b")[0] == key != prompts("Be kind.", "c")[0]
+    _, prompt, is_shared = prompts(lambda ctx: f"Serve {ctx.thread}.", "d")
+    assert (prompt["system"], is_shared) == ("Serve d.", False)

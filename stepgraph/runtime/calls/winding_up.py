@@ -10,6 +10,7 @@ from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import call_hook
 from stepgraph.runtime.steps.actions import chosen_action
 from stepgraph.runtime.steps.children import Wrote, handed_back, wrote_in_step
+from stepgraph.runtime.steps.merging import updates_of
 from stepgraph.state.changes import Changes, apply_changes
 from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Update
@@ -40,7 +41,9 @@ class _Ending:
         self.wrote: list[Wrote] = [each.value for each in frame.state.wrote]
         self.took: list[str] = []
         self._unfinished: dict[str, list[object]] = {}
-        for task in frame.load_tasks():
+        finished = [task for task in frame.load_tasks() if task.result]
+        self._updates = {task: update for task, (_, update) in zip(finished, updates_of(finished), strict=True)}
+        for task in frame.tasks:
             # A result that does not fit must not make the thread impossible to cancel.
             with suppress(StateError):
                 self._keep(task)
@@ -49,7 +52,7 @@ class _Ending:
     def _keep(self, task: Task) -> None:
         child = task.child
         if task.result:
-            self._write(task.node.name, task.result.update.value)
+            self._write(task.node.name, self._updates[task])
             self.took += task.result.took
         elif child and child.state.entered and child.state.entered.share and child.state.first_values:
             inner = _Ending(child, self._shown)

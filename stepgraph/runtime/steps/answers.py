@@ -182,7 +182,11 @@ def _outcome(task: Task, pause: PauseOpened, answer: object, ctx: Context[object
     if isinstance(answer, Decision) and pause.kind == "in_doubt":
         return node.settle(task.item(), answer, ctx)
     if pause.into is not None:
-        return answer_as_update(pause.into, copy_of(pause.key), answer)
+        update = answer_as_update(pause.into, copy_of(pause.key), answer)
+        if not (node.takes_every_answer and ctx.answering):
+            return update
+        task.frame.graph.schema.changes(task.values, [(task.node.name, update)])
+        ctx.answering = replace(ctx.answering, update=update)
     if node.overrides("on_answer"):
         return node.on_answer(task.item(), copy_of(pause.value), answer, ctx)
     return None

@@ -32,11 +32,17 @@ def task_failed(task: Task, error: BaseException, *, handled: bool) -> records.T
 
 
 def enclosing_handler(frame: Frame) -> Task | None:
-    """The nearest task around this frame whose node has an error edge."""
+    """The nearest task around this frame whose node has an error edge, or catches the failure of its child."""
     outer = frame.parent
-    while outer and not outer.node.error_target:
+    while outer and not (outer.node.error_target or catches_child(outer)):
         outer = outer.frame.parent
     return outer
+
+
+def catches_child(task: Task) -> bool:
+    """Whether the failure of the graph that this task is in goes to its node's `on_failure`."""
+    entered = task.child.state.entered if task.child else None
+    return entered is not None and entered.graph in task.node.node.catches
 
 
 def has_unsettled_effects(task: Task) -> bool:
@@ -79,7 +85,7 @@ def discard_unfit_results(frame: Frame, error: StepgraphError) -> StepgraphError
             if frame.copies.was_read(error.__cause__.field, task.views):
                 discard_result(task)
         return error
-    errors = [(task, own) for task in frame.tasks if (own := own_error(task))]
+    errors = [(task, own) for task in frame.tasks if task.result and (own := own_error(task))]
     for task, _ in errors:
         discard_result(task)
     return errors[0][1] if errors else None

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from time import time
 
 from stepgraph.errors import ReadOnlyError, StateError, StepgraphError
@@ -11,8 +13,8 @@ from stepgraph.runtime.events import NodeFinished
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import Ended, View, node_error
 from stepgraph.runtime.steps.children import Wrote, wrote_in_step
-from stepgraph.state.changes import Changes, shown_change
-from stepgraph.state.schema import Updates
+from stepgraph.state.changes import Changes, Values, apply_changes, shown_change
+from stepgraph.state.schema import Update, Updates
 
 
 class MergeError(Exception):
@@ -27,10 +29,30 @@ def _result(task: Task) -> TaskResult:
     return task.result
 
 
+def updates_of(tasks: Sequence[Task]) -> Updates:
+    """The updates of these finished tasks, each with its node's name, once their nodes have combined them."""
+    if len(tasks) == 1:
+        return [(tasks[0].node.name, _result(tasks[0]).update.value)]
+    updates: list[tuple[str, Update]] = []
+    for node, own in groupby(tasks, attrgetter("node")):
+        combined = node.node.combine([_result(task).update.value for task in own])
+        updates += [(node.name, update) for update in combined]
+    return updates
+
+
+def values_after_earlier_tasks(task: Task) -> Values:
+    """The state with the results of the tasks of the same node that come before this one. Raises StateError."""
+    frame = task.frame
+    earlier = [each for each in frame.tasks[: task.state.index] if each.node is task.node and each.result]
+    values = frame.state.values.get()
+    if not earlier:
+        return values
+    return apply_changes(values, [frame.graph.schema.changes(values, updates_of(earlier))])
+
+
 def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Wrote | None]:
     """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
-    updates = [(task.node.name, _result(task).update.value) for task in tasks]
-    return _merged(frame, updates)
+    return _merged(frame, updates_of(tasks))
 
 
 def _merged(frame: Frame, updates: Updates) -> tuple[Changes, Wrote | None]:
@@ -67,7 +89,7 @@ def step_record(frame: Frame) -> StepFinished:
     updates = [(task.node.name, result.update.value) for task, result in zip(tasks, results, strict=True)]
     try:
         check_copies(frame, updates, tasks[0].node.name)
-        changes, wrote = _merged(frame, updates)
+        changes, wrote = merged(frame, tasks)
     except StepgraphError as error:
         raise MergeError(error) from None
     payload = Payload(changes)

@@ -23,7 +23,13 @@ from stepgraph.runtime.routing import node_error
 from stepgraph.runtime.session import Session
 from stepgraph.runtime.steps import failures, pauses
 from stepgraph.runtime.steps.actions import chosen_action, earlier_run_of, wrapped_action
-from stepgraph.runtime.steps.merging import MergeError, check_copies, finished_events, step_record
+from stepgraph.runtime.steps.merging import (
+    MergeError,
+    check_copies,
+    finished_events,
+    step_record,
+    values_after_earlier_tasks,
+)
 from stepgraph.runtime.steps.opening import StepOpener, enter_child, result_of_child
 
 _WAITS = (Ask, WaitFor, Sleep)
@@ -100,6 +106,8 @@ class Stepper:
     def _start(self, task: Task) -> None:
         """Do what a task's status calls for."""
         status = task.state.status
+        if task.node.node.sees_earlier_results and not self._show_earlier_results(task):
+            return
         try:
             if status is PENDING or status is STARTED:
                 self._queue_unless_in_doubt(task)
@@ -109,6 +117,15 @@ class Stepper:
                 self._fail_given_up(task)
         except StepgraphError as error:
             self.fail(task.frame, error)
+
+    def _show_earlier_results(self, task: Task) -> bool:
+        """Returns False, and fails the run, if one of those results does not fit the state."""
+        try:
+            task.values = values_after_earlier_tasks(task)
+        except StateError as error:
+            self._fail_merge(task.frame, error)
+            return False
+        return True
 
     def _queue_unless_in_doubt(self, task: Task) -> None:
         action = chosen_action(task)
@@ -151,6 +168,7 @@ class Stepper:
         try:
             value = task.node.node.on_failure(task.subject(), error, Context(task))
         except Exception as final:
+            task.write_remarks()
             self._session.record(failures.task_failed(task, final, handled=False))
             self._take_error_edge_or_fail(task, final)
         else:
@@ -271,7 +289,7 @@ class Stepper:
     def fail(self, frame: Frame, error: StepgraphError, node: str = "", *, in_merge: bool = False) -> None:
         """Start nothing more, unless a node around this frame has an error edge for it."""
         handler = failures.enclosing_handler(frame) if isinstance(error, NodeError) else None
-        if handler and failures.wants_undo(handler):
+        if handler and failures.wants_undo(handler) and not failures.catches_child(handler):
             self._ask_for_undo()
             return
         if handler:
@@ -312,8 +330,21 @@ class Stepper:
         for task in settled:
             error = self.failed_children.pop(task)
             if not task.frame.is_dropped:
-                self._take_error_edge_or_fail(task, error)
+                self._leave_failed_child(task, error)
         return bool(settled)
+
+    def _leave_failed_child(self, task: Task, error: BaseException) -> None:
+        if not (failures.catches_child(task) and isinstance(error, Exception)):
+            self._take_error_edge_or_fail(task, error)
+            return
+        try:
+            value = task.node.node.on_failure(task.subject(), error, Context(task))
+        except Exception as final:
+            task.child = None
+            self._take_error_edge_or_fail(task, final)
+        else:
+            task.write_remarks()
+            self.returned(task, value)
 
     # Child graphs
 
