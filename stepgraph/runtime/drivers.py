@@ -38,15 +38,11 @@ def _own_failure(error: BaseException) -> Exception | None:
     return failure
 
 
-def _as_thrown(error: BaseException) -> BaseException:
-    """A call tidies up through more instructions, which it could not yield after a GeneratorExit."""
-    return StreamClosed() if type(error) is GeneratorExit else error
-
-
 class Driver:
     """Drives a call on the caller's OS thread. Async tasks run on a background event loop."""
 
     is_async = False
+    _is_closed = False
     loop: "asyncio.AbstractEventLoop | None" = None
     still_wanted: Callable[[], object] | None = None
     """Raises if the call has lost its thread."""
@@ -136,15 +132,31 @@ class Driver:
         self._start(instruction)
         return None
 
+    def _as_thrown(self, error: BaseException) -> BaseException:
+        """A call tidies up through more instructions, which it could not yield after a GeneratorExit."""
+        if type(error) is not GeneratorExit:
+            return error
+        self._is_closed = True
+        return StreamClosed()
+
+    def _check_open(self) -> None:
+        """A call that finds its turn cancelled while it tidies up still has events, which nobody can be given."""
+        if self._is_closed:
+            raise StreamClosed
+
     def events(self, steps: Steps[T]) -> Generator[Event, None, T | None]:
         """Drive a call, and yield its events."""
         try:
             instruction = next(steps)
             while True:
                 try:
-                    reply = (yield instruction) if isinstance(instruction, Event) else self._carry_out(instruction)
+                    if isinstance(instruction, Event):
+                        self._check_open()
+                        reply: object = yield instruction
+                    else:
+                        reply = self._carry_out(instruction)
                 except BaseException as error:
-                    instruction = steps.throw(_as_thrown(error))
+                    instruction = steps.throw(self._as_thrown(error))
                 else:
                     instruction = steps.send(reply)
         except StopIteration as stop:
@@ -290,13 +302,14 @@ class AsyncDriver(Driver):
                     elif self._cancellation:
                         raise self._cancellation
                     elif isinstance(instruction, Event):
+                        self._check_open()
                         reply = yield instruction
                     else:
                         reply = await self._acarry_out(instruction)
                 except BaseException as error:
                     if isinstance(error, asyncio.CancelledError):
                         self._cancellation, self._is_cancelled = None, True
-                    instruction = steps.throw(_as_thrown(error))
+                    instruction = steps.throw(self._as_thrown(error))
                 else:
                     instruction = steps.send(reply)
         except StopIteration as stop:
