@@ -181,6 +181,19 @@ class Memory:
         found = self._store.scan(self._space(namespace), check_name(prefix, "prefix", may_be_empty=True), limit)
         return {key: self._decoded(blob) for key, blob in found}
 
+    def namespaces(self, namespace: Namespace = ()) -> builtins.list[tuple[str, ...]]:
+        """List the namespaces that hold values.
+
+        Args:
+            namespace: List only this namespace and those below it.
+
+        Returns:
+            Each as a tuple of names, in order.
+        """
+        # A name ends with its closing quote, so this prefix matches no longer name.
+        spaces = self._store.scan_spaces(self._space(namespace).removesuffix("]"))
+        return sorted(tuple(orjson.loads(space.removeprefix(self._purpose))) for space in spaces)
+
     def search(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
         """Find the entries that are closest in meaning to a query. Every entry is compared, so none is missed.
 
@@ -226,6 +239,10 @@ class Memory:
     async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
         """The async form of `list`, with the same arguments and result."""
         return await in_thread(self.list, namespace, prefix, limit=limit)
+
+    async def anamespaces(self, namespace: Namespace = ()) -> builtins.list[tuple[str, ...]]:
+        """The async form of `namespaces`, with the same argument and result."""
+        return await in_thread(self.namespaces, namespace)
 
     async def asearch(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
         """The async form of `search`, with the same arguments, result and errors."""

@@ -41,7 +41,7 @@ class MemoryAsStore(BaseStore):
             case SearchOp():
                 return self._search(operation)
             case _:
-                raise ToolError("The memory cannot list its namespaces. Use get, put, delete or search.")
+                raise ToolError("This store has no list_namespaces. Use ctx.memory.namespaces in a stepgraph tool.")
         return None
 
     def _search(self, search: SearchOp) -> list[SearchItem]:
@@ -59,5 +59,8 @@ class MemoryAsStore(BaseStore):
             limit = sys.maxsize if search.filter else search.offset + search.limit
             hits = self._memory.search(namespace, search.query, limit)
             return [SearchItem(hit.namespace, hit.key, hit.value, NO_TIME, NO_TIME, hit.score) for hit in hits]
-        values = self._memory.list(namespace)
-        return [SearchItem(namespace, key, value, NO_TIME, NO_TIME) for key, value in values.items()]
+        return [
+            SearchItem(below, key, value, NO_TIME, NO_TIME)
+            for below in self._memory.namespaces(namespace)
+            for key, value in self._memory.list(below).items()
+        ]

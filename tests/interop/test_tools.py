@@ -24,6 +24,7 @@ from pydantic import BaseModel, Field, field_validator
 import stepgraph
 from stepgraph import AgentState, Approve, Edit, Image, Runtime, ToolCall, tool_loop
 from stepgraph.testing import ScriptedModel
+from stepgraph.tools.langgraph_store import MemoryAsStore
 from stepgraph.tools.tool import collect_tools
 
 
@@ -200,6 +201,21 @@ def test_the_injected_store_is_the_memory():
     runtime = Runtime(tool_loop(ScriptedModel([ToolCall("remember", {"fact": "tea"}), "Done."]), [remember]))
     assert runtime.run("Go").state["messages"][2].content == "{'text': 'tea'} ['fact']"
     assert runtime.memory.list(("users", "c-1")) == {"fact": {"text": "tea"}}
+
+
+def test_the_stores_search_covers_the_namespaces_below_and_ranks_by_meaning():
+    def embed(texts):
+        return [[text.count("tea"), text.count("dog"), 0.1] for text in texts]
+
+    memory = Runtime(tool_loop(ScriptedModel([])), embed=embed).memory
+    for namespace, text in [(("u1",), "a dog"), (("u1", "food"), "green tea"), (("u10",), "tea")]:
+        memory.put(namespace, "fact", {"text": text, "kind": "note"})
+    store = MemoryAsStore(memory)
+    assert [item.namespace for item in store.search(("u1",))] == [("u1",), ("u1", "food")]
+    for options in ({}, {"filter": {"kind": "note"}}):
+        [best] = store.search(("u1",), query="tea", limit=1, **options)
+        assert best.value["text"] == "green tea" and best.score > 0.9
+    assert memory.namespaces() == [("u1",), ("u1", "food"), ("u10",)]
 
 
 def test_a_command_updates_the_state_and_a_jump_is_refused():
