@@ -6,7 +6,7 @@ Nothing that may have run is left due to run again, and a call that waited for a
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from langchain_core.messages import BaseMessage
 
@@ -21,6 +21,10 @@ from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.state import error_result, last_reply
 from stepgraph.nodes.tools import UNKNOWN
 
+if TYPE_CHECKING:
+    from langgraph.types import PregelTask
+
+FINISH_FIRST = "Finish its turn in LangGraph, and import again."
 AGENT_BOOKKEEPING = ("jump_to", "hitl_edited_tool_calls")
 """Fields in which `create_agent` steers its own nodes. They are no data of the application's."""
 
@@ -89,7 +93,7 @@ class ArrivalPlanner:
         calls = _open_calls(messages)
         if calls and source.waits_for_a_person:
             arrival.form, arrival.nodes = "approval", tuple(self._eligibility)
-            arrival.to_approve = _calls_to_approve(source, calls)
+            arrival.to_approve = Counter(source.calls_to_approve(calls))
         elif calls:
             arrival.form, arrival.nodes = "cancelled", tuple(self._eligibility)
             messages += [error_result(call, UNKNOWN) for call in calls]
@@ -115,23 +119,24 @@ class ArrivalPlanner:
         return tuple(edge.target for edge in first)
 
     def _continue_at_same_nodes(self, source: SourceThread, arrival: Arrival) -> None:
-        finish_first = "Finish its turn in LangGraph, and import again."
         if source.step_has_results or source.has_sent_tasks:
-            raise CannotImport(f"It stopped in the middle of a parallel step. {finish_first}")
+            raise CannotImport(f"It stopped in the middle of a parallel step. {FINISH_FIRST}")
         for task in source.tasks:
-            node = self._graph.nodes.get(task.name)
-            if task.state and not source.at_breakpoint:
-                raise CannotImport(f"It stopped inside the subgraph {task.name!r}. {finish_first}")
-            if node is None:
-                hint = did_you_mean(task.name, self._graph.nodes)
-                raise CannotImport(
-                    f"It waits at the node {task.name!r}, which the new graph lacks.{hint} {finish_first}"
-                )
-            if node.repeatable is not True and not (source.waits_for_a_person and not task.interrupts):
-                raise CannotImport(f"The node {task.name!r} may have begun, and is not repeatable. {finish_first}")
+            self._check_can_start(source, task)
             dropped = "Its question did not come. " if task.interrupts else ""
             arrival.notes.append(f"{dropped}It is paused before {task.name!r}. Resuming runs that node from its start.")
         arrival.form, arrival.nodes = "paused", tuple(task.name for task in source.tasks)
+
+    def _check_can_start(self, source: SourceThread, task: "PregelTask") -> None:
+        may_have_begun = bool(task.interrupts) or not source.waits_for_a_person
+        if task.state and may_have_begun:
+            raise CannotImport(f"It stopped inside the subgraph {task.name!r}. {FINISH_FIRST}")
+        node = self._graph.nodes.get(task.name)
+        if node is None:
+            hint = did_you_mean(task.name, self._graph.nodes)
+            raise CannotImport(f"It waits at the node {task.name!r}, which the new graph lacks.{hint} {FINISH_FIRST}")
+        if may_have_begun and node.repeatable is not True:
+            raise CannotImport(f"The node {task.name!r} may have begun, and is not repeatable. {FINISH_FIRST}")
 
 
 def _converted(value: object) -> object:
@@ -159,14 +164,3 @@ def _open_calls(messages: Sequence[Message]) -> Sequence[ToolCall]:
         if isinstance(message, AssistantMessage):
             break
     return last_reply(messages)[1]
-
-
-def _calls_to_approve(source: SourceThread, calls: Sequence[ToolCall]) -> Counter[str]:
-    open_calls = Counter(call.name for call in calls)
-    named = source.tools_to_approve()
-    if named is None:
-        # A breakpoint or the application's own interrupt does not say which call it is about, so it covers them all.
-        return open_calls
-    if not Counter(named) <= open_calls:
-        raise CannotImport("Its pending approval is inside a sub-agent. Answer it in LangGraph, and import again.")
-    return Counter(named)

@@ -107,15 +107,7 @@ class LangChainChat(ChatModel):
 
     def _prepare(self, request: Request) -> tuple[LangChainModel, list[BaseMessage], dict[str, Json]]:
         """The model with its options and tools, the messages, and the keywords of the call."""
-        options = thaw(dict(request.options))
-        extra = options.pop("extra", {})
-        if isinstance(options.get("stop"), str):
-            options["stop"] = [options["stop"]]
-        if request.model != self.name:
-            options["model"] = request.model
-        bound_before = {name: value for name, value in self._keywords.items() if name not in options}
-        model, other_options = _with_settings(self._model, options)
-        keywords = bound_before | other_options | extra
+        model, keywords = self._with_options(request)
         tools = [*keywords.pop("tools", ()), *map(_tool_definition, request.tools)]
         choices = {name: keywords.pop(name) for name in ("tool_choice", "parallel_tool_calls") if name in keywords}
         messages = to_langchain(valid_conversation(list(map(self._without_foreign_fields, request.messages)), RULES))
@@ -126,6 +118,17 @@ class LangChainChat(ChatModel):
             # "any" is LangChain's word for "required", with every provider.
             choices["tool_choice"] = "any" if choice == "required" else RULES.alias(choice)
         return model.bind_tools(tools, **choices), messages, keywords
+
+    def _with_options(self, request: Request) -> tuple[BaseChatModel, dict[str, Json]]:
+        options = thaw(dict(request.options))
+        extra = options.pop("extra", {})
+        if isinstance(options.get("stop"), str):
+            options["stop"] = [options["stop"]]
+        if request.model != self.name:
+            options["model"] = request.model
+        bound_before = {name: value for name, value in self._keywords.items() if name not in options}
+        model, other_options = _with_settings(self._model, options)
+        return model, bound_before | other_options | extra
 
     def _without_foreign_fields(self, message: Message) -> Message:
         """An imported reply names no client, and goes to whichever is given it, as it did in LangGraph."""

@@ -3,11 +3,13 @@
 Values come from the compiled graph's `get_state`, because raw checkpoints lack those of a delta channel.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stepgraph.errors import GraphError, StepgraphError
+from stepgraph.models.messages import Json, ToolCall
 
 if TYPE_CHECKING:
     from langchain_core.runnables import RunnableConfig
@@ -21,6 +23,7 @@ Compiled: TypeAlias = "Pregel[Any, Any, Any, Any]"
 INTERRUPT, RESUME, DUE_NODE = "__interrupt__", "__resume__", "branch:to:"
 SENT_TASK = "__pregel_push"
 
+INSIDE_A_SUB_AGENT = "Its pending approval is inside a sub-agent. Answer it in LangGraph, and import again."
 OWN_METADATA = ("source", "step", "parents", "writes", "thread_id", "run_id")
 OWN_METADATA_PREFIXES = ("ls_", "lc_", "langgraph_", "checkpoint_", "counters_")
 
@@ -67,19 +70,30 @@ class SourceThread:
         """Whether a `Send` made one of the unfinished tasks."""
         return any(task.path[0] == SENT_TASK for task in self.tasks)
 
-    def tools_to_approve(self) -> list[str] | None:
-        """The tool of each call in the pending requests of `HumanInTheLoopMiddleware`. None for any other wait."""
-        questions = [interrupt.value for task in self.tasks for interrupt in task.interrupts]
-        names: list[str] = []
-        for question in questions:
-            match question:
-                case {"action_requests": list(actions), "review_configs": _}:
-                    names += [action["name"] for action in actions]
-                case {"type": "tool_approval", "name": str(name)}:
-                    names.append(name)
-                case _:
-                    return None
-        return names or None
+    def calls_to_approve(self, open_calls: Sequence[ToolCall]) -> list[str]:
+        """The tool of each open call that a person was asked about. Raises CannotImport if a sub-agent is asking."""
+        questions = [_approval_requests(task, each.value) for task in self.tasks for each in task.interrupts]
+        if not questions or None in questions:
+            # A breakpoint or the application's own question does not say which call it is about, so it covers them all.
+            return [call.name for call in open_calls]
+        own_calls = [(call.name, call.arguments) for call in open_calls]
+        requests = list(chain.from_iterable(filter(None, questions)))
+        if any((request["name"], request["args"]) not in own_calls for request in requests):
+            raise CannotImport(INSIDE_A_SUB_AGENT)
+        return [request["name"] for request in requests]
+
+
+def _approval_requests(task: "PregelTask", question: object) -> list[Json] | None:
+    """The calls in a question of `HumanInTheLoopMiddleware`, in either of its modes. None for any other question."""
+    match question:
+        case {"action_requests": list(requests), "review_configs": _}:
+            # The middleware asks this before any tool starts, so from a tool's task it is another agent's.
+            if task.path[0] == SENT_TASK:
+                raise CannotImport(INSIDE_A_SUB_AGENT)
+            return requests
+        case {"type": "tool_approval"}:
+            return [question]
+    return None
 
 
 class Checkpointer:

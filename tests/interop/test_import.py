@@ -8,6 +8,7 @@ from typing import Annotated, TypedDict
 import langchain.agents
 import langgraph.graph
 import pytest
+from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -16,7 +17,20 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from stepgraph import END, START, AgentState, Approve, Ask, GraphError, Guard, Migration, Reject, Runtime, StateGraph
+from stepgraph import (
+    END,
+    START,
+    AgentState,
+    Approve,
+    Ask,
+    GraphError,
+    Guard,
+    Migration,
+    Reject,
+    Runtime,
+    StateGraph,
+    generate_key,
+)
 from stepgraph.interop import aimport_langgraph, import_langgraph
 from tests.interop.shop import Shop, config, say
 from tests.support.servers import Postgres
@@ -218,6 +232,31 @@ def test_the_runtimes_own_options_hold_for_imported_threads(shop):
     import_langgraph(old, runtime)
     assert [pause.id for pause in told] == [pause.id for pause in runtime.pauses()] != []
     assert approve(runtime, "t").status == "completed" and migrated == []
+
+
+def test_threads_are_sealed_as_they_come_into_a_store_with_a_key(shop, tmp_path):
+    old = shop.old(InMemorySaver())
+    say(old, "t", "refund 80 marker-4711")
+    with Runtime(shop.graph(), tmp_path / "new.db", key=generate_key()) as runtime:
+        import_langgraph(old, runtime)
+        assert approve(runtime, "t").output == "Said: Paid 80."
+    assert not any(b"marker-4711" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_pause_inside_a_subgraph_or_a_sub_agent_is_listed(shop):
+    inner = shop.old(None)
+
+    @tool
+    def refund(amount: int) -> str:
+        """Ask the billing agent."""
+        return inner.invoke({"messages": [f"refund {amount}"]})["messages"][-1].text
+
+    delegating = langchain.agents.create_agent(shop.model, [shop.tools[0], refund], checkpointer=InMemorySaver())
+    builder = langgraph.graph.StateGraph(langgraph.graph.MessagesState).add_node("billing", inner)
+    nesting = builder.add_edge(START, "billing").compile(checkpointer=InMemorySaver())
+    for old, reason in [(delegating, "inside a sub-agent"), (nesting, "inside the subgraph 'billing'")]:
+        say(old, "t", "refund 80")
+        assert reason in import_langgraph(old, shop.new()).skipped["t"]
 
 
 def test_an_async_checkpointer(shop, tmp_path):

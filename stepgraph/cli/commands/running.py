@@ -20,6 +20,7 @@ from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import UnfinishedTurnError
 from stepgraph.graphs.control import START
 from stepgraph.graphs.topology import Topology
+from stepgraph.journal.outcomes import Pause
 from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.views.plain import plain
@@ -217,14 +218,20 @@ def _print_result(follower: Follower, result: Run, settings: RunSettings) -> Non
     follower.print_output(result)
     if settings.state:
         show_value(Screen(sys.stdout), result.state)
-    if result.status not in FINISHED:
-        _say_how_to_go_on(follower, result, settings)
-    elif result.status == "cancelled" and not settings.quiet:
-        follower.screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ".")
-    elif follower.runtime.store.encoded and not (settings.quiet or settings.thread):
-        follower.screen.line((f"Thread {one_line(result.thread)}", "dim"))
     if result.status in FINISHED:
-        say_if_input_waits(follower.runtime, result.thread, settings.app, settings.store)
+        _say_how_it_ended(follower, result, settings)
+    else:
+        _say_how_to_go_on(follower, result, settings)
+
+
+def _say_how_it_ended(follower: Follower, result: Run, settings: RunSettings) -> None:
+    if settings.quiet:
+        return
+    if result.status == "cancelled":
+        follower.screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ".")
+    elif follower.runtime.store.encoded and not settings.thread:
+        follower.screen.line((f"Thread {one_line(result.thread)}", "dim"))
+    say_if_input_waits(follower.runtime, result.thread, settings.app, settings.store)
 
 
 def print_run(result: Run, *, with_state: bool = False) -> None:
@@ -247,11 +254,16 @@ def _say_how_to_go_on(follower: Follower, result: Run, settings: RunSettings) ->
         if pause.kind == "signal":
             command = command_line("signal", settings.app, result.thread, pause.value, "VALUE", store=settings.store)
             screen.line("To send the signal: ", (command, "bold"))
+    _suggest_resume(screen, result, settings, unseen)
+
+
+def _suggest_resume(screen: Screen, result: Run, settings: RunSettings, pauses: Sequence[Pause]) -> None:
+    """Give the command that goes on, with the usual answer to the first pause that takes one."""
     words = ["resume", settings.app, result.thread]
     if settings.deps:
         words += ["--deps", settings.deps]
     other_answers: list[str] = []
-    to_answer = [pause for pause in unseen if pause.kind in ANSWER_OPTIONS]
+    to_answer = [pause for pause in pauses if pause.kind in ANSWER_OPTIONS]
     if to_answer:
         usual, *other_answers = ANSWER_OPTIONS[to_answer[0].kind]
         words += usual.replace("ID", to_answer[0].id).split()
