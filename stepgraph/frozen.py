@@ -134,7 +134,7 @@ class FrozenSet(set[Value], metaclass=PassesForBase):
 
 
 _PLAIN: dict[type, type] = {FrozenList: list, FrozenDict: dict, FrozenSet: set}
-_FROZEN: dict[type, type] = {list: FrozenList, dict: FrozenDict, set: FrozenSet}
+_FROZEN: dict[type, type] = {list: FrozenList, dict: FrozenDict, set: FrozenSet, tuple: tuple}
 
 
 def plain_type(value: object) -> type:
@@ -230,6 +230,11 @@ _CONTAINERS: dict[type, Rebuild] = {
 }
 
 
+def _defines(kind: type, *names: str) -> bool:
+    own_bases = [base for base in kind.__mro__[:-1] if not base.__module__.startswith("pydantic.")]
+    return any(vars(base).get(name) for base in own_bases for name in names)
+
+
 @_per_class
 def _rebuilder(kind: type) -> Rebuild:
     """The function that copies an instance of `kind`, passing each part that is not an atom through `convert`."""
@@ -237,12 +242,10 @@ def _rebuilder(kind: type) -> Rebuild:
         return _CONTAINERS[_PLAIN.get(kind, kind)]
     if issubclass(kind, Enum | PurePath):
         return lambda value, _: value
-    own_bases = [base for base in kind.__mro__[:-1] if not base.__module__.startswith("pydantic.")]
-    defined = {name for base in own_bases for name in vars(base)}
-    if is_structure(kind) and defined.isdisjoint(("__deepcopy__", "__reduce__", "__reduce_ex__", "__new__")):
-        if dataclasses.is_dataclass(kind) and any(getattr(base, "__slots__", ()) for base in own_bases):
+    if is_structure(kind) and not _defines(kind, "__deepcopy__", "__reduce__", "__reduce_ex__", "__new__"):
+        if dataclasses.is_dataclass(kind) and _defines(kind, "__slots__"):
             return _rebuild_with_slots
-        if defined.isdisjoint(("__getstate__", "__setstate__")):
+        if not _defines(kind, "__getstate__", "__setstate__"):
             return _rebuild_model if is_model(kind) else _rebuild_dataclass
     return lambda value, _: _deep_copy(value)
 
@@ -341,9 +344,7 @@ def freeze(value: Value, depth: int = 0, loaded: bool = False) -> Value:
         return value
     if depth >= MAX_DEPTH and not loaded:
         raise _too_deep()
-    if kind is dict and _only_atoms(map(type, value.values())) and _only_atoms(map(type, value)):
-        return FrozenDict(value)
-    if kind in _FROZEN or kind is tuple or is_frozen_structure(kind):
+    if kind in _FROZEN or is_frozen_structure(kind):
         rebuilt = _rebuilder(kind)(value, lambda part: freeze(part, depth + 1, loaded))
         return _FROZEN[kind](rebuilt) if kind in _FROZEN else rebuilt
     copied = value if loaded else detach(value, depth)

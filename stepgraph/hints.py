@@ -110,6 +110,10 @@ def field_defaults(kind: Hint) -> dict[str, Callable[[], Hint]]:
         }
     if not dataclasses.is_dataclass(kind):
         return {name: partial(copy, vars(kind)[name]) for name in type_hints(kind) if name in vars(kind)}
+    return _dataclass_defaults(kind)
+
+
+def _dataclass_defaults(kind: Hint) -> dict[str, Callable[[], object]]:
     missing = dataclasses.MISSING
     return {
         field.name: partial(copy, field.default) if field.default_factory is missing else field.default_factory

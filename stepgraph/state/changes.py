@@ -183,6 +183,10 @@ def _window_changes(old: Sequence[Value], new: Sequence[Value], start: int, path
     return [Change("splice", path, splice) for splice in splices]
 
 
+def _item_changes(old: Sequence[Value], new: Sequence[Value], start: int, path: Path) -> list[Change]:
+    return [change for at, item in enumerate(old) for change in diff(item, new[at], (*path, start + at))]
+
+
 def _sequence_changes(old: Value, new: Value, path: Path) -> list[Change] | None:
     if type(old) is deque:
         if old.maxlen != new.maxlen:
@@ -195,8 +199,7 @@ def _sequence_changes(old: Value, new: Value, path: Path) -> list[Change] | None
         return []
     changes = _window_changes(before, after, start, path)
     if changes is None and len(before) == len(after):
-        by_item = (diff(item, after[at], (*path, start + at)) for at, item in enumerate(before))
-        changes = _unless_most([change for each in by_item for change in each], len(new), path)
+        changes = _unless_most(_item_changes(before, after, start, path), len(new), path)
     if changes is None and start + end:
         changes = [Change("splice", path, (start, len(old) - end, after))]
     return changes

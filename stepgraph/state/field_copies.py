@@ -101,12 +101,12 @@ class _Contents:
             kind = type(value)
             if kind in ATOMS:
                 continue
-            if kind is dict or kind is list or kind is set:
+            if kind in (dict, list, set):
                 found.append(value)
                 parts = value.values() if kind is dict else value
-            elif kind is tuple or kind is frozenset:
+            elif kind in (tuple, frozenset):
                 parts = value
-            elif is_frozen_structure(kind) and not _has_hidden_values(value):
+            elif _holds_only_frozen_fields(value):
                 parts = attributes(value).values()
             else:
                 objects.append(value)
@@ -129,8 +129,10 @@ class _Contents:
         return []
 
 
-def _has_hidden_values(structure: object) -> bool:
-    return is_model(type(structure)) and any(hidden_of(structure)[1:])
+def _holds_only_frozen_fields(value: object) -> bool:
+    """The extra fields and private attributes of a frozen model can still be changed."""
+    kind = type(value)
+    return is_frozen_structure(kind) and not (is_model(kind) and any(hidden_of(value)[1:]))
 
 
 class NestedCopy(FieldCopy):

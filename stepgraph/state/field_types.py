@@ -33,10 +33,15 @@ def unwrap(hint: Hint) -> tuple[Hint, list[object]]:
         bare, notes = unwrap(hint.__value__)
         if notes:
             return bare, notes
-    if type(None) in options(hint) and len(options(hint)) == 2:
-        bare, notes = unwrap(next(option for option in arguments if option is not type(None)))
-        if notes:
-            return Union[bare, None], notes  # noqa: UP007 - not every annotation has `|`
+    if type(None) in options(hint) and len(arguments) == 2:
+        return _unwrap_optional(hint)
+    return hint, []
+
+
+def _unwrap_optional(hint: Hint) -> tuple[Hint, list[object]]:
+    bare, notes = unwrap(next(option for option in get_args(hint) if option is not type(None)))
+    if notes:
+        return Union[bare, None], notes  # noqa: UP007 - not every annotation has `|`
     return hint, []
 
 
@@ -46,13 +51,14 @@ def options(hint: Hint) -> tuple[Hint, ...]:
     return get_args(hint) if origin in (Union, UnionType) else (hint,)
 
 
-def _is_anything(hint: Hint) -> bool:
+def is_anything(hint: Hint) -> bool:
+    """Whether every value fits `hint`."""
     return hint is Any or hint is object
 
 
 def _atoms(hint: Hint) -> frozenset[type]:
     """The immutable types of which every instance fits `hint`."""
-    if _is_anything(hint):
+    if is_anything(hint):
         return frozenset(ATOMS)
     return frozenset(kind for kind in options(hint) if isinstance(kind, type) and kind in ATOMS)
 
@@ -83,7 +89,7 @@ class FieldType:
     def __init__(self, name: str, hint: Hint) -> None:
         self._name = name
         self._hint = hint
-        self._takes_anything = _is_anything(hint)
+        self._takes_anything = is_anything(hint)
         self._has_validator = "Validator(" in repr(hint)
         self.atoms = _atoms(hint)
         self.container: Hint = None

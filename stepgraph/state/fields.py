@@ -10,7 +10,7 @@ from typing import Annotated, TypeAlias, get_origin
 from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, scalar_base, thaw
 from stepgraph.hints import Hint, named_classes
 from stepgraph.state.changes import Change, diff
-from stepgraph.state.field_types import FieldType, options, unwrap
+from stepgraph.state.field_types import FieldType, is_anything, options, unwrap
 from stepgraph.state.updates import Entries, Overwrite, Writes
 
 MISSING: Value = object()
@@ -84,9 +84,8 @@ def _is_reducer(note: object) -> bool:
     return callable(note) and not isinstance(note, type)
 
 
-def _is_mapping(hint: Hint) -> bool:
-    kind = get_origin(hint) or hint
-    return isinstance(kind, type) and issubclass(kind, Mapping)
+def _may_be_mapping(kind: Hint) -> bool:
+    return is_anything(kind) or (isinstance(kind, type) and issubclass(kind, Mapping))
 
 
 class Field:
@@ -116,8 +115,7 @@ class Field:
         kinds = [get_origin(option) or option for option in options(bare) if option is not type(None)]
         self.default = self.default or self._empty(get_origin(bare) or bare)
         self.appends = isinstance(self.reducer, Append) or (self.reducer is operator.add and kinds == [list])
-        self.takes_entries = self.type.checks_parts and self.type.container is None
-        self.takes_entries |= self.reducer is not None or any(map(_is_mapping, kinds))
+        self.takes_entries = self.reducer is not None or any(map(_may_be_mapping, kinds))
         # A subclass of float, int or str is kept as it is only where the annotation asks for it.
         self._keeps_subclasses = any(map(scalar_base, named_classes([bare])))
         self._changes = self._choose_changes()
@@ -173,21 +171,28 @@ class Field:
         """
         if _WRAPPERS.isdisjoint(map(type, updates)):
             return self._changes(old, updates)
-        if len(updates) == 1 and type(updates[0]) is Overwrite:
-            return self.difference(old, self.type.fit(self._first_value(updates[0].value)))
-        flat = _flattened(updates)
-        overwrites = [update.value for update in flat if type(update) is Overwrite]
-        others = [update for update in flat if type(update) is not Overwrite]
+        overwrites, others = [], []
+        for update in _flattened(updates):
+            if type(update) is Overwrite:
+                overwrites.append(update.value)
+            else:
+                others.append(update)
         if overwrites:
-            start = self.type.fit(self._first_value(overwrites[-1]))
-            return self.difference(old, self.type.fit(self.reduced(start, others)) if others else start)
-        if not others:
-            return []
-        if Entries not in map(type, others):
-            return self._changes(old, others)
+            return self._overwrite(old, overwrites[-1], others)
+        if Entries in map(type, others):
+            return self._add_entries(old, others)
+        return self._changes(old, others) if others else []
+
+    def _overwrite(self, old: Value, value: Value, others: Sequence[Value]) -> list[Change]:
+        new = self.type.fit(self._first_value(value))
+        if others:
+            new = self.type.fit(self.reduced(new, others))
+        return self.difference(old, new)
+
+    def _add_entries(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         if self.reducer in (None, operator.or_) and self.type.checks_parts and plain_type(old) is dict:
-            return self._merge(old, [_unwrapped(update) for update in others])
-        return self._reduce(old, others)
+            return self._merge(old, [_unwrapped(update) for update in updates])
+        return self._reduce(old, updates)
 
     def difference(self, old: Value, new: Value) -> list[Change]:
         """`diff`, with private copies of the parts of `new`."""
@@ -256,7 +261,7 @@ class Field:
         updates = [update if type(update) in ATOMS else thaw(_unwrapped(update)) for update in updates]
         if value is MISSING or (value is None and reducer in (operator.add, operator.or_)):
             value, updates = self._first_value(updates[0]), updates[1:]
-        if len(updates) > 1 and all(type(update) is type(value) for update in updates):
+        if len(updates) > 1 and set(map(type, updates)) == {type(value)}:
             updates = _joined(reducer, updates)
         return reduce(reducer, updates, value)
 
@@ -318,6 +323,10 @@ def added_part(old: Value, new: Value) -> Change | None:
         return Change("append", (), new[len(old) :]) if same(old, new[: len(old)]) else None
     if kind is set:
         return Change("merge", (), new - old) if same(old, new - (new - old)) else None
+    return _added_entries(old, new)
+
+
+def _added_entries(old: dict[Value, Value], new: dict[Value, Value]) -> Change | None:
     if not same(list(old), list(new)[: len(old)]):
         return None
     return Change("merge", (), {key: item for key, item in new.items() if not same(old.get(key, MISSING), item)})

@@ -115,22 +115,24 @@ class Returned:
         is_copy = self.is_copy(update)
         if explicit and not (is_copy and self._holds_lent(update)):
             return update
-        meant = {}
-        for name, value in update.items():
-            field = self._schema.fields.get(name)
-            if field is None or type(value) in (Overwrite, Writes, Entries):
-                meant[name] = value
-            elif field.reducer:
-                meant[name] = self._for_reducer(field, update, is_copy)
-            elif not ((is_copy or self._came_from_state(name, value)) and self._is_unchanged(name, value)):
-                meant[name] = value
+        meant = {name: self._meaning(name, update, is_copy) for name in update}
         return {name: value for name, value in meant.items() if value is not MISSING}
 
-    def _for_reducer(self, field: Field, update: Values, is_copy: bool) -> Value:
-        """What a dict means for a field with a reducer, or MISSING if it only passes that field along."""
-        name, value = field.name, update[field.name]
+    def _meaning(self, name: str, update: Values, is_copy: bool) -> Value:
+        """What a dict means for one field, or MISSING if it only passes that field along."""
+        field, value = self._schema.fields.get(name), update[name]
+        if field is None or type(value) in (Overwrite, Writes, Entries):
+            return value
         if self._came_from_state(name, value):
-            return MISSING if self._is_unchanged(name, value) else Overwrite(value)
+            if self._is_unchanged(name, value):
+                return MISSING
+            return Overwrite(value) if field.reducer else value
+        if field.reducer:
+            return self._for_reducer(field, update, is_copy)
+        return MISSING if is_copy and self._is_unchanged(name, value) else value
+
+    def _for_reducer(self, field: Field, update: Values, is_copy: bool) -> Value:
+        name, value = field.name, update[field.name]
         if self._was_assigned(name, value):
             if is_copy:
                 return Overwrite(value)

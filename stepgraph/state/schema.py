@@ -34,6 +34,10 @@ def writer(node: str) -> str:
     return f"Node {node!r}" if node else "The caller"
 
 
+def _two_writers(first: str, second: str) -> str:
+    return f"Two tasks of node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
+
+
 class Schema:
     """What a state class declares.
 
@@ -91,9 +95,12 @@ class Schema:
             return {}
         if isinstance(given, dict):
             return self._by_field_name(given) if self._aliases else given
-        fields = attributes(given)
         if first:
-            return {name: Overwrite(value) for name, value in fields.items()}
+            return {name: Overwrite(value) for name, value in attributes(given).items()}
+        return self._given_fields(given)
+
+    def _given_fields(self, given: Value) -> Update:
+        fields = attributes(given)
         if is_model(self.kind):
             return {name: value for name, value in fields.items() if name in given.model_fields_set}
         # A dataclass does not know which fields were given, but a default must not meet a reducer again.
@@ -142,13 +149,13 @@ class Schema:
         if self.fields[name].reducer:
             nodes = [node for node, kind in writes if kind is Overwrite]
             fix = "Only one may overwrite it."
+        elif all(kind is Entries for _, kind in writes):
+            return
         else:
-            nodes = [] if all(kind is Entries for _, kind in writes) else [node for node, _ in writes]
+            nodes = [node for node, _ in writes]
             fix = "Give it a reducer, such as Annotated[list, operator.add]."
         if len(nodes) > 1:
-            first, second = nodes[:2]
-            who = f"Two tasks of node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
-            raise StateError(f"{who} both wrote the field {name!r} in one step. {fix}", field=name)
+            raise StateError(f"{_two_writers(*nodes[:2])} both wrote the field {name!r} in one step. {fix}", field=name)
 
     def _blame(self, values: Values, updates: Updates, name: str, error: Exception) -> NoReturn:
         """Raise for the first update that the field refuses. It is found by bisection, as there may be very many."""
