@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from fastapi import HTTPException, Request
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
-from stepgraph import Approve, Archive, Runtime
+from stepgraph import END, START, AgentState, Approve, Archive, Runtime, StateGraph
 from stepgraph.server import Caller, create_app
 from stepgraph.server.mcp import add_mcp
 from tests.server import mcp_app
 from tests.server.hosting import everything, hosted
+from tests.support.servers import until
 
 MODES = ["legacy", "2026-07-28"]
 COMMAND = ["-m", "stepgraph", "mcp", mcp_app.__file__, "--by", "operator"]
@@ -176,6 +178,40 @@ def test_a_client_without_forms_leaves_the_pause_for_one_that_has_them(url, paid
     assert "waits for an approval" in text(waiting) and paid() == []
     call(url, "manager", mode, {"message": "", "thread": waiting.structured_content["thread"]}, Person(APPROVE))
     assert paid() == ["80"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_message_during_an_approval_is_kept_and_answered_after_it(url, runtime, paid, mode):
+    thread = call(url, "customer", mode, {"message": "refund"}).structured_content["thread"]
+    assert "A later message is stored" in text(call(url, "customer", mode, {"message": "Any news?", "thread": thread}))
+    assert text(call(url, "manager", mode, {"message": "And now?", "thread": thread}, Person(APPROVE))) == "Turn 3"
+    said = [message.content for message in runtime.get(thread).state["messages"] if message.role == "user"]
+    assert (said, paid()) == (["refund", "Any news?", "And now?"], ["80"])
+
+
+def test_a_call_that_the_client_gives_up_stops_after_its_step():
+    ran, reached, go_on = [], threading.Event(), threading.Event()
+
+    def slow(state):
+        reached.set()
+        go_on.wait(60)
+
+    graph = StateGraph(AgentState, input="messages").add_node("slow", slow).add_node("next", ran.append)
+    runtime = Runtime(graph.add_edge(START, "slow").add_edge("slow", "next").add_edge("next", END))
+    stop = runtime.stop
+    runtime.stop = lambda thread: (stop(thread), go_on.set())
+
+    async def give_up(url):
+        async with connected(url, "manager", MODES[1]) as client:
+            calling = asyncio.create_task(client.call_tool("agent", {"message": "Hi"}))
+            await asyncio.to_thread(reached.wait, 60)
+            calling.cancel()
+            await asyncio.wait([calling])
+
+    with serving(runtime) as client:
+        asyncio.run(give_up(f"{client.base_url}/mcp"))
+        until(lambda: runtime.threads("stalled"))
+    assert ran == []
 
 
 @pytest.mark.parametrize("mode", MODES)

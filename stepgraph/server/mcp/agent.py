@@ -8,6 +8,7 @@ are asked while the call waits.
 
 import asyncio
 import re
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -108,6 +109,7 @@ class _Call:
 
     Attributes:
         thread: It is set once the thread is known to exist within the caller's reach.
+        turn: The input that this request gave, if any.
         asked: The pauses whose forms have come back. If one is still open, the person has put it off or it needs
             other people too, so the call ends.
         progress: How many progress notifications have been sent.
@@ -117,11 +119,12 @@ class _Call:
     view: View
     ctx: RequestContext
     thread: str = ""
+    turn: Turn | None = None
     asked: set[str] = field(default_factory=set)
     progress: int = 0
 
     async def begin(self, arguments: Arguments) -> None:
-        """Start a turn, or go on with the unfinished one."""
+        """Start a turn, which waits in line if the thread is busy. Without input, go on with the unfinished turn."""
         caller, runs = self.view.caller, self.service.runs
         has_input = bool(arguments.message or arguments.fields)
         if arguments.thread:
@@ -133,9 +136,9 @@ class _Call:
                 return
         body = schemas.NewRun.model_validate({"message": arguments.message or None, "fields": arguments.fields})
         given = self.service.rules.of_run(body)
-        turn = Turn(self.thread or thread_name(None), given)
+        turn = Turn(self.thread or thread_name(None), given, request_id=secrets.token_hex(8), if_busy="queue")
         listener = await runs.start(caller, turn)
-        self.thread = turn.thread
+        self.thread, self.turn = turn.thread, turn
         await self._follow(listener)
 
     async def take_up(self, thread: str, replies: Mapping[str, object]) -> None:
@@ -146,7 +149,7 @@ class _Call:
     async def finish(self) -> types.CallToolResult | types.InputRequiredResult:
         """Ask about pauses until none is left for this caller, and give the result."""
         while True:
-            run = await self._run()
+            run = await self._outcome()
             pauses = self._to_ask(run)
             if not pauses:
                 return run_result(run, self.view)
@@ -161,6 +164,15 @@ class _Call:
 
     async def _run(self) -> Run:
         return await self.service.runtime.aget(self.thread)
+
+    async def _outcome(self) -> Run:
+        """The request's own turn, although others may have been queued before or after it."""
+        runs = self.service.runs
+        latest = await runs.wait_for_rest(self.thread)
+        if self.turn is None:
+            return latest
+        # The thread has seen this request's id, so this stores nothing and only looks the turn up.
+        return await runs.accept(self.view.caller, self.turn)
 
     def _to_ask(self, run: Run) -> list[Pause]:
         if run.status != "paused" or not self._client_shows_forms():

@@ -2,7 +2,7 @@
 
 from mcp import types
 
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import FINISHED, Run
 from stepgraph.server.visibility import JsonObject, View
 from stepgraph.views.json_text import as_text, json_text
 from stepgraph.views.plain import plain
@@ -44,8 +44,10 @@ def run_result(run: Run, view: View) -> types.CallToolResult:
         text = " ".join(["The agent has not finished.", *map(_wait, summary["pauses"])])
     else:
         text = _UNFINISHED.get(run.status) or shown["error"]
+    if run.status not in FINISHED and any(item.kind != "signal" for item in run.inbox):
+        text += " A later message is stored, and will be answered after this turn."
     return types.CallToolResult(
-        content=[_text(text), _way_on(run.thread, is_finished=run.status in ("completed", "cancelled"))],
+        content=[_text(text), _way_on(run.thread, is_finished=run.status in FINISHED)],
         structured_content=summary,
         is_error=run.status in ("failed", "stalled", "cancelled"),
     )
