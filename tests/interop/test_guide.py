@@ -1,5 +1,6 @@
 """Following docs/from-langgraph.md moves an application, and their objects in the wrong place name the way over."""
 
+import json
 import re
 import runpy
 import shlex
@@ -78,3 +79,33 @@ def test_the_guide_moves_a_pending_refund_which_is_paid_once(tmp_path, monkeypat
 def test_their_objects_get_the_way_over(mistake, way_over):
     with pytest.raises(StepgraphError, match=way_over):
         mistake(Shop())
+
+
+OLD_APP = """
+from contextlib import contextmanager
+from langgraph.checkpoint.sqlite import SqliteSaver
+from tests.interop.shop import Shop
+
+@contextmanager
+def agent():
+    with SqliteSaver.from_conn_string("old.db") as saver:
+        yield Shop().old(saver)
+
+careless = Shop().graph(approve=())
+forgetful = Shop().new()
+"""
+
+
+def test_the_command_opens_a_context_manager_and_fails_if_a_thread_stays_behind(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "moving.py").write_text(OLD_APP)
+    with runpy.run_path("moving.py")["agent"]() as old:
+        say(old, "done", "hello")
+        say(old, "waiting", "refund 80")
+    assert main(["import-langgraph", "moving.py:agent", "moving.py:careless", "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert (report["imported"], list(report["skipped"])) == (["done"], ["waiting"])
+    for old_app, app, words in [("agent", "forgetful", "Give --store"), ("careless", "careless", "compiled LangGraph")]:
+        assert main(["import-langgraph", f"moving.py:{old_app}", f"moving.py:{app}"]) == 2
+        assert words in capsys.readouterr().err
