@@ -111,7 +111,8 @@ class _Matrix:
 
     def best(self, vector: Vectors, limit: int) -> list[tuple[EntryId, float]]:
         """The entries with the highest scores, best first."""
-        scores = self._vectors[: len(self)] @ vector
+        # A matrix product would start threads, which only slow each other down on a busy machine.
+        scores = np.vecdot(self._vectors[: len(self)], vector)
         rows = np.argpartition(-scores, limit)[:limit] if limit < len(self) else range(len(self))
         found = [(self._entries[row], float(scores[row])) for row in rows]
         return sorted(found, key=lambda each: (-each[1], each[0]))
