@@ -115,7 +115,7 @@ def test_undo_runs_once_and_goes_on_after_a_failure(cli, folder, paid):
     for _ in range(2):
         undone = cli("undo", "orders.py:trip", "t")
         assert undone.code == 0 and "Thread t is cancelled." in undone.err
-    assert paid() == ["booked", "released"]
+    assert paid() == ["booked", "released"] and "undo -> END" in cli("show", "t").out
 
 
 def test_roles_reach_the_gate_and_one_person_is_asked_once(cli, pause):

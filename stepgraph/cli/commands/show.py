@@ -31,6 +31,7 @@ from stepgraph.cli.terminal.formatting import (
 )
 from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.graphs.answers import Decision
+from stepgraph.graphs.control import END
 from stepgraph.journal.outcomes import Answered
 from stepgraph.models.messages import Message
 from stepgraph.views.plain import plain
@@ -166,7 +167,7 @@ def _facts_of_checkpoint(checkpoint: Checkpoint) -> Iterator[Fact]:
 
 def _step(checkpoint: Checkpoint) -> str:
     name = place(checkpoint.where, ", ".join(checkpoint.nodes) or f"({checkpoint.kind})")
-    labels = [label for labels in checkpoint.routes.values() for label in labels]
+    labels = ["END" if label == END else label for labels in checkpoint.routes.values() for label in labels]
     return one_line(f"{name} -> {', '.join(dict.fromkeys(labels))}") if labels else name
 
 

@@ -10,6 +10,7 @@ from stepgraph.archive.results import InboxItem, Run
 from stepgraph.cli.options import STORE_VARIABLE
 from stepgraph.cli.terminal.escapes import as_text, json_text, one_line
 from stepgraph.cli.terminal.screen import Screen
+from stepgraph.graphs.control import UNDO
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage
 from stepgraph.usage import Usage
@@ -49,7 +50,7 @@ def duration(seconds: float) -> str:
 
 def place(where: Iterable[str], node: str) -> str:
     """A node with the child graphs around it: "outer/inner"."""
-    return one_line("/".join((*where, node)))
+    return one_line("/".join((*where, "undo" if node == UNDO else node)))
 
 
 def name_text(name: object) -> str:
