@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -13,6 +14,9 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
 )
+# A served test keeps the secret of its token here, and not in the user's home.
+STATE_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = STATE_HOME.name
 
 
 @pytest.fixture(params=[(mode, kind) for mode in MODES for kind in ("memory", "sqlite")], ids="-".join)

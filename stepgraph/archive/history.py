@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Protocol
 
-from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, total_usage
+from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, label_of
 from stepgraph.errors import StoreError
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
@@ -15,7 +15,7 @@ from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes
 from stepgraph.journal.fold import apply
 from stepgraph.journal.outcomes import Answered
 from stepgraph.journal.records import CHECKPOINT_KINDS, CheckpointKind, CheckpointRecord, NextTasks, Record, node_names
-from stepgraph.journal.state import GraphState, ThreadState
+from stepgraph.journal.state import ThreadState
 from stepgraph.state.changes import Change, shown_change
 from stepgraph.state.schema import Values
 from stepgraph.usage import Usage
@@ -32,6 +32,7 @@ class HistorySource(Protocol):
 
     def public_state(self, values: Values) -> Any: ...
     def topology(self, digest: str) -> Topology: ...
+    def shared_attachment(self, key: str) -> object: ...
 
 
 def read_records(read: ReadEntries, format: ObjectFormat) -> Iterator[Record]:
@@ -55,6 +56,7 @@ class Checkpoint:
         seconds: How long its step took, without the time spent paused.
         where: The child graphs around it, outermost first.
         scope: What tells one visit to a child graph from another. It is "" in the outermost graph.
+        labels: The labels of the tasks that entered those child graphs. A task without an item has none.
         step: The step that it finished or cut short, or None.
         migrations: If its kind is "migrate": the names of the migrations that the thread went through.
         graph: The digest of the version of the graph that made it.
@@ -64,24 +66,26 @@ class Checkpoint:
     def __init__(
         self,
         record: CheckpointRecord,
-        graph: GraphState,
+        log: StepLog,
         step: StepInfo | None,
-        digest: str,
+        thread: ThreadState,
         migrations: Sequence[str],
         source: HistorySource,
     ) -> None:
+        graph = log.graph
         self.id = record.id
         self.kind: CheckpointKind = CHECKPOINT_KINDS[type(record)]
         self.at = record.at
-        self.where, self.scope = graph.where, graph.scope
+        self.where, self.scope, self.labels = graph.where, graph.scope, log.labels
         self.step = step
         ran = step if self.kind == "step" else None
         self.nodes: list[str] = list(ran.nodes) if ran else []
         self.seconds: float = max(0.0, self.at - ran.began) if ran else 0.0
         self.migrations = list(migrations)
-        self.graph = digest
+        self.graph = thread.graph.digest
         self.record = record
         self._values, self._source = graph.values, source
+        self._attachments = thread.attachments
 
     def __repr__(self) -> str:
         return f"Checkpoint(id={self.id}, kind={self.kind!r}, nodes={self.nodes})"
@@ -127,6 +131,29 @@ class Checkpoint:
         return node_names(self._next.ready)
 
     @property
+    def waiting(self) -> list[str]:
+        """The joins that had been reached after it, and that waited for another branch."""
+        return node_names(self._next.waiting)
+
+    @property
+    def forked_from(self) -> tuple[str, int] | None:
+        """If a fork began here: the thread and the checkpoint that it was copied from."""
+        record = self.record
+        return (record.source, record.source_checkpoint) if isinstance(record, records.Forked) else None
+
+    def attachment(self, key: str) -> object:
+        """A value that a task stored with `ctx.attach`, such as what a model was told.
+
+        Args:
+            key: The key that `ctx.attach` returned.
+
+        Raises:
+            KeyError: If the thread has no such attachment.
+        """
+        payload = self._attachments[key]
+        return thaw(self._source.shared_attachment(key) if payload is None else payload.value)
+
+    @property
     def tasks(self) -> list[TaskInfo]:
         """The tasks of the step that it finished or cut short."""
         return self.step.tasks if self.step else []
@@ -142,12 +169,12 @@ class Checkpoint:
     @property
     def usage(self) -> Usage:
         """The tokens that its own tasks used. Those of a child graph are in that graph's checkpoints."""
-        return total_usage(self.step.log.records if self.step else ())[0]
+        return self.step.usage if self.step else Usage()
 
     @property
     def cost(self) -> float | None:
         """The cost of `usage`, or None if a price is unknown."""
-        return total_usage(self.step.log.records if self.step else ())[1]
+        return self.step.cost if self.step else 0.0
 
     @property
     def answers(self) -> list[Answered]:
@@ -231,14 +258,20 @@ class Tail:
             step = StepInfo(self._thread, visit.step, finished)
         apply(self._state, record)
         if isinstance(record, records.ChildEntered):
-            graph = graph.current_step().children[record.task]
-            visit.step.children[record.task] = self._visits[graph.scope] = VisitLog(StepLog(graph, record.at))
+            visit = self._enter(visit.step, record)
         elif _ends_step(record):
             for child in visit.step.children.values():
                 self._visits.pop(child.step.graph.scope, None)
-            visit.step = StepLog(graph, record.at)
+            visit.step = StepLog(graph, record.at, visit.step.labels)
         migrations = self._new_migrations if isinstance(record, records.Migrated) else ()
-        return Checkpoint(record, graph, step, self._state.graph.digest, migrations, self._source)
+        return Checkpoint(record, visit.step, step, self._state, migrations, self._source)
+
+    def _enter(self, parent: StepLog, record: records.ChildEntered) -> VisitLog:
+        open_step = parent.graph.current_step()
+        child, label = open_step.children[record.task], label_of(open_step.tasks[record.task])
+        labels = (*parent.labels, label) if label else parent.labels
+        visit = parent.children[record.task] = self._visits[child.scope] = VisitLog(StepLog(child, record.at, labels))
+        return visit
 
 
 def _ends_step(record: CheckpointRecord) -> bool:

@@ -35,6 +35,8 @@ class StepLog:
 
     graph: GraphState
     began: float
+    labels: tuple[str, ...] = ()
+    """The labels of the tasks that entered the child graphs around it."""
     records: list[Record] = field(default_factory=list)
     answers: list[tuple[int | None, Answered]] = field(default_factory=list)
     """Each with the task that was answered, or None for a breakpoint."""
@@ -76,6 +78,7 @@ class TaskInfo:
         label: Its item as a short text, or "" if it has none.
         status: "finished" or "failed" once it has ended. Otherwise "pending", "paused", "in_child", "given_up", or
             "started", which for a thread that nobody runs means that the task is in doubt.
+        took_error_edge: Whether it failed and left by its node's `on_error` edge.
         began: When it began, in Unix seconds, or None if that is not on record.
         ended: When it ended, or None.
         update: What it returned. That is None if only its step's merged changes are on record.
@@ -95,12 +98,13 @@ class TaskInfo:
         self.node = task.node
         self.address = f"{step.scope}{step.number}.{task.index}"
         self.item: Any = copy_of(task.item)
-        self.label = "" if task.item is None else _label(self.item)
+        self.label = label_of(task)
         self.began, self.ended = _times(task, log, finished, len(step.states))
         self.update: dict[str, Any] | None = thaw(task.finished.result.update.value) if task.finished else None
         failure = next((each for each in reversed(own_records) if isinstance(each, records.TaskFailed)), None)
         self.error = failure.error if failure else None
         self.traceback = failure.traceback if failure else ""
+        self.took_error_edge = _took_error_edge(task, finished)
         self.status = _status(task, failure, finished)
         self.notes = [
             Note(each.name, copy_of(each.value)) for each in own_records if isinstance(each, records.NoteAdded)
@@ -110,6 +114,11 @@ class TaskInfo:
         self.answers = [answer for index, answer in log.answers if index == task.index]
         child = log.children.get(task.index)
         self.child = child.step.graph.scope if child else None
+        if self.began is None and child and child.step.graph.entered:
+            self.began = child.step.graph.entered.at
+        if self.ended is None and failure and self.status == "failed":
+            self.ended = failure.at
+            self.began = log.began if len(step.states) == 1 else self.began
         is_open = child is not None and bool(child.step.graph.next.ready)
         self.open_child = StepInfo(step.thread, child.step) if child and is_open else None
 
@@ -117,14 +126,21 @@ class TaskInfo:
         return f"TaskInfo(node={self.node!r}, label={self.label!r}, status={self.status!r})"
 
 
-def _label(item: object) -> str:
+def label_of(task: TaskState) -> str:
+    """A task's item as a short text, or "" if it has none."""
+    if task.item is None:
+        return ""
+    item = copy_of(task.item)
     text = item if isinstance(item, str) else repr(item)
     return text if len(text) <= MAX_LABEL else text[: MAX_LABEL - 1] + "…"
 
 
+def _took_error_edge(task: TaskState, step: StepFinished | None) -> bool:
+    return bool((step and task.index in step.failed) or (task.finished and task.finished.result.failure))
+
+
 def _status(task: TaskState, failure: records.TaskFailed | None, step: StepFinished | None) -> TaskOutcome:
-    took_error_edge = (step and task.index in step.failed) or (task.finished and task.finished.result.failure)
-    if took_error_edge or (failure and failure.handled):
+    if _took_error_edge(task, step) or (failure and failure.handled):
         return "failed"
     if step:
         return "finished"
@@ -150,6 +166,7 @@ class StepInfo:
     Attributes:
         where: The child graphs around it, outermost first.
         scope: What tells one visit to a child graph from another. It is "" in the outermost graph.
+        labels: The labels of the tasks that entered those child graphs. A task without an item has none.
         nodes: The nodes that were due in it.
         began: When it began, or was last resumed, in Unix seconds.
     """
@@ -159,7 +176,7 @@ class StepInfo:
         self.thread, self.log, self.finished = thread, log, finished
         self.where, self.scope, self.number = graph.where, graph.scope, graph.step
         self.nodes = node_names(graph.next.ready)
-        self.began = log.began
+        self.began, self.labels = log.began, log.labels
         self.states = graph.current_step().tasks
 
     @cached_property
@@ -170,6 +187,16 @@ class StepInfo:
             if isinstance(record, records.TaskRecord):
                 by_task.setdefault(record.task, []).append(record)
         return [TaskInfo(self, task, by_task.get(task.index, ())) for task in self.states if not task.is_idle]
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that its own tasks have used."""
+        return total_usage(self.log.records)[0]
+
+    @property
+    def cost(self) -> float | None:
+        """The cost of `usage`, or None if a price is unknown."""
+        return total_usage(self.log.records)[1]
 
     @property
     def errors(self) -> list[str]:

@@ -81,6 +81,13 @@ def _split(spec: str) -> tuple[str, str]:
     return (source, name) if source and name.isidentifier() else (spec, "")
 
 
+def source_folder(spec: str) -> Path:
+    """The folder of the file that APP names, or the working folder for a module. Nothing is loaded."""
+    source, _ = _split(spec)
+    folder = Path(source).expanduser().resolve().parent
+    return folder if source.endswith(".py") and folder.is_dir() else Path.cwd()
+
+
 def _member(module: ModuleType, source: str, name: str, known: Sequence[str]) -> object:
     if not hasattr(module, name):
         raise CommandError(f"{source} has nothing named {name!r}.{did_you_mean(name, known)}")

@@ -7,7 +7,6 @@ function's body therefore never makes a stored thread look as if another graph h
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
@@ -43,11 +42,12 @@ def changed_nodes(old: GraphBuilder, new: GraphBuilder) -> dict[NodePath, tuple[
         before = old.nodes.get(name)
         if before is None:
             continue
-        settings = _changed_settings(before, after)
-        options = [setting for setting in settings if setting in _option_names(after)]
+        is_replaced = not _Comparison().same(type(before), type(after))
+        attributes = [] if is_replaced else _changed_attributes(before, after)
+        options = list(_options_behind(attributes, before, after, _option_names(after)))
         if _router_differs(old, new, name):
             options.append("router")
-        if settings or options:
+        if is_replaced or attributes or options:
             changes[(name,)] = tuple(dict.fromkeys(options))
         for key in after.graphs.keys() & before.graphs.keys():
             inside = changed_nodes(before.graphs[key], after.graphs[key])
@@ -68,25 +68,27 @@ def _option_names(node: Node) -> set[str]:
     return parameters | NodeOptions.__annotations__.keys()
 
 
-def _changed_settings(old: Node, new: Node) -> list[str]:
-    if not _Comparison().same(type(old), type(new)):
-        return ["class"]
+def _changed_attributes(old: object, new: object) -> list[str]:
     names = dict.fromkeys([*_attributes(old), *_attributes(new)])
-    changed = []
-    for name in names:
-        before, after = getattr(old, name, None), getattr(new, name, None)
-        if name not in (*_DRAWN_AS_EDGES, "graphs") and not _Comparison().same(before, after):
-            changed += [name.lstrip("_"), *_changed_fields(before, after)]
-    return changed
-
-
-def _changed_fields(old: object, new: object) -> list[str]:
-    """A node may keep several of its options together in a dataclass."""
-    if not (is_dataclass(old) and type(old) is type(new)):
-        return []
     return [
-        each.name for each in fields(old) if not _Comparison().same(getattr(old, each.name), getattr(new, each.name))
+        name
+        for name in names
+        if name not in (*_DRAWN_AS_EDGES, "graphs")
+        and not _Comparison().same(getattr(old, name, None), getattr(new, name, None))
     ]
+
+
+def _options_behind(
+    attributes: list[str], old: object, new: object, options: set[str], depth: int = 2
+) -> Iterator[str]:
+    """The options that these attributes are named after. A node may keep several in one helper object."""
+    for attribute in attributes:
+        named = [option for option in options if f"_{attribute}".endswith(f"_{option}")]
+        before, after = getattr(old, attribute, None), getattr(new, attribute, None)
+        if named:
+            yield max(named, key=len)
+        elif depth > 1 and type(before) is type(after) and hasattr(after, "__dict__"):
+            yield from _options_behind(_changed_attributes(before, after), before, after, options, depth - 1)
 
 
 def _attributes(thing: object) -> dict[str, object]:
@@ -158,7 +160,7 @@ def _parts(thing: object) -> list[object] | None:
     if isinstance(thing, ModuleType):
         return [thing.__name__]
     if isinstance(thing, Mapping):
-        return sorted(thing.items(), key=lambda pair: repr(pair[0]))
+        return [(key, thing[key]) for key in sorted(thing, key=repr)]
     if isinstance(thing, list | tuple | deque):
         return list(thing)
     parts = _callable_parts(thing)

@@ -18,7 +18,7 @@ from stepgraph.server.chat import ag_ui, ai_sdk
 from stepgraph.server.chat.chats import Chats, WhenBusy
 from stepgraph.server.dependencies import identify, sees_everything
 from stepgraph.server.inputs import InputRules
-from stepgraph.server.inspector import inspector
+from stepgraph.server.inspector import InspectorState, inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api
 from stepgraph.server.runs import MakeDeps, Runs, Workers
@@ -118,6 +118,7 @@ def create_app(
     app.state.token = token
     app.state.service = service
     app.state.chats = Chats(service, if_busy, client_tools, stop_on_disconnect)
+    app.state.inspector = InspectorState(service)
     app.add_middleware(
         AuthMiddleware,
         token=token,

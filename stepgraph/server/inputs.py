@@ -22,6 +22,7 @@ class InputRules:
         takes_messages: Whether that field is a list of messages.
         fields: The other fields that callers may set.
         trusts_callers: Whether the server's only caller is the holder of its token.
+        settable: Every field that `of_input` takes.
     """
 
     def __init__(self, graph: GraphBuilder, fields: Collection[str], *, trusts_callers: bool) -> None:
@@ -32,6 +33,8 @@ class InputRules:
         self.field = graph.input
         self.takes_messages = graph.input in self._message_fields
         self.fields = list(fields)
+        trusted = state.keys() - self._private if trusts_callers else ()
+        self.settable = [name for name in state if name in (graph.input, *fields, *trusted)]
 
     def of_run(self, body: schemas.NewRun) -> JsonObject:
         """The update with which a new turn begins. Raises StateError."""
@@ -40,7 +43,7 @@ class InputRules:
         given = body.input if body.message is None else body.message
         if given is None and self.field is not None and not body.fields:
             raise StateError('The request has no input. Send {"message": "..."}.')
-        update = {} if given is None else self._of_input(given)
+        update = {} if given is None else self.of_input(given)
         for name in update.keys() & body.fields.keys():
             raise StateError(f"The input goes to the field {name!r}. Send that or fields, not both.")
         return self.of_fields(body.fields) | update
@@ -58,7 +61,8 @@ class InputRules:
         if any(map(_speaks_for_others, answers)):
             raise PauseError("An answer may hold only user messages.")
 
-    def _of_input(self, given: Json) -> JsonObject:
+    def of_input(self, given: Json) -> JsonObject:
+        """A value for the input field, or an object of fields, as an update. Raises StateError."""
         if not isinstance(given, dict):
             if self.field is None:
                 raise StateError("This graph takes no message, as it has no input field. Send an object of its fields.")

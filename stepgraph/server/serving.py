@@ -14,6 +14,7 @@ from stepgraph.errors import StepgraphError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.runs import Workers
+from stepgraph.server.tokens import lasting_token
 
 
 class Server(uvicorn.Server):
@@ -63,7 +64,9 @@ def serve(
 
     Once it listens, `on_ready` gets the inspector's address with the token in it. Without one, that is printed.
     """
-    app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token)
     with listen(port) as listener, suppress(KeyboardInterrupt):
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{urlencode({'token': app.state.token})}"
+        port = listener.getsockname()[1]
+        token = lasting_token(port) if token is None else token
+        app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token)
+        url = f"http://127.0.0.1:{port}/?{urlencode({'token': app.state.token})}"
         Server(app, lambda: (on_ready or _announce)(url)).run([listener])

@@ -6,12 +6,14 @@ import html
 from collections.abc import Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from typing import Any
 
 import orjson
 
 STATIC = files(__package__) / "static"
-_VIEWER = ("theme.css", "viewer.css", "dom.js", "values.js", "graph.js", "timeline.js", "detail.js", "viewer.js")
+_VIEWER = (
+    *("theme.css", "viewer.css", "dom.js", "values.js", "messages.js", "pauses.js", "prompts.js", "summaries.js"),
+    *("waterfall.js", "graph.js", "timeline.js", "detail.js", "viewer.js"),
+)
 
 
 def _joined(assets: Sequence[Traversable], suffix: str) -> str:
@@ -22,7 +24,7 @@ def _source(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def page(title: str, own: Sequence[Traversable], data: Any, *, connect: str = "'none'") -> str:
+def page(title: str, own: Sequence[Traversable], data: object, *, connect: str = "'none'") -> str:
     """The viewer's files, then the page's `own`. Its script finds `data` in the element of that id."""
     assets = [*(STATIC / name for name in _VIEWER), *own]
     style, script = _joined(assets, ".css"), '"use strict";\n' + _joined(assets, ".js")

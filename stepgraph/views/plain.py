@@ -7,15 +7,19 @@ import base64
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from enum import Enum
-from typing import Any
+from typing import TypeAlias
 
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.frozen import attributes
 from stepgraph.hints import is_model
+from stepgraph.models.files import File
+from stepgraph.models.messages import Json
+
+JsonObject: TypeAlias = dict[str, Json]
 
 _CLASS_KEYS = ("type", "role", "decision")
 """What an event, a message and an answer say of themselves through their class."""
@@ -37,28 +41,49 @@ _CHECKPOINT = (
 )
 
 
-def plain(value: Any) -> Any:
-    """Any value of a state, and any event, pause, run, checkpoint or thread, as JSON. States are left out of those."""
+def plain(value: object, *, file: Callable[[File], Json] | None = None) -> Json:
+    """Turn any value of a state, and any event, pause, run, checkpoint or thread, into JSON.
+
+    Args:
+        value: The value. A run or a checkpoint comes without its state.
+        file: What to make of each `File` or `Image`. By default it becomes an object with its bytes in base64.
+
+    Returns:
+        Dicts, lists, text, numbers, booleans and None. A number that JSON cannot hold becomes text.
+    """
     if isinstance(value, Enum):
         return plain(value.value)
+    if value is None or isinstance(value, str | int | float):
+        return _plain_atom(value)
+    if isinstance(value, Mapping):
+        return {_plain_atom(str(key)): plain(item, file=file) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [plain(item, file=file) for item in value]
+    if file and isinstance(value, File):
+        return file(value)
+    return plain(_simpler(value), file=file)
+
+
+def _plain_atom(value: str | int | float | None) -> Json:
     if isinstance(value, str):
         return str(value) if value.isascii() else value.encode(errors="replace").decode()
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int):
-        return value if value.bit_length() < 64 else str(value) if value.bit_length() < 10_000 else hex(value)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if isinstance(value, Mapping):
-        return {plain(str(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return [plain(item) for item in value]
-    if isinstance(value, ThreadInfo | Checkpoint):
-        names = _RUN if isinstance(value, Run) else _THREAD if isinstance(value, ThreadInfo) else _CHECKPOINT
-        return {name: plain(getattr(value, name)) for name in names}
-    if is_model(kind := type(value)) or dataclasses.is_dataclass(kind):
-        said = {key: text for key in _CLASS_KEYS if isinstance(text := getattr(kind, key, None), str)}
-        return plain(said | attributes(value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, int) and value.bit_length() >= 64:
+        # Python refuses to write a very long integer in decimal.
+        return str(value) if value.bit_length() < 10_000 else hex(value)
+    return value
+
+
+def _simpler(value: object) -> Mapping[str, object] | str:
+    """An object as a dict of its parts, or else as text."""
+    for known, names in ((Run, _RUN), (ThreadInfo, _THREAD), (Checkpoint, _CHECKPOINT)):
+        if isinstance(value, known):
+            return {name: getattr(value, name) for name in names}
+    kind = type(value)
+    if is_model(kind) or dataclasses.is_dataclass(kind):
+        of_class = {key: text for key in _CLASS_KEYS if isinstance(text := getattr(kind, key, None), str)}
+        return of_class | attributes(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, date | time) else plain(str(value))
+    return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -4,19 +4,33 @@ import html
 from pathlib import Path
 
 from stepgraph.archive.results import Run
-from stepgraph.views import report_data
-from stepgraph.views.run_overlay import Trail
-from stepgraph.views.saving import File, save_as
+from stepgraph.views.page_values import MAX_CHARS
+from stepgraph.views.report_data import ThreadWriter
+from stepgraph.views.saving import FilePath, save_as
 
 
 class Report:
-    """The page is in `html`. It shows itself in a notebook."""
+    """One HTML page. It shows itself in a notebook.
+
+    Attributes:
+        html: The whole document.
+    """
 
     def __init__(self, html: str) -> None:
         self.html = html
 
-    def save(self, path: File) -> Path:
-        """Write it to a file whose name ends in .html."""
+    def save(self, path: FilePath) -> Path:
+        """Write the page to a file.
+
+        Args:
+            path: Where to write it. The name ends in .html or .htm.
+
+        Returns:
+            The path.
+
+        Raises:
+            StepgraphError: If the name has another ending, or the file cannot be written.
+        """
         return save_as(path, dict.fromkeys((".html", ".htm"), lambda: self.html))
 
     def _repr_html_(self) -> str:
@@ -24,19 +38,27 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def report(run: Run, *, max_chars: int | None = report_data.MAX_CHARS) -> Report:
-    """The thread's graph beside a timeline of all its steps, earlier turns and child graphs included.
+def report(run: Run, *, max_chars: int | None = MAX_CHARS) -> Report:
+    """Make a page of a thread: its graph beside a timeline of all its steps, earlier turns and child graphs included.
 
-    A value longer than `max_chars` is cut, and the page says by how much. None keeps everything.
+    Args:
+        run: The thread, such as `runtime.get(thread)`.
+        max_chars: A text that is longer is cut, and the page says by how much. None keeps everything.
+
+    Returns:
+        The page.
+
+    Raises:
+        TypeError: If `run` is not a `Run`.
+        ValueError: If `max_chars` is below 1.
     """
     from stepgraph.views.page import STATIC, page
 
     if not isinstance(run, Run):
         raise TypeError(f"report takes a Run, such as runtime.get(thread), not a {type(run).__name__}.")
-    trail = Trail(run.topology)
-    data = {
-        "pictures": report_data.pictures(run.topology),
-        "steps": [report_data.step(checkpoint, trail, max_chars) for checkpoint in run.history(children=True)],
-        "run": report_data.standing(run, max_chars),
-    }
+    if max_chars is not None and max_chars < 1:
+        raise ValueError(f"max_chars must be 1 or more, or None; got {max_chars!r}.")
+    writer = ThreadWriter(max_chars)
+    steps = [writer.step(checkpoint) for checkpoint in run.history(children=True)]
+    data = {"steps": steps, "run": writer.standing(run)}
     return Report(page(f"{run.thread} · stepgraph", [STATIC / "report.js"], data))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stepgraph.errors import StepgraphError
 
-File = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
-def save_as(path: File, forms: Mapping[str, Callable[[], str | bytes]]) -> Path:
+def save_as(path: FilePath, forms: Mapping[str, Callable[[], str | bytes]]) -> Path:
     """Write the form that the path's suffix names."""
     target = Path(path)
     if not (form := forms.get(target.suffix.lower())):

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from stepgraph.errors import GraphError, did_you_mean
-from stepgraph.graphs.control import END, START
+from stepgraph.graphs.control import END, START, UNDO
 from stepgraph.graphs.topology import EdgeShape, NodeShape, Topology
 
 Where = tuple[str, ...]
@@ -121,7 +121,18 @@ def open_children(topology: Topology, fold: Fold) -> set[Where]:
     return {where for name, where in known.items() if name not in names}
 
 
+def _label_of(edge: EdgeShape) -> str:
+    if edge.kind == "error":
+        return "on error"
+    # A label that only repeats its target says nothing.
+    if edge.label is None or edge.label == edge.target:
+        return ""
+    return "END" if edge.label == END else edge.label
+
+
 class Scene:
+    """A graph laid out as boxes and arrows, with the child graphs `opened` as groups and all others as boxes."""
+
     def __init__(self, topology: Topology, marks: Marks, opened: set[Where]) -> None:
         self.root = Group(None)
         self.arrows: list[Arrow] = []
@@ -143,6 +154,8 @@ class Scene:
         for name, node in topology.nodes.items():
             ports[name] = self._node(group, name, node, where)
         ports[END] = self._place(group, self._box(key_of(where, END), "" if where else "END", "end"))
+        if any(edge.target == UNDO for edge in topology.edges):
+            ports[UNDO] = self._place(group, self._box(key_of(where, UNDO), "UNDO", "end"))
         for edge in topology.edges:
             # A graph that is still being built may name nodes that it lacks.
             for name in (name for name in edge[:2] if name not in ports):
@@ -152,9 +165,7 @@ class Scene:
         return Ports(ports[START].entry, ports[END].exit, group.box.name if group.box else None)
 
     def _arrow(self, edge: EdgeShape, key: str, source: Ports, target: Ports) -> None:
-        # A label that only repeats its target says nothing.
-        text = "on error" if edge.kind == "error" else "" if edge.label in (None, edge.target) else str(edge.label)
-        text = "END" if text == END else text
+        text = _label_of(edge)
         borders = (None, None) if source == target else (source.group, target.group)
         self.arrows.append(Arrow(source.exit, target.entry, key, text, edge.kind, self._marks.of(key), *borders))
 

@@ -14,6 +14,7 @@ class Paint(NamedTuple):
 
 
 MUTED = "#5d6879"
+_ERROR_LINE = "#d3554f"
 _KINDS = {
     "node": Paint("#f4f6f9", "#8793a5"),
     "model": Paint("#ece9fe", "#7565dd"),
@@ -42,9 +43,11 @@ def box_paint(box: Box) -> Paint:
 
 def arrow_paint(arrow: Arrow) -> Paint:
     tone = arrow.mark.tone
-    if tone in ("plain", "taken"):
-        line = "#d3554f" if arrow.kind == "error" else "#2563eb" if tone == "taken" else "#7b8798"
-        return Paint("", line, MUTED if tone == "plain" else line, 1.1 if tone == "plain" else 1.8)
+    if tone == "plain":
+        return Paint("", _ERROR_LINE if arrow.kind == "error" else "#7b8798", MUTED, 1.1)
+    if tone == "taken":
+        line = _ERROR_LINE if arrow.kind == "error" else "#2563eb"
+        return Paint("", line, line, 1.8)
     paint = _TONES[tone]
     return paint if tone == "unused" else paint._replace(ink=paint.line, width=1.8)
 
@@ -57,7 +60,7 @@ def box_notes(box: Box) -> list[str]:
 
 def arrow_text(arrow: Arrow) -> str:
     parts = (arrow.text, arrow.mark.note) if arrow.mark.tone == "taken" else (arrow.mark.note, arrow.text)
-    return " ".join(filter(None, parts))
+    return " ".join(filter(None, parts)).replace("\n", " ")
 
 
 def lines_of(text: str, width: int = 32) -> list[str]:

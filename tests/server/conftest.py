@@ -3,7 +3,6 @@ import pytest
 from stepgraph import Runtime
 from tests.server.hosting import served
 from tests.support.servers import Postgres
-from tests.views.browser import browser, page  # noqa: F401
 from tests.views.samples import desk
 
 

@@ -134,6 +134,13 @@ TABLE = {
     "GET /": Row(403, 403, 403),
     "GET /inspector/view/{thread}": INSPECT,
     "GET /inspector/events/{thread}": INSPECT,
+    "GET /inspector/answers/{thread}": INSPECT._replace(query="?pause=x"),
+    "GET /inspector/fork/{thread}": INSPECT._replace(query="?at=0"),
+    "POST /inspector/fork/{thread}": INSPECT._replace(body=lambda world: {"at": 0}),
+    "GET /inspector/settings": Row(403, 403, 403),
+    "GET /inspector/threads": Row(403, 403, 403),
+    "GET /inspector/inbox": Row(403, 403, 403),
+    "POST /inspector/doubts": Row(403, 403, 403),
 }
 
 

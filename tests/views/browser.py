@@ -55,3 +55,10 @@ def lit(page, mark="lit"):
 def row(page, title):
     """The timeline's rows with that title."""
     return page.get_by_role("option").filter(has=page.locator("b").get_by_text(title, exact=True))
+
+
+def fits_the_window(page):
+    """Whether each pane that is shown has nearly all of the window's width, and nothing sticks out beside it."""
+    widths = [pane.bounding_box()["width"] for pane in page.get_by_role("region").all()]
+    window = page.viewport_size["width"]
+    return min(widths) > 0.9 * window and page.evaluate("document.documentElement.scrollWidth") <= window

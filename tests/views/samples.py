@@ -23,12 +23,13 @@ def clerk(messages):
     return AssistantMessage(last.content.splitlines()[-1], usage=usage)
 
 
-def desk(paid=None):
-    """Looks an order up, and then refunds it once that is approved. Each refund is added to `paid`."""
+def find_order(order: str) -> str:
+    """Look up an order."""
+    return f"订单 {order}：电热水壶一只，实付 129 元。"
 
-    def find_order(order: str) -> str:
-        """Look up an order."""
-        return f"订单 {order}：电热水壶一只，实付 129 元。"
+
+def desk(paid=None, model=None, find_order=find_order):
+    """Looks an order up, and then refunds it once that is approved. Each refund is added to `paid`."""
 
     def refund(order: str, amount: int, reason: str) -> str:
         """Refund an order."""
@@ -37,7 +38,7 @@ def desk(paid=None):
         return f"已为订单 {order} 退款 {amount} 元。"
 
     limit = Guard(lambda call: "Over 500." if call.arguments["amount"] > 500 else None, names=["refund"])
-    graph = tool_loop(ScriptedModel(clerk), [find_order, refund], approve=["refund"])
+    graph = tool_loop(model or ScriptedModel(clerk), [find_order, refund], approve=["refund"])
     return graph.insert_before("approval", "limit", limit)
 
 

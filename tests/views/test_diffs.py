@@ -4,7 +4,20 @@ import runpy
 
 import pytest
 
-from stepgraph import END, START, Guard, Retry, Runtime, StateGraph, ToolCall, agent_tool, draw, tool_loop
+from stepgraph import (
+    END,
+    START,
+    Approval,
+    Guard,
+    Retry,
+    Runtime,
+    StateGraph,
+    ToolCall,
+    agent_tool,
+    draw,
+    tool,
+    tool_loop,
+)
 from stepgraph.testing import ScriptedModel
 from tests.views.samples import Notes, chain, desk, noting, orders
 from tests.views.test_pictures import notes
@@ -55,6 +68,39 @@ def test_a_changed_node_is_named_with_its_option_also_in_child_graphs(new, line)
     assert str(agent().diff(new())) == line
     assert str(chain("desk", desk=agent()).diff(chain("desk", desk=new()))) == f"{line} in 'desk'"
     assert str(team(agent()).diff(team(new()))) == f"{line} in 'helper'"
+
+
+OTHER_OPTIONS = {
+    "max_rounds": 3,
+    "on_tool_error": "raise",
+    "options": {"temperature": 0.5},
+    "parallel": False,
+    "should_run": lambda reply: True,
+    "wrap_tool": lambda call, run: run(),
+    "offer": lambda state: ["refund"],
+    "max_tool_calls": 1,
+    "max_total_tokens": 1,
+    "max_repeats": 1,
+    "max_result_chars": 9,
+    "window": 4,
+    "output_type": int,
+    "output_retries": 9,
+}
+
+
+@pytest.mark.parametrize("option", OTHER_OPTIONS)
+def test_no_option_of_the_tool_loop_goes_unnoticed(option):
+    assert agent().diff(agent(**{option: OTHER_OPTIONS[option]})).changed_nodes
+
+
+def test_a_changed_tool_or_timeout_is_noticed():
+    def build(timeout=5, **options):
+        graph = tool_loop(ScriptedModel([]), [tool(refund, **options)])
+        return graph.insert_before("tools", "approval", Approval(timeout=timeout))
+
+    assert build().diff(build(timeout=6)).changed_nodes == ["approval"]
+    for options in {"description": "Pays back."}, {"idempotent": True}:
+        assert "tools" in build().diff(build(**options)).changed_nodes
 
 
 def test_the_picture_marks_the_node_and_the_child_graph_around_it():

@@ -16,19 +16,6 @@ from tests.views.browser import lit, row
 from tests.views.samples import HOSTILE, SHOWN, Notes, chain, desk, orders
 
 
-@pytest.fixture
-def show(page, tmp_path):
-    """Opens a run's report and gives its pane for the chosen step. Nothing but the file itself may be asked for."""
-    path = tmp_path / "run.html"
-
-    def show(run, **options):
-        page.goto(report(run, **options).save(path).as_uri())
-        return page.get_by_role("region", name="Step")
-
-    yield show
-    assert set(page.asked) == {path.as_uri()}
-
-
 def test_a_step_lights_its_node_and_shows_what_happened(page, show):
     runtime = Runtime(desk())
     run = runtime.run("请退款", thread="工单-7")

@@ -14,6 +14,7 @@ from stepgraph.cli.terminal.screen import Screen
 def serve(
     app: opt.App,
     port: Annotated[int, Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")] = 8642,
+    reload: Annotated[bool, Option("--reload", help="Restart when a Python file changes.")] = False,
     temporal: Annotated[
         str | None, Option("--temporal", metavar="HOST:PORT", help="Hand background runs to workers through it.")
     ] = None,
@@ -26,6 +27,10 @@ def serve(
     """Serve the inspector and the HTTP API on loopback."""
     with needs_extra("server"):
         from stepgraph.server import serve as run_server
+    if reload:
+        from stepgraph.cli.reloading import serve_with_reload
+
+        return serve_with_reload(app, port)
     if temporal:
         with needs_extra("temporal"):
             from stepgraph.workers import Client

@@ -1,70 +1,79 @@
 // A thread as a conversation, with the box that adds to it.
 
-const KEPT_MESSAGES = 300;
+const KEPT_ENTRIES = 300;
+const NEAR_THE_END = 60;
 
 class Chat {
-  /** `actions` has send(body), answer(pause, answer), resume() and cancel(). `accepts` says what the graph takes. */
-  constructor(actions, accepts) {
-    this.accepts = accepts;
+  /** `actions` has send(body), answer(pause, answer), resume(thread) and cancel(). */
+  constructor(actions) {
     this.log = h("div.stack");
     this.drafts = h("div.stack");
     this.ending = h("div.stack");
-    this.pauses = new PauseList(actions.answer);
+    this.pauses = new PauseList(actions);
     this.welcome = h("p.empty");
-    this.scroller = h("div.scroll.talk", this.welcome, this.log, this.drafts, this.pauses.element, this.ending);
+    this.scroller = scroller("talk", this.welcome, this.log, this.drafts, this.pauses.element, this.ending);
+    // An image takes its room only once it has been decoded.
+    this.scroller.addEventListener("load", () => this.returnToEnd(), true);
     this.notice = noticeView();
+    this.composer = new Composer(actions.send, this.notice);
     const act = (work) => (event) => attempt([event.target], this.notice, work);
     this.resumer = h("button.primary", { onclick: act(actions.resume) }, "Resume");
     this.canceller = h("button", { onclick: act(actions.cancel) }, "Cancel turn");
-    this.element = pane("chat", "Chat", [this.resumer, this.canceller], this.scroller, this.notice, this.composer(actions.send));
-    this.clear();
+    this.element = pane("chat", "Chat", [this.resumer, this.canceller], this.scroller, this.notice, this.composer.element);
   }
 
-  composer(send) {
-    const { input, fields } = this.accepts;
-    this.hint = input ? "Message" : fields.length ? `A JSON object with ${fields.join(", ")}` : "This graph takes no input";
-    this.box = h("textarea.grow", { rows: 2, "aria-label": input ? "Message" : "Input" });
-    const submit = async () => {
-      const text = this.box.value;
-      if (input && !text.trim()) return;
-      await send(input ? { message: text } : { fields: parse(text.trim() || "{}") });
-      this.box.value = "";
-    };
-    const onclick = () => attempt([this.sender], this.notice, submit).then(() => (this.sender.disabled = this.isOpen));
-    this.sender = h("button.primary", { onclick }, input ? "Send" : "Run");
-    this.box.onkeydown = (event) => {
-      // Enter also ends the choice of a Chinese or Japanese word.
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.sender.click();
-    };
-    return h("div.line.composer", this.box, this.sender);
-  }
-
-  clear() {
+  switchTo(thread) {
     this.typing = new Map();
+    this.heard = new Set();
     this.lastWords = null;
     for (const part of [this.log, this.drafts, this.notice]) fill(part);
+    this.pauses.remove(() => true);
+    this.composer.switchTo(thread);
     this.stand(null);
   }
 
   /** Keep the end in sight through a change, unless the reader has scrolled away from it. */
   keepingEnd(change) {
-    const { scroller } = this;
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60;
+    const { scrollHeight, scrollTop, clientHeight } = this.scroller;
     change();
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+    this.wasAtEnd = scrollHeight - scrollTop - clientHeight < NEAR_THE_END;
+    this.returnToEnd();
+  }
+
+  returnToEnd() {
+    if (this.wasAtEnd) this.scroller.scrollTop = this.scroller.scrollHeight;
+  }
+
+  /** What a step adds to the conversation, as functions that build it, since only the last entries are shown. */
+  entriesOf(step) {
+    const given = [...(step.abandoned ?? []), step].flatMap((each) => each.answers ?? []);
+    const answers = given.filter((each) => each.pause.kind !== "breakpoint").map((each) => () => answerView(each));
+    // A child graph's messages count when its parent's step takes them over.
+    if (step.where) return answers;
+    // Of a list that was written anew, only what has not been said before is news.
+    const rewritten = (step.diff ?? []).flatMap((change) => change.messages ?? []);
+    const isReplaced = this.heard.size > 0 && step.diff?.some((change) => change.messages && changeWords(change) !== "inserted");
+    const messages = [...rewritten.filter((message) => !this.heard.has(JSON.stringify(message))), ...(step.messages ?? [])];
+    for (const message of messages) this.heard.add(JSON.stringify(message));
+    this.lastWords = messages.at(-1)?.content ?? this.lastWords;
+    const remark = (text) => () => h("p.remark.muted", text);
+    return [
+      step.source && remark(`Forked from ${step.source.thread}`),
+      ...answers,
+      isReplaced && remark("Earlier messages were replaced"),
+      ...messages.map((message) => () => messageView(message)),
+      step.kind === "cancel" && remark("The turn was cancelled"),
+    ].filter(Boolean);
   }
 
   add(steps) {
-    const messages = steps.filter((step) => !step.where).flatMap((step) => {
-      const added = messagesOf(step);
-      // A node that rewrites the list reports all of it, and that has been said before.
-      return step.kind === "step" && added.length > 1 && added.some((each) => each.role === "user") ? [] : added;
-    });
-    this.lastWords = messages.at(-1)?.content ?? this.lastWords;
-    this.log.append(...messages.slice(-KEPT_MESSAGES).map((message) => messageView(message)));
-    while (this.log.childElementCount > KEPT_MESSAGES) this.log.firstElementChild.remove();
+    const entries = steps.flatMap((step) => this.entriesOf(step));
+    this.log.append(...entries.slice(-KEPT_ENTRIES).map((build) => build()));
+    while (this.log.childElementCount > KEPT_ENTRIES) this.log.firstElementChild.remove();
+    // The log now says how these were answered, so their cards can go, unless the reader's own answer was lost.
+    const answered = new Set(steps.flatMap((step) => step.answers ?? []).map((each) => each.pause.id));
+    const isCancelled = steps.some((step) => step.kind === "cancel");
+    this.pauses.retire((pause) => answered.has(pause.id) || isCancelled);
   }
 
   /** Add words to the reply that a node is giving. */
@@ -84,17 +93,21 @@ class Chat {
     }
   }
 
+  /** Show how the thread stands. `run` is null if there is no thread yet. */
   stand(run) {
-    this.isOpen = Boolean(run) && !["completed", "cancelled"].includes(run.status);
+    const isOpen = run !== null && !["completed", "cancelled"].includes(run.status);
     this.pauses.show(run?.pauses ?? []);
-    const overdue = run?.pauses.some((pause) => pause.deadline && pause.deadline * 1000 < Date.now());
-    this.resumer.hidden = !this.isOpen || run.status === "running" || (run.pauses.length > 0 && !overdue);
-    this.canceller.hidden = !this.isOpen;
-    this.sender.disabled = this.isOpen;
-    this.box.placeholder = this.isOpen ? "The turn is not over yet" : this.hint;
-    const unsaid = run?.status === "completed" && run.output !== null && run.output !== this.lastWords;
-    fill(this.ending, run?.error && errorView(run.error), unsaid && h("div.card.tone-completed", h("span.who", "output"), tree(run.output)));
-    this.welcome.hidden = [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild) || this.isOpen;
-    fill(this.welcome, run ? "This thread has no messages." : `${this.accepts.input ? "Send a message" : "Run the graph"} to start a thread.`);
+    this.resumer.hidden = !isOpen || run.status === "running" || run.pauses.length > 0;
+    this.canceller.hidden = !isOpen;
+    this.composer.setBusy(isOpen);
+    fill(this.ending, run && this.endingView(run));
+    this.welcome.hidden = isOpen || [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild);
+    const invitation = this.composer.takesMessage ? "Send a message" : "Run the graph";
+    fill(this.welcome, run ? "This thread has no messages." : `${invitation} to start a thread.`);
+  }
+
+  endingView({ status, error, traceback, output, inbox = [] }) {
+    const isUnsaid = status === "completed" && output !== null && output !== this.lastWords;
+    return [error && errorView(error, traceback), isUnsaid && h("div.card.tone-completed", h("span.who", "output"), tree(output)), inbox.map(arrivalView)];
   }
 }

@@ -1,179 +1,103 @@
-// The inspector: the viewer over a thread that is followed live, beside its chat and the other threads.
+// The inspector: the viewer over a thread that is followed live, beside its chat, the other threads and the inbox.
 
 const REFRESH_MS = 2000;
-const BATCH_MS = 30;
-const settings = pageData();
-
-/** One thread, followed for as long as it is on the page. */
-class Watch {
-  constructor(thread) {
-    this.thread = thread;
-    this.after = -1;
-    this.arrived = [];
-    this.active = new Map();
-  }
-
-  async open() {
-    const { pictures, run } = await request(inspectorPath("view", this.thread));
-    if (this.closed) return;
-    viewer.graph.setPictures(pictures);
-    this.run = run;
-    this.follow();
-  }
-
-  /** Read on from the last checkpoint until the thread is at rest. The browser reconnects a stream that breaks. */
-  follow() {
-    if (this.closed || !this.run) return;
-    this.source?.close();
-    const source = (this.source = new EventSource(addressOf(inspectorPath("events", this.thread), { after: this.after })));
-    const on = (type, handle) => source.addEventListener(type, (event) => handle(parse(event.data)));
-    source.onopen = () => chat.dropDrafts();
-    on("checkpoint", (step) => this.onCheckpoint(step));
-    on("node_started", ({ keys }) => this.onStarted(keys));
-    on("token", (event) => {
-      this.flush();
-      chat.keepingEnd(() => chat.type(event));
-    });
-    on("finished", (run) => this.onFinished(run));
-  }
-
-  get isFollowing() {
-    return this.source?.readyState < EventSource.CLOSED;
-  }
-
-  answered(answers) {
-    this.run = { ...this.run, pauses: this.run.pauses.filter((pause) => !(pause.id in answers)) };
-    this.show();
-    this.follow();
-  }
-
-  markRunning() {
-    this.run = { ...this.run, status: "running", pauses: [], error: null };
-  }
-
-  onCheckpoint(step) {
-    this.after = step.id;
-    this.arrived.push(step);
-    if (step.id > this.run.checkpoint) this.markRunning();
-    for (const key of Object.keys(step.ran ?? {})) this.active.delete(key);
-    this.showSoon();
-  }
-
-  onStarted(keys) {
-    this.active.set(keys[0], keys);
-    this.markRunning();
-    this.showSoon();
-  }
-
-  onFinished(run) {
-    this.source.close();
-    this.run = run;
-    this.active.clear();
-    chat.dropDrafts();
-    this.show();
-    refresh();
-  }
-
-  showSoon() {
-    this.timer ??= setTimeout(() => this.show(), BATCH_MS);
-  }
-
-  flush() {
-    if (this.timer) this.show();
-  }
-
-  show() {
-    clearTimeout(this.timer);
-    this.timer = null;
-    const steps = this.arrived.splice(0);
-    viewer.update(steps, this.run);
-    viewer.graph.mark("active", [...this.active.values()].flat());
-    chat.keepingEnd(() => {
-      chat.dropDrafts(steps.flatMap((step) => Object.keys(step.ran ?? {})));
-      chat.add(steps);
-      chat.stand(this.run);
-    });
-  }
-
-  close() {
-    this.closed = true;
-    this.source?.close();
-    clearTimeout(this.timer);
-  }
-}
-
+let settings = pageData();
 let watch = null;
 let refreshes = 0;
+let nextRefresh = null;
+
+const isOnInbox = () => location.hash === "#inbox";
 
 function go(thread) {
-  if (thread === watch?.thread) watch.follow();
+  if (thread === watch?.thread) attempt([], chat.notice, () => watch.open());
   else location.hash = threadLink(thread);
 }
 
-async function resume(thread, answers) {
-  await request(threadPath(thread, "resume"), { answers, by: "inspector", wait: false });
-  if (thread === watch?.thread) watch.answered(answers);
-  await refresh();
-}
-
 const actions = {
-  send: async (body) => go((await request("runs", { ...body, thread: watch?.thread, wait: false })).thread),
-  answer: (pause, answer) => resume(pause.thread, { [pause.id]: answer }),
-  resume: () => resume(watch.thread, {}),
-  cancel: async () => go((await request(threadPath(watch.thread, "cancel"), {})).thread),
+  async send(body) {
+    go((await request("runs", { ...body, thread: watch?.thread, wait: false })).thread);
+  },
+  async answer(pause, answer) {
+    if (pause.kind === "signal") await request(threadPath(pause.thread, "signal"), { name: pause.value, value: answer, request_id: pause.id, wait: false });
+    else await request(threadPath(pause.thread, "resume"), { answers: { [pause.id]: answer }, by: "inspector", wait: false });
+    if (pause.thread === watch?.thread) await watch.open();
+    await refresh();
+  },
+  async resume(thread = watch.thread) {
+    await request(threadPath(thread, "resume"), { wait: false });
+    if (thread === watch?.thread) await watch.open();
+    await refresh();
+  },
+  async cancel() {
+    go((await request(threadPath(watch.thread, "cancel"), {})).thread);
+  },
 };
 
-function forkButton(step) {
-  // A child graph's checkpoint is only a part of its parent's step.
-  if (step.id === undefined || step.where) return null;
-  const fork = async () => go((await request(threadPath(watch.thread, "fork"), { at: step.id })).thread);
-  return h("button", { onclick: (event) => attempt([event.target], chat.notice, fork) }, "Fork from here");
+function configure() {
+  chat.composer.configure(settings);
+  if (!watch) viewer.graph.showGraph(settings.graph, settings.pictures);
 }
 
-async function refresh() {
+async function readLists() {
   const mine = ++refreshes;
+  const asked = { ...sidebar.query, ...(watch && { watching: watch.thread }) };
+  const [listing, waiting] = await Promise.all([
+    request(withQuery("inspector/threads", asked)),
+    isOnInbox() && request(withQuery("inspector/inbox", inbox.query)),
+  ]);
+  if (mine !== refreshes) return;
+  sidebar.show(listing, watch?.thread);
+  if (waiting) inbox.show(waiting);
+  if (asked.watching === watch?.thread) await watch?.catchUp(listing.watched);
+  if (listing.server !== settings.server) {
+    // The server has been restarted, perhaps with other code.
+    settings = await request("inspector/settings");
+    configure();
+  }
+  // A process that was killed could not ask about the calls that it left in doubt.
+  if (listing.newly_stalled && (await request("inspector/doubts", {})).threads.length) await readLists();
+}
+
+/** Read the lists now, and again in a while. A server that is slow to answer is asked less often. */
+async function refresh() {
+  const began = performance.now();
   try {
-    const [threads, pauses] = await Promise.all([request(`threads?limit=${sidebar.limit}`), request("pauses")]);
-    if (mine !== refreshes) return;
-    sidebar.show(threads, pauses, watch?.thread);
-    inbox.show(pauses);
-    inboxEmpty.hidden = pauses.length > 0;
+    await readLists();
     fill(trouble);
-    // Someone else may have moved the thread on.
-    const listed = threads.find((each) => each.thread === watch?.thread);
-    if (listed && watch.run && !watch.isFollowing && (listed.updated !== watch.run.updated || listed.status !== watch.run.status)) watch.follow();
   } catch (error) {
     fill(trouble, error.message);
   }
+  clearTimeout(nextRefresh);
+  const pause = Math.min(5 * REFRESH_MS, Math.max(REFRESH_MS, 4 * (performance.now() - began)));
+  nextRefresh = setTimeout(() => document.hidden || refresh(), pause);
 }
 
 function route() {
-  const thread = new URLSearchParams(location.hash.slice(1)).get("thread");
+  const thread = new URLSearchParams(location.hash.slice(1)).get("thread") || null;
   watch?.close();
-  watch = thread ? new Watch(thread) : null;
-  main.classList.toggle("on-inbox", location.hash === "#inbox");
+  watch = thread && new Watch(thread, viewer, chat, refresh);
+  main.classList.toggle("on-inbox", isOnInbox());
   viewer.clear();
-  chat.clear();
+  inbox.reset();
+  configure();
+  chat.switchTo(thread);
   reportLink.hidden = !thread;
   if (thread) reportLink.href = addressOf(threadPath(thread, "report"));
-  if (thread) attempt([], chat.notice, () => watch.open());
-  else viewer.graph.setPictures(settings.pictures);
+  if (thread) go(thread);
+  if (isOnInbox()) inbox.scroller.focus();
   refresh();
 }
 
-const viewer = new Viewer(forkButton);
-const chat = new Chat(actions, settings);
+const viewer = new Viewer({ actionsFor: (step) => forkButtons(watch.thread, step, go, chat.notice), linkTo: threadLink });
+const chat = new Chat(actions);
 const sidebar = new Sidebar(refresh);
-const inbox = new PauseList(actions.answer, (pause) =>
-  h("p.muted", "In ", h("a", { href: threadLink(pause.thread) }, pause.thread), ` since ${clock(pause.created)}`),
-);
-const inboxEmpty = h("p.empty", "Nothing waits for an answer.");
-const inboxPane = pane("inbox", "Inbox", null, h("div.scroll.talk", inboxEmpty, inbox.element));
+const inbox = new Inbox(actions, refresh);
 const trouble = noticeView();
 const reportLink = h("a.button", { download: "report.html" }, "Save report");
-const main = h("main.inspector", sidebar.element, chat.element, viewer.panes, inboxPane);
+const main = h("main.inspector", sidebar.element, chat.element, viewer.panes, inbox.element);
 
 document.body.append(h("header.bar.line", h("span.brand", "stepgraph"), viewer.heading, trouble, reportLink, themeButton()), main);
+new Aim();
 addEventListener("hashchange", route);
-setInterval(() => document.hidden || refresh(), REFRESH_MS);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 route();

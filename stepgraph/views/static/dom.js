@@ -36,12 +36,41 @@ const tone = (name) => `tone-${String(name).replace(/\W/g, "")}`;
 const pill = (text, name = text) => h(`span.pill.${tone(name)}`, text);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
-const nodeName = (name) => (name === "__start__" ? "START" : name === "__end__" ? "END" : name);
-const placeOf = (where, name) => [...(where ?? []), name].join(" › ");
+const SPECIAL_NODES = new Map([["__start__", "START"], ["__end__", "END"], ["__undo__", "UNDO"]]);
+const nodeName = (name) => SPECIAL_NODES.get(name) ?? name;
+const placeOf = (where, name) => [...(where ?? []), nodeName(name)].join(" › ");
+
+const dollars = (cost) => `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
+const facts = (...parts) => parts.filter(Boolean).join(" · ");
 
 function duration(seconds) {
-  if (seconds < 1) return seconds < 0.001 ? "<1 ms" : `${Math.round(seconds * 1000)} ms`;
-  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+  if (seconds < 0.001) return "<1 ms";
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${seconds.toFixed(1)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+/** A part that takes the focus, and then scrolls by the keys that otherwise step through the timeline. */
+const scroller = (name, ...children) => h(`div.scroll.own-keys.${name}`, { tabindex: 0 }, children);
+
+/** A closed part whose content is built only when it is opened. */
+function folded(summary, build) {
+  const details = h("details", h("summary", summary));
+  details.build = build;
+  details.addEventListener("toggle", () => details.append(h("div.stack", build())), { once: true });
+  return details;
+}
+
+/** The text that these unattached parts show, with what is folded in them and without their headings. */
+function textIn(...parts) {
+  const texts = [];
+  function read(node) {
+    if (node.nodeType === Node.TEXT_NODE) texts.push(node.data);
+    else if (node.tagName !== "H3") node.childNodes.forEach(read);
+    if (node.build) read(h("div", node.build()));
+  }
+  read(h("div", parts));
+  return texts.join(" ");
 }
 
 function pane(name, title, controls, ...body) {

@@ -19,22 +19,37 @@ class GraphPane {
       h("button", { onclick: () => this.zoomTo(factor && this.scale * factor), "aria-label": label }, text);
     const controls = [this.folder, zoom("Zoom out", "−", 0.8), zoom("Zoom in", "+", 1.25), zoom("Fit", "Fit", 0)];
     this.element = pane("graph", "Graph", controls, this.canvas);
-    this.views = [];
+    this.pictures = new Map();
     this.clear();
     new ResizeObserver(() => this.zoomTo(this.chosenScale)).observe(this.element);
   }
 
   clear() {
-    this.visits = new Map();
+    this.visitsByGraph = new Map();
+    this.openSteps = [];
     this.marks = new Map();
     if (this.svg) this.showView(this.view);
   }
 
-  setPictures({ views, first }) {
-    if (views[0] === this.views[0]) return;
+  /** Show one version of the graph. Its `pictures` need to be given only once. */
+  showGraph(graph, pictures) {
+    if (pictures) this.pictures.set(graph, pictures);
+    if (graph === this.graph || !this.pictures.has(graph)) return;
+    const { views, first } = this.pictures.get(graph);
+    this.graph = graph;
     this.views = views;
     this.folder.hidden = views.length < 2;
     this.showView(first);
+  }
+
+  /** What the steps that ran on the version on show have passed, by key. */
+  get visits() {
+    return this.visitsOn(this.graph);
+  }
+
+  visitsOn(graph) {
+    if (!this.visitsByGraph.has(graph)) this.visitsByGraph.set(graph, new Map());
+    return this.visitsByGraph.get(graph);
   }
 
   showView(index) {
@@ -68,22 +83,28 @@ class GraphPane {
     return keys.map((key) => this.svg?.getElementById(key)).filter(Boolean);
   }
 
-  /** Count these steps into the way that the run has come. */
-  walk(steps) {
+  /** Count these steps into the way that the run has come. `openSteps` take the place of those that were given before. */
+  walk(steps, openSteps) {
     const touched = new Set();
-    const visit = (key) => {
-      if (!this.visits.has(key)) this.visits.set(key, { times: 0, seconds: 0 });
-      touched.add(key);
-      return this.visits.get(key);
-    };
-    for (const step of steps) {
-      for (const key of [...(step.passed ?? []), ...(step.around ?? [])]) visit(key);
-      for (const [key, seconds] of Object.entries(step.ran ?? {})) {
-        visit(key).times += 1;
-        visit(key).seconds += seconds;
-      }
-    }
+    for (const step of this.openSteps) this.count(step, -1, touched);
+    for (const step of [...steps, ...openSteps]) this.count(step, 1, touched);
+    this.openSteps = openSteps;
     this.paint([...touched]);
+  }
+
+  count(step, sign, touched) {
+    const visits = this.visitsOn(step.graph);
+    if (step.pictures) this.pictures.set(step.graph, step.pictures);
+    const visit = (key) => {
+      if (!visits.has(key)) visits.set(key, { times: 0, seconds: 0 });
+      if (step.graph === this.graph) touched.add(key);
+      return visits.get(key);
+    };
+    for (const key of [...(step.passed ?? []), ...(step.around ?? [])]) visit(key);
+    for (const [key, seconds] of Object.entries(step.ran ?? {})) {
+      visit(key).times += sign;
+      visit(key).seconds += sign * seconds;
+    }
   }
 
   paint(keys) {

@@ -1,98 +1,132 @@
-// The list of steps. Only the rows in sight exist as elements, so a thread's length does not matter.
+// The list of steps, or of their tasks as a waterfall. Only the rows in sight exist as elements.
 
 const ROW = 30;
-const KIND_TITLES = { turn: "Input", enter: "Enter", update: "Update", cancel: "Cancelled", fork: "Forked", migrate: "Migrated" };
-
-/** A step of the kind "standing" is not a checkpoint. It ends the list, and says how the thread stands. */
-function titleOf(step) {
-  if (step.kind === "standing") return step.run.status[0].toUpperCase() + step.run.status.slice(1);
-  return placeOf(step.where, step.nodes?.join(", ") ?? KIND_TITLES[step.kind]);
-}
-
-function toneOf(step) {
-  if (step.kind === "standing") return step.run.status;
-  const failed = step.failed || step.errors || messagesOf(step).some((message) => message.is_error);
-  return failed ? "failed" : (step.kinds?.[0] ?? step.kind);
-}
-
-const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 160);
-
-/** The one thing most worth knowing about a step. */
-function gistOf(step) {
-  if (step.kind === "standing") {
-    const { error, pauses, output } = step.run;
-    return brief(error ?? (pauses.map((pause) => pause.value?.name ?? pause.node).join(", ") || (output ?? "")));
-  }
-  const answered = step.answers?.[0];
-  if (answered) return `${answered.answer?.decision ?? "answered"}${answered.by ? ` by ${answered.by}` : ""}`;
-  const message = messagesOf(step).at(-1);
-  if (message) return brief(callsOf(message).map((call) => `${call.name}()`).join(", ") || message.content);
-  const labels = new Set(Object.values(step.routes ?? {}).flat());
-  if (labels.size) return `→ ${[...labels].map(nodeName).join(", ")}`;
-  const changes = Object.entries(step.changes ?? {});
-  const verdicts = changes.flatMap(([, value]) => openCallsOf(value)).filter((each) => each.verdicts.length);
-  if (verdicts.length) return verdicts.map((each) => `${each.verdicts.at(-1).decision} ${each.call.name}`).join(", ");
-  return changes.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
-}
 
 class Timeline {
-  constructor(onChoose) {
-    this.onChoose = onChoose;
+  /** `calls` maps ids to tool calls. `onChoose(step)` and `onFilter()` tell of what the reader does. */
+  constructor(calls, onChoose, onFilter) {
+    Object.assign(this, { calls, onChoose, onFilter });
     this.rows = h("div.rows");
     this.list = h("div.scroll", { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: () => this.draw() }, this.rows);
-    this.search = h("input", { type: "search", placeholder: "Filter  /", "aria-label": "Filter the steps" });
-    this.search.oninput = () => this.show(this.all);
-    this.element = pane("timeline", "Timeline", this.search, this.list);
+    this.search = h("input", { type: "search", placeholder: "Filter  /", "aria-label": "Filter the steps", oninput: () => this.refilter() });
+    this.switcher = h("button", { onclick: () => this.toggleWaterfall(), "aria-pressed": false }, "Waterfall");
+    this.followed = h("div.line.followed", { hidden: "" });
+    this.element = pane("timeline", "Timeline", [this.switcher, this.search], this.followed, this.list);
     this.texts = new WeakMap();
-    this.all = this.shown = [];
+    this.all = this.shown = this.lines = [];
+    this.label = null;
     new ResizeObserver(() => this.draw()).observe(this.list);
   }
 
-  textOf(step) {
-    if (!this.texts.has(step)) {
-      const said = [step.changes, step.answers, step.errors, step.routes].map((part) => JSON.stringify(part));
-      this.texts.set(step, [titleOf(step), ...said].join(" ").toLowerCase());
-    }
-    return this.texts.get(step);
+  get wanted() {
+    return visible(this.search.value.trim()).toLowerCase();
+  }
+
+  /** Whether the filter's text is in what `view()` shows of a step or a task. */
+  matches(thing, view) {
+    if (!this.wanted) return true;
+    if (!this.texts.has(thing)) this.texts.set(thing, textIn(view()).toLowerCase());
+    return this.texts.get(thing).includes(this.wanted);
+  }
+
+  keepsStep(step) {
+    const hasLabel = this.label === null || step.labels?.includes(this.label) || step.tasks?.some((task) => task.label === this.label);
+    const routes = Object.values(step.routes ?? {}).flat().map(nodeName);
+    const view = () => [titleOf(step), gistOf(step), step.labels, routes, stepContent(step, { calls: this.calls })];
+    return hasLabel && this.matches(step, view);
+  }
+
+  /** The tasks that the filter singles out. If it found their step by something else, that is all of them. */
+  keepTasks(tasks) {
+    const view = (task) => () => [task.error, taskView(task, new Axis([task]), { calls: this.calls })];
+    const kept = tasks.filter((task) => (this.label === null || task.label === this.label) && this.matches(task, view(task)));
+    return kept.length ? kept : tasks;
+  }
+
+  /** Show only the tasks and the visits to child graphs that have this label, or with null, everything. */
+  follow(label) {
+    this.label = label;
+    const stop = h("button", { onclick: () => this.follow(null) }, "Show all");
+    fill(this.followed, h("span.grow.cut", "Following ", h("b", label)), stop).hidden = label === null;
+    this.refilter();
+  }
+
+  toggleWaterfall() {
+    this.isWaterfall = !this.isWaterfall;
+    this.switcher.ariaPressed = this.isWaterfall;
+    this.show(this.all);
+    this.select(this.chosen);
+  }
+
+  refilter() {
+    this.show(this.all);
+    this.onFilter();
   }
 
   show(steps) {
-    const wanted = this.search.value.trim().toLowerCase();
     this.all = steps;
-    this.shown = wanted ? steps.filter((step) => this.textOf(step).includes(wanted)) : steps;
-    this.rows.style.height = `${this.shown.length * ROW}px`;
+    this.shown = steps.filter((step) => (this.wanted || this.label !== null ? this.keepsStep(step) : true));
+    this.lines = this.isWaterfall ? this.taskLines() : this.shown.map((step) => ({ step }));
+    this.rows.style.height = `${this.lines.length * ROW}px`;
     this.draw();
+  }
+
+  taskLines() {
+    const lines = this.shown.flatMap((step) => this.keepTasks(step.tasks ?? []).filter(hasTimes).map((task) => ({ step, task })));
+    this.axis = new Axis(lines.map(({ task }) => task));
+    return lines.sort((a, b) => a.task.began - b.task.began);
   }
 
   draw() {
     const first = Math.max(0, Math.floor(this.list.scrollTop / ROW) - 10);
-    const inSight = this.shown.slice(first, first + Math.ceil(this.list.clientHeight / ROW) + 20);
-    fill(this.rows, inSight.map((step, at) => this.row(step, first + at)));
+    const inSight = this.lines.slice(first, first + Math.ceil(this.list.clientHeight / ROW) + 20);
+    fill(this.rows, inSight.map((line, at) => this.row(line, first + at)));
   }
 
-  row(step, index) {
-    const row = h(
-      `div.row.line.${step.kind}`,
-      { role: "option", "aria-selected": step === this.chosen, onclick: () => this.onChoose(step) },
-      h("span.number", step.id),
-      h(`span.dot.${tone(toneOf(step))}`),
-      h("b.cut", titleOf(step)),
-      h("span.grow.cut.muted", gistOf(step)),
-      step.kind === "step" && h("span.time", duration(step.seconds)),
-    );
+  row(line, index) {
+    const { step, task } = line;
+    const onclick = () => this.pick(line);
+    const cells = task ? this.taskCells(step, task) : this.stepCells(step);
+    const row = h(`div.row.line.${step.kind}`, { role: "option", "aria-selected": step === this.chosen, onclick }, h("span.number", step.id), cells);
     row.style.top = `${index * ROW}px`;
     return row;
   }
 
+  stepCells(step) {
+    return [
+      h(`span.dot.${tone(toneOf(step))}`),
+      h("b.cut", titleOf(step)),
+      step.labels && h("span.label.cut", step.labels.join(" › ")),
+      h("span.grow.cut.muted", gistOf(step)),
+      step.kind === "step" && h("span.time", duration(step.seconds)),
+    ];
+  }
+
+  taskCells(step, task) {
+    const [name, label] = [placeOf(step.where, task.node), task.label ?? step.labels?.at(-1)];
+    return [h("span.task-name.cut", { title: facts(name, label) }, h("b", name), label !== undefined && ` ${label}`), this.axis.bar(task), taskTime(task)];
+  }
+
+  pick(line) {
+    this.picked = line;
+    this.onChoose(line.step);
+  }
+
+  /** Where the chosen step is. In the waterfall it may have several lines, and the one that was picked counts. */
+  get position() {
+    const picked = this.picked?.step === this.chosen ? this.lines.indexOf(this.picked) : -1;
+    return picked >= 0 ? picked : this.lines.findIndex((line) => line.step === this.chosen);
+  }
+
   select(step) {
     this.chosen = step;
-    const top = this.shown.indexOf(step) * ROW;
+    const top = this.position * ROW;
     if (top >= 0) this.list.scrollTop = Math.min(top, Math.max(this.list.scrollTop, top + ROW - this.list.clientHeight));
     this.draw();
   }
 
   move(by) {
-    const index = Math.max(0, Math.min(this.shown.length - 1, this.shown.indexOf(this.chosen) + by));
-    if (this.shown[index]) this.onChoose(this.shown[index]);
+    const line = this.lines[Math.max(0, Math.min(this.lines.length - 1, this.position + by))];
+    if (line) this.pick(line);
   }
 }

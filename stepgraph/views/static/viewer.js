@@ -3,12 +3,19 @@
 const KEY_MOVES = { ArrowDown: 1, ArrowRight: 1, j: 1, ArrowUp: -1, ArrowLeft: -1, k: -1, PageDown: 20, PageUp: -20, End: Infinity, Home: -Infinity };
 
 class Viewer {
-  /** `actionsFor(step)` gives the controls to show above a step. */
-  constructor(actionsFor = () => null) {
+  /** `actionsFor(step)` gives the controls to show above a step, and `linkTo(thread)` the address of another thread. */
+  constructor({ actionsFor, linkTo } = {}) {
     this.actionsFor = actionsFor;
+    this.calls = new Map();
     this.graph = new GraphPane((key) => this.chooseVisit(key));
-    this.timeline = new Timeline((step) => this.choose(step));
-    this.detail = h("div.scroll");
+    this.timeline = new Timeline(this.calls, (step) => this.choose(step), () => this.showStep());
+    this.context = {
+      calls: this.calls,
+      linkTo,
+      follow: (label) => this.timeline.follow(label),
+      keepTasks: (tasks) => this.timeline.keepTasks(tasks),
+    };
+    this.detail = scroller("step");
     this.actions = h("span.line");
     this.heading = h("div.line.grow.heading");
     const stepper = (label, text, by) => h("button", { onclick: () => this.timeline.move(by), "aria-label": label, title: label }, text);
@@ -20,42 +27,54 @@ class Viewer {
 
   clear() {
     this.steps = [];
-    this.calls = new Map();
-    this.totals = { steps: 0, seconds: 0, tokens: 0 };
+    this.calls.clear();
+    this.context.prompts = {};
+    this.totals = { steps: 0, seconds: 0 };
     this.run = this.chosen = null;
     this.graph.clear();
     this.timeline.show([]);
+    this.timeline.follow(null);
     fill(this.heading);
-    fill(this.actions);
-    fill(this.detail, h("p.empty", "Choose a step to see what it did."));
   }
 
   /** Take in more steps, and how the thread stands after them. The choice follows, if it was on the last row. */
-  update(steps, run) {
-    const following = !this.chosen || this.chosen === this.timeline.all.at(-1);
+  update(checkpoints, run) {
+    const steps = checkpoints.flatMap((step) => [...(step.abandoned ?? []), step]);
+    const isFollowing = !this.steps.includes(this.chosen) || this.chosen === this.timeline.all.at(-1);
+    const openSteps = run.open_steps ?? [];
     for (const step of steps) this.take(step);
-    this.graph.walk(steps);
+    for (const step of openSteps) this.learn(step);
+    if (run.pictures) this.graph.pictures.set(run.graph, run.pictures);
+    this.graph.walk(steps, openSteps);
     this.run = run;
-    const standing = run.status === "running" ? [] : [{ kind: "standing", at: run.updated, run }];
-    this.timeline.show([...this.steps, ...standing]);
+    const standing = run.status === "running" ? [] : [{ kind: "standing", at: run.updated, graph: run.graph, run }];
+    this.timeline.show([...this.steps, ...openSteps, ...standing]);
     this.showHeading();
-    this.choose(following ? this.timeline.all.at(-1) : this.chosen);
+    this.choose(isFollowing ? this.timeline.all.at(-1) : this.chosen);
   }
 
   take(step) {
     this.steps.push(step);
+    this.learn(step);
     this.totals.steps += step.kind === "step";
-    this.totals.tokens += step.tokens;
     // A child graph's time is part of its parent's step.
-    this.totals.seconds += step.where ? 0 : step.seconds;
-    const judged = Object.values(step.changes ?? {}).flatMap(openCallsOf).map((each) => each.call);
-    for (const call of [...messagesOf(step).flatMap(callsOf), ...judged]) this.calls.set(call.id, call);
+    this.totals.seconds += step.where ? 0 : (step.seconds ?? 0);
+  }
+
+  /** Keep what later steps refer to. A task of a tool loop has the id of its call as its label, and gets the call's. */
+  learn(step) {
+    Object.assign(this.context.prompts, step.new_prompts);
+    const judged = (step.calls ?? []).map((each) => each.call);
+    for (const call of [...(step.messages ?? []).flatMap(callsOf), ...judged]) this.calls.set(call.id, call);
+    const named = (label) => (this.calls.has(label) ? callLabel(this.calls.get(label)) : label);
+    for (const task of step.tasks ?? []) task.label &&= named(task.label);
+    step.labels &&= step.labels.map(named);
   }
 
   showHeading() {
-    const { steps, seconds, tokens } = this.totals;
-    const facts = [count(steps, "step"), duration(seconds), tokens && count(tokens, "token")].filter(Boolean);
-    fill(this.heading, h("h1.cut", this.run.thread), pill(this.run.status), h("span.muted.cut", facts.join(" · ")));
+    const { thread, status, source } = this.run;
+    const totals = facts(count(this.totals.steps, "step"), duration(this.totals.seconds), spent(this.run), source && `forked from ${source.thread}`);
+    fill(this.heading, h("h1.cut", thread), pill(status), h("span.muted.totals", totals));
   }
 
   choose(step) {
@@ -64,31 +83,45 @@ class Viewer {
     this.timeline.select(step);
     if (step === this.chosen) return;
     this.chosen = step;
-    fill(this.detail, stepView(step, this.calls)).scrollTop = 0;
-    fill(this.actions, this.actionsFor(step));
+    this.showStep();
   }
 
+  showStep() {
+    const step = this.chosen;
+    fill(this.detail, step ? stepView(step, this.context) : h("p.empty", "Choose a step to see what it did.")).scrollTop = 0;
+    fill(this.actions, step && this.actionsFor?.(step));
+  }
+
+  /** Light a step on the version of the graph that ran it. */
   light(step) {
-    const stops = Object.entries(step.run?.stops ?? {});
+    const stops = Object.entries(step.run?.stops ?? step.stops ?? {});
     const stopped = (name) => stops.filter(([, each]) => each === name).map(([key]) => key);
-    const ending = step.run?.status === "completed" ? this.steps.at(-1)?.passed : [];
-    const own = [Object.keys(step.ran ?? {}), stops.map(([key]) => key), step.around, step.passed, ending];
+    const last = this.steps.at(-1);
+    const ending = step.run?.status === "completed" && last?.graph === step.graph ? last.passed : [];
+    const own = [Object.keys(step.ran ?? {}), stops.map(([key]) => key), step.around, step.passed, step.failed, step.undone, ending];
+    this.graph.showGraph(step.graph);
     this.graph.mark("lit", own.flatMap((keys) => keys ?? []));
     this.graph.mark("failed", step.failed ?? stopped("failed"));
+    this.graph.mark("undone", step.undone ?? []);
     for (const name of ["paused", "next"]) this.graph.mark(name, stopped(name));
     this.graph.reveal();
   }
 
   /** Go to a node's next visit, or round to its first. */
   chooseVisit(key) {
-    const visits = this.steps.filter((step) => key in (step.ran ?? {}) || step.around?.includes(key));
-    this.choose(visits.find((step) => step.id > this.chosen?.id) ?? visits[0]);
+    const { all } = this.timeline;
+    const isVisit = (step) => key in (step.ran ?? {}) || step.around?.includes(key) || step.failed?.includes(key);
+    this.choose(all.slice(all.indexOf(this.chosen) + 1).find(isVisit) ?? all.find(isVisit));
   }
 
   onKey(event) {
-    if (event.target.matches("input, textarea") || event.ctrlKey || event.metaKey || event.altKey) return;
+    const isTyping = event.target.matches("input, textarea, select");
+    const isHidden = !this.detail.checkVisibility();
+    if (isTyping || isHidden || event.ctrlKey || event.metaKey || event.altKey) return;
+    // In a part that scrolls by the arrow keys, j and k still step.
+    const isScrolling = event.key.length > 1 && event.target.closest(".own-keys");
     if (event.key === "/") this.timeline.search.focus();
-    else if (event.key in KEY_MOVES) this.timeline.move(KEY_MOVES[event.key]);
+    else if (event.key in KEY_MOVES && !isScrolling) this.timeline.move(KEY_MOVES[event.key]);
     else return;
     event.preventDefault();
   }

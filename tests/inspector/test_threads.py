@@ -3,38 +3,22 @@
 import json
 import threading
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI
 from playwright.sync_api import expect
 
 from stepgraph import Ask, ChatModel, Runtime, ToolCall, tool_loop
-from stepgraph.server import Caller, create_app
+from stepgraph.server import create_app
 from stepgraph.testing import ScriptedModel
-from tests.server.hosting import everything, hosted, served
+from tests.inspector.kit import press, send, signed_in, status
+from tests.server.hosting import everything, hosted
 from tests.support.servers import until
 from tests.views.browser import lit, row
-from tests.views.samples import HOSTILE, SHOWN, chain
+from tests.views.samples import HOSTILE, SHOWN, chain, desk
 
 
-def visit(page, client, place=""):
-    page.goto(f"{client.base_url}/?token={client.token}{place}")
-    return page.get_by_role("region", name="Chat")
-
-
-def send(page, text):
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def status(page):
-    return page.locator(".heading .pill")
-
-
-def test_a_run_is_started_edited_approved_and_forked(page, client, runtime, paid):
-    chat = visit(page, client)
+def test_a_run_is_started_edited_approved_and_forked(page, site, paid):
+    runtime = site.serve(desk(paid))
+    chat = site.visit()
     send(page, "请退 80 元")
     expect(status(page)).to_have_text("paused")
     expect(lit(page, "paused")).to_have_text(["approval"])
@@ -61,13 +45,14 @@ def test_a_run_is_started_edited_approved_and_forked(page, client, runtime, paid
     expect(chat.locator(".tone-assistant > .text").last).to_have_text("已为订单 A-17 退款 80 元。")
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(2)
     assert (paid, runtime.get(first.thread).output) == ([60, 80], "已为订单 A-17 退款 60 元。")
-    assert all(url.startswith(f"{client.base_url}/") for url in page.asked)
+    assert all(url.startswith(f"{site.client.base_url}/") for url in page.asked)
 
 
-def test_the_inbox_rejects_and_responds(page, client, runtime, paid):
+def test_the_inbox_rejects_and_responds(page, site, paid):
+    runtime = site.serve(desk(paid))
     for thread in "one", "two/state":
         runtime.run("请退款", thread=thread)
-    visit(page, client, "#inbox")
+    site.visit("#inbox")
     inbox = page.get_by_role("region", name="Inbox")
     for thread, choice, button in ("one", "Reject", "Send rejection"), ("two/state", "Respond", "Send result"):
         card = inbox.locator(".pause").filter(has=page.get_by_role("link", name=thread))
@@ -79,7 +64,7 @@ def test_the_inbox_rejects_and_responds(page, client, runtime, paid):
     assert paid == []
 
 
-def test_the_running_node_is_lit_and_its_words_appear(page):
+def test_the_running_node_is_lit_and_its_words_appear(page, site):
     go = threading.Event()
 
     class Slow(ScriptedModel):
@@ -91,58 +76,54 @@ def test_the_running_node_is_lit_and_its_words_appear(page):
             assert go.wait(60)
             yield from rest
 
-    with served(Runtime(tool_loop(Slow(["Word by word."])))) as client:
-        chat = visit(page, client)
-        send(page, "Hi")
-        expect(chat.locator(".draft .text")).to_have_text("Word")
-        expect(lit(page, "active")).to_have_text(["model"])
-        expect(status(page)).to_have_text("running")
-        go.set()
-        expect(status(page)).to_have_text("completed")
-        expect(chat.locator(".tone-assistant .text")).to_have_text(["Word by word."])
-        expect(lit(page, "active")).to_have_count(0)
+    site.serve(tool_loop(Slow(["Word by word."])))
+    chat = site.visit()
+    send(page, "Hi")
+    expect(chat.locator(".draft .text")).to_have_text("Word")
+    expect(lit(page, "active")).to_have_text(["model"])
+    expect(status(page)).to_have_text("running")
+    go.set()
+    expect(status(page)).to_have_text("completed")
+    expect(chat.locator(".tone-assistant .text")).to_have_text(["Word by word."])
+    expect(lit(page, "active")).to_have_count(0)
 
 
-def test_a_question_is_answered_and_a_turn_cancelled(page):
+def test_a_question_is_answered_and_a_turn_cancelled(page, site):
     graph = chain("first", "second", **dict.fromkeys(["first", "second"], lambda state: Ask("Which?", into="notes")))
-    runtime = Runtime(graph)
-    with served(runtime) as client:
-        chat = visit(page, client)
-        press(chat, "Run")
-        press(chat, "Answer in JSON")
-        for text, shows in ("3", "was refused"), ('["blue"]', "second"):
-            chat.locator(".pause textarea").fill(text)
-            press(chat, "Send answer")
-            expect(chat.locator(".pause")).to_contain_text(shows)
-        press(chat, "Cancel turn")
-        expect(status(page)).to_have_text("cancelled")
+    runtime = site.serve(graph)
+    chat = site.visit()
+    press(chat, "Run")
+    press(chat, "Answer in JSON")
+    for text, shows in ("3", "was refused"), ('["blue"]', "second"):
+        chat.locator(".pause textarea").fill(text)
+        press(chat, "Send answer")
+        expect(chat.locator(".pause")).to_contain_text(shows)
+    press(chat, "Cancel turn")
+    expect(status(page)).to_have_text("cancelled")
     assert runtime.get(runtime.threads()[0].thread).state == {"notes": ["blue"]}
 
 
-def test_markup_stays_text(page):
+def test_markup_stays_text(page, site):
     def echo(text: str) -> str:
         """Echo."""
         return text
 
     name = "<img src=x onerror=alert(3)>"
-    runtime = Runtime(tool_loop(ScriptedModel([ToolCall("echo", {"text": HOSTILE}), HOSTILE]), [echo], approve=[echo]))
+    runtime = site.serve(
+        tool_loop(ScriptedModel([ToolCall("echo", {"text": HOSTILE}), HOSTILE]), [echo], approve=[echo])
+    )
     runtime.run(HOSTILE, thread=name)
-    with served(runtime) as client:
-        chat = visit(page, client)
-        page.get_by_role("link", name=name).click()
-        expect(chat.locator(".pause .value")).to_have_text(SHOWN)
-        press(chat, "Approve")
-        expect(status(page)).to_have_text("completed")
-        expect(chat.locator(".card > .text")).to_have_text([SHOWN] * 3)
-        expect(page.locator("img")).to_have_count(0)
+    chat = site.visit()
+    page.get_by_role("link", name=name).click()
+    expect(chat.locator(".pause .value")).to_have_text(SHOWN)
+    press(chat, "Approve")
+    expect(status(page)).to_have_text("completed")
+    expect(chat.locator(".card > .text")).to_have_text([SHOWN] * 3)
+    expect(page.locator("img")).to_have_count(0)
 
 
-def test_it_works_where_it_is_mounted_and_another_origins_page_changes_nothing(page, runtime):
-    def signed_in(request: Request):
-        if "user" not in request.cookies:
-            raise HTTPException(401)
-        return Caller(request.cookies["user"], scope={})
-
+def test_it_works_where_it_is_mounted_and_another_origins_page_changes_nothing(page):
+    runtime = Runtime(desk())
     app = FastAPI()
     app.mount("/agent", create_app(runtime, auth=signed_in))
     runtime.run("请退款", thread="t")

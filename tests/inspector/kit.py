@@ -1,0 +1,64 @@
+"""A served graph, and what a reader does on its page."""
+
+from fastapi import HTTPException, Request
+
+from stepgraph import Runtime
+from stepgraph.server import Caller
+from tests.server.hosting import served
+
+
+def signed_in(request: Request):
+    if "user" not in request.cookies:
+        raise HTTPException(401)
+    return Caller(request.cookies["user"], scope={})
+
+
+class Site:
+    """Under `auth=`, the reader signs in as "inspector", which is also the name that the token's holder gets."""
+
+    def __init__(self, page, stack, store, signs_in):
+        self.page, self._stack, self._store, self._signs_in = page, stack, store, signs_in
+
+    def serve(self, graph, **options):
+        runtime = self._stack.enter_context(Runtime(graph, self._store))
+        auth = signed_in if self._signs_in else None
+        self.client = self._stack.enter_context(served(runtime, auth=auth, **options))
+        self.page.context.add_cookies([{"name": "user", "value": "inspector", "url": str(self.client.base_url)}])
+        return runtime
+
+    def visit(self, place=""):
+        """Open the page, and give its inbox or its chat."""
+        query = "" if self._signs_in else f"?token={self.client.token}"
+        self.page.goto(f"{self.client.base_url}/{query}{place}")
+        return self.page.get_by_role("region", name="Inbox" if place == "#inbox" else "Chat")
+
+
+def send(page, text):
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def press(within, name):
+    button(within, name).click()
+
+
+def status(page):
+    return page.locator(".heading .pill")
+
+
+def card_of(inbox, thread):
+    return inbox.locator(".card").filter(has=inbox.page.get_by_role("link", name=thread, exact=True))
+
+
+def middle(element):
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def refresh(page):
+    """Have the page read its lists now, as it does when its tab comes to the front."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
