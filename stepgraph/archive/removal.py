@@ -33,10 +33,10 @@ def erase(reader: ThreadReader, query: Query | None, memory: Memory, namespace: 
     claims = [Claim(head.thread) for head in heads]
     try:
         outcomes = store.claim(claims)
-        for outcome in outcomes:
+        for claim, outcome in zip(claims, outcomes, strict=True):
             if isinstance(outcome, ThreadBusyError):
-                message = f"Thread {outcome.thread!r} is running, so nothing was erased. Cancel it, or try again later."
-                raise ThreadBusyError(message, thread=outcome.thread)
+                message = f"Thread {claim.thread!r} is running, so nothing was erased. Cancel it, or try again later."
+                raise ThreadBusyError(message, thread=claim.thread)
         if namespace is not None:
             memory.clear(namespace)
         leases = [outcome for outcome in outcomes if isinstance(outcome, Lease)]

@@ -25,7 +25,7 @@ _prepared: list[ForkAware] = []
 
 
 def watch_forks(watcher: ForkAware) -> None:
-    """Tell `watcher` of each fork, for as long as it lives."""
+    """Tell `watcher` of each fork, for as long as it lives. The caller must hold no lock that a fork waits for."""
     with _lock:
         _watching.add(watcher)
 

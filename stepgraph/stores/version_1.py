@@ -188,7 +188,7 @@ def _post_submission(tables: _Tables, thread: str, name: str, value: bytes) -> N
 
 def _make_thread(tables: _Tables, thread: str, submission: bytes) -> None:
     fields, entries = thread_for_submission(thread, submission)
-    head = Head(**fields)
+    head = Head(**fields)  # type: ignore[arg-type]
     ((key,),) = tables.run(
         "INSERT INTO {s}threads (thread, status, created, updated, metadata, graph, title) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING key",

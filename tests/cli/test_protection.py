@@ -1,6 +1,7 @@
 """backup, keygen, rekey and erase."""
 
 from stepgraph import Archive
+from tests.durability.test_files import sql
 
 APP = "assistant.py:graph"
 
@@ -48,3 +49,12 @@ def test_erase_removes_one_users_threads_and_memory(cli):
         erased = cli("erase", "--metadata", "user=ann", "--namespace", "users", "--namespace", "ann", "--json")
         assert (erased.json["threads"], archive.memory.list(("users", "ann"))) == (["ann"], {})
         assert [info.thread for info in archive.threads()] == ["bob"]
+
+
+def test_a_thread_that_was_tampered_with_is_refused_and_can_be_deleted(cli, monkeypatch):
+    monkeypatch.setenv("STEPGRAPH_KEY", cli("keygen").out)
+    cli("run", APP, "Refund 80 on A-17", "--thread", "t")
+    sql("stepgraph.db", "UPDATE threads SET pauses = title")
+    cli("pauses").refuses("thread 't' was altered")
+    cli("resume", APP, "t").refuses("thread 't' was altered")
+    assert (cli("delete", "t").code, cli("threads", "--json").json) == (0, [])

@@ -110,6 +110,7 @@ works = [
     lambda: store.append(lease, b"step"),
     lambda: store.heads(Query()),
     lambda: store.load("t"),
+    lambda: sys.argv[2] == "sqlite" and written(open_store(sys.argv[1] + "2", durability="process")),
     lambda: store.wait_for_change(store.version(), 0.01),
 ]
 def repeat(work):

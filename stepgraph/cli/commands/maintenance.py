@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from stepgraph.archive.memory import check_name
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import age, metadata_pairs
@@ -13,6 +14,7 @@ from stepgraph.cli.targets import open_archive
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import counted
 from stepgraph.cli.terminal.screen import Screen, print_json, progress
+from stepgraph.stores.base import unknown
 
 
 def _say(verb: str, names: list[str], json: bool) -> None:
@@ -29,8 +31,11 @@ def delete(
 ) -> None:
     """Remove threads for good."""
     with open_archive(store) as archive:
-        # A mistyped name is found before anything is removed.
-        names = [archive.get(thread).thread for thread in dict.fromkeys(threads)]
+        # A mistyped name is found before anything is removed. No thread is opened, so a damaged one can go too.
+        names = [check_name(thread, "thread") for thread in dict.fromkeys(threads)]
+        for name in names:
+            if not archive.store.without_encryption().head(name):
+                raise unknown(name)
         for name in names:
             archive.delete(name)
     _say("Deleted", names, json)

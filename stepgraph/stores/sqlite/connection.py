@@ -192,12 +192,15 @@ class Connection(ForkAware):
                 handles.close()
 
     def abandon(self) -> None:
-        """Close from a finalizer, which must not wait for its own OS thread, or for a daemon at exit."""
+        """Close from a finalizer, which must not wait for its own OS thread, for a fork, or for a daemon at exit."""
         if getattr(_this_thread, "has_turn", False):
             in_background(self.abandon)
-        elif not self.is_busy:
-            with suppress(OSError, sqlite3.Error):
-                self.close()
+        elif self.lock.acquire(blocking=False):
+            try:
+                with suppress(OSError, sqlite3.Error):
+                    self.close()
+            finally:
+                self.lock.release()
 
     def before_fork(self) -> None:
         # No connection may cross a fork. Both sides open new ones when they next need them.

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from io import FileIO
 from pathlib import Path
 
-from stepgraph.stores.base import FORMAT_VERSION
 from stepgraph.stores.sqlite.connection import HAS_RANGE_LOCKS
 from stepgraph.stores.sqlite.locks import BUSY_SECONDS
 
@@ -41,7 +40,8 @@ def try_scrub(path: Path, db: sqlite3.Connection) -> bool:
             return False
         _clear_unused_parts(db, file.fileno())
         # No connection may write an old page back from its cache. A commit empties the caches of the others.
-        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        ((version,),) = db.execute("PRAGMA user_version").fetchall()
+        db.execute(f"PRAGMA user_version = {version}")
         db.execute("COMMIT")
     db.execute("PRAGMA shrink_memory")
     return True

@@ -77,9 +77,19 @@ class SQLiteStore(Store, ForkAware):
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"
 
+    def before_fork(self) -> None:
+        self._file.write_lock.acquire()
+        if self._writer_lock:
+            self._writer_lock.before_fork()
+
     def after_fork(self, is_child: bool) -> None:
-        if is_child:
-            self._writer_lock, self._held, self._unreleased = None, set(), set()
+        try:
+            if self._writer_lock:
+                self._writer_lock.after_fork(is_child)
+            if is_child:
+                self._writer_lock, self._held, self._unreleased = None, set(), set()
+        finally:
+            self._file.write_lock.release()
 
     def _is_held(self, owner: str | None, token: int | None, is_alive: Callable[[Path, str], bool] = is_alive) -> bool:
         writer_lock = self._writer_lock

@@ -12,7 +12,6 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.sqlite.locks import try_file_lock, wait_for
 
 NEW_FILE_SECONDS = 60
@@ -30,7 +29,7 @@ def _let_go(file: FileIO, path: Path, process: int) -> None:
         path.unlink(missing_ok=True)
 
 
-class WriterLock(ForkAware):
+class WriterLock:
     """This writer's lock, held until `close()`, garbage collection or the end of the process."""
 
     def __init__(self, database: Path) -> None:
@@ -41,12 +40,13 @@ class WriterLock(ForkAware):
         file = FileIO(path)
         self.close = weakref.finalize(self, _let_go, file, path, os.getpid())
         wait_for(lambda: try_file_lock(file))
-        watch_forks(self)
 
     def before_fork(self) -> None:
+        """Prepare for `after_fork`."""
         self._pipe = os.pipe()
 
     def after_fork(self, is_child: bool) -> None:
+        """Leave the lock to the parent alone."""
         # While the child has its copy of the descriptor, a dead parent would seem alive. So the parent waits until the
         # child has closed that, and then its end of the pipe.
         reading_end, writing_end = self._pipe
