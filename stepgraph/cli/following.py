@@ -165,7 +165,10 @@ class Follower:
             if was_refused:
                 raise
             self._live.end()
+            # If the thread cannot be read, that error is the only one to show.
+            run = self.runtime.get(self.thread)
             complain(error, f"{error}{origin(error.__cause__ or error)}")
+            return run
         finally:
             self._live.end()
         return self.runtime.get(self.thread)
