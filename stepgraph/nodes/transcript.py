@@ -88,6 +88,8 @@ def sendable(messages: Iterable[Message]) -> list[Message]:
             to_withhold -= 1
             if type(message) is ToolMessage:
                 kept.append(ToolMessage(WITHHELD, call_id=message.call_id, name=message.name, is_error=True))
+            elif type(message) is SystemMessage:
+                kept.append(message)
         elif type(message) is not AssistantMessage or message.finish_reason not in _NOT_SENT:
             kept.append(message)
         elif message.extra and message.finish_reason == INPUT_REFUSED:

@@ -246,6 +246,13 @@ def test_a_refused_result_is_replaced_and_a_refused_history_is_left_out():
     assert contents(model.requests[-1].messages[-3:]) == ["Next", "Fine.", "Again"]
 
 
+def test_a_system_message_that_came_with_refused_input_is_still_sent():
+    runtime = Runtime(tool_loop(model := moderated()))
+    fail_and_cancel(runtime, [SystemMessage("Rules."), "FLAGGED"])
+    runtime.run("Next", thread="t")
+    assert contents(model.requests[-1].messages) == ["Rules.", "Next"]
+
+
 def test_a_message_too_long_for_the_model_does_not_block_later_turns_and_an_outage_hides_nothing():
     runtime = Runtime(tool_loop(small_model(2000, lambda _: "Fine.")))
     fail_and_cancel(runtime, "y" * 5000)
