@@ -232,7 +232,8 @@ class RunTools(LoopNode):
         return returned(each, tool, result, ctx)
 
     def on_failure(self, item: str, error: Exception, ctx: Context) -> Changes:
-        return _with_answers(failed(ctx.state["calls"][item], error, ctx), _answers_so_far(ctx))
+        changes = failed(ctx.state["calls"][item], error, ctx) | _spent_by(ctx.child_state)
+        return _with_answers(changes, _answers_so_far(ctx))
 
     def on_answer(self, item: str, question: object, answer: object, ctx: Context) -> object:
         """Make the answer the call's result, or go on with the `then` of its `Ask`."""
@@ -279,10 +280,8 @@ class RunTools(LoopNode):
         assert agent
         graph = agent.graph
         fields = state if isinstance(state, dict) else {name: getattr(state, name) for name in graph.schema.fields}
-        spent = {}
-        if "tally" in fields:
-            spent = {"usage": fields["usage"], "usage_cost": fields.get("usage_cost", 0.0)}
-        return self._given(item, ToolResult(fields.get(graph.output) if graph.output else state, update=spent), ctx)
+        output = fields.get(graph.output) if graph.output else state
+        return self._given(item, ToolResult(output, update=_spent_by(state)), ctx)
 
     def doubt(self, item: str, ctx: Context) -> ToolCall:
         each: OpenCall = ctx.state["calls"][item]
@@ -334,6 +333,13 @@ class RunTools(LoopNode):
 
 def _unanswered(state: AgentState) -> list[str]:
     return [key for key, each in state["calls"].items() if each.outcome is None]
+
+
+def _spent_by(state: object) -> Changes:
+    """The update that adds a sub-agent's usage and cost to its caller's, if it has the state of a tool loop."""
+    if not (isinstance(state, dict) and "tally" in state):
+        return {}
+    return {"usage": state["usage"], "usage_cost": state.get("usage_cost", 0.0)}
 
 
 def _asker(tool: Tool, each: OpenCall) -> Asker:

@@ -122,6 +122,11 @@ class Context(ContextBase, Generic[Deps]):
         return self._state
 
     @property
+    def child_state(self) -> Value:
+        """The latest state of the graph that this task has entered, or None. `on_failure` can read it."""
+        return self.task.child.view() if self.task.child else None
+
+    @property
     def has_item(self) -> bool:
         """Whether the task got an item or a `Send`'s payload in place of the state."""
         return self.task.state.item is not None

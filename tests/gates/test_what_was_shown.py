@@ -1,11 +1,16 @@
 """A gated tool gets only what its gates were shown, and a child graph is no way round a gate."""
 
 from dataclasses import InitVar, dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from enum import Enum
 from functools import wraps
+from pathlib import Path
+from typing import Annotated
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, HttpUrl, SecretStr
 
 from stepgraph import (
     END,
@@ -184,3 +189,46 @@ def test_a_tool_that_the_parent_gates_cannot_run_ungated_in_a_child(graph, path)
 )
 def test_a_child_may_gate_the_tool_itself_or_say_that_it_does_not(graph):
     assert "helper" in Runtime(graph).graph.nodes["tools"].graphs
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Login(BaseModel):
+    user: str = Field(alias="userName")
+    password: SecretStr
+    token: SecretStr = SecretStr("built in")
+    made: datetime = Field(default_factory=datetime.now)
+
+
+@pytest.mark.parametrize(
+    ("hint", "default", "sent"),
+    [
+        (set[int], None, [2, 1]),
+        (tuple[int, Decimal], None, [1, "1.50"]),
+        (dict[int, Colour], None, {"1": "red"}),
+        (datetime, None, "2030-01-02T03:04:05+02:00"),
+        (Path | None, None, "a/b"),
+        (HttpUrl, None, "http://127.0.0.1"),
+        (bytes, None, "abc"),
+        (float, None, 3),
+        (Annotated[int, AfterValidator(lambda euros: euros * 100)], None, "3"),
+        (SecretStr, None, "secret"),
+        (list[Login], None, [{"userName": "u", "password": "p"}]),
+        (list[Line], None, [{"price": 2, "quantity": "3"}]),
+        (float, float("inf"), None),
+        (float, float("nan"), None),
+        (SecretStr, SecretStr("built in"), None),
+        (Line, Line(1, 2), None),
+        (object, object(), None),
+    ],
+)
+def test_an_unchanged_tool_is_asked_about_once_whatever_its_types(stored_way, hint, default, sent):
+    def pay(value=default):
+        return "ran"
+
+    pay.__annotations__["value"] = hint
+    graph = paying(pay, {} if sent is None else {"value": sent}, approve=["pay"])
+    run = stored_way.runtime(graph).run("Go")
+    assert results(stored_way.runtime(graph).answer(run, Approve())) == ["ran"]

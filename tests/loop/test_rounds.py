@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from stepgraph import (
     AgentState,
     Ask,
+    AssistantMessage,
     Context,
     NodeError,
     Overwrite,
@@ -23,6 +24,7 @@ from stepgraph import (
     ToolCall,
     ToolError,
     ToolResult,
+    Usage,
     WaitFor,
     agent_tool,
     tool,
@@ -307,3 +309,16 @@ def test_events_of_two_calls_to_one_sub_agent_can_be_told_apart():
         if isinstance(event, Token) and event.where:
             texts[event.scope] = texts.get(event.scope, "") + event.text
     assert sorted(texts.values()) == ["a b", "c d"]
+
+
+def test_a_caught_sub_agent_may_pause_first_and_its_tokens_are_counted(way):
+    asks = AssistantMessage(tool_calls=[ToolCall("boom")], usage=Usage(7, 1))
+    inner = tool_loop(ScriptedModel(lambda _: asks), [boom], approve=[boom], on_tool_error="raise")
+    helper = agent_tool(inner, "helper", "Helps.", catch_errors=True)
+    graph = loop([helper, choose_size], ToolCall("helper", {"request": "Go"}), ToolCall("choose_size"))
+    run = way.runtime(graph).run("Go", thread="t")
+    pauses = {pause.kind: pause.id for pause in run.pauses}
+    way.runtime(graph).resume("t", {pauses["approval"]: {"decision": "approve"}})
+    run = way.runtime(graph).resume("t", {pauses["question"]: "S"})
+    assert (results(run), run.usage) == ([("ValueError: no disk", True), ("S", False)], Usage(7, 1))
+    assert run.state["usage"] == Usage(7, 1)

@@ -1,9 +1,11 @@
+import json
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from stepgraph import AssistantMessage, ModelError, NodeError, Runtime, ToolCall, Usage, tool_loop
+from stepgraph import AssistantMessage, Fallback, ModelError, NodeError, Runtime, Summarize, ToolCall, Usage, tool_loop
 from stepgraph.otel import Tracing
 from stepgraph.testing import ScriptedModel
 
@@ -58,3 +60,14 @@ def test_a_failed_run_marks_its_span():
         ("ModelError", False),
         ("NodeError", False),
     ]
+
+
+def test_a_span_names_the_model_that_answered_and_what_it_was_sent():
+    tracing, spans = traced(contents=True)
+    down = ScriptedModel([ModelError("Down.", retryable=True)], model="first")
+    model = Fallback(down, ScriptedModel(["Fine."], model="second"))
+    graph = tool_loop(model, system="Rules.", window=1).insert_before("model", "summarize", Summarize(down))
+    Runtime(graph, observer=tracing).run(["Old", AssistantMessage("Hidden"), "New"])
+    (chat,) = [span for span in spans() if span.name.startswith("chat")]
+    sent = [message["parts"][0]["content"] for message in json.loads(chat.attributes["gen_ai.input.messages"])]
+    assert (chat.name, chat.attributes["gen_ai.response.model"], sent) == ("chat second", "second", ["Rules.", "New"])
