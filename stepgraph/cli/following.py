@@ -51,6 +51,7 @@ class Follower:
         if_busy: What to do while another caller runs the thread.
         quiet: Whether to show no steps and tokens.
         events: Whether to print each event as JSON instead.
+        prompter: What asks about pauses, if not the usual one.
     """
 
     runtime: Runtime
@@ -62,6 +63,7 @@ class Follower:
     if_busy: Literal["reject", "wait"] = "reject"
     quiet: bool = False
     events: bool = False
+    prompter: Prompter | None = None
 
     def __post_init__(self) -> None:
         self._live = Live(self.screen)
@@ -114,7 +116,7 @@ class Follower:
 
     def settle(self, run: Run) -> Run:
         """Ask about each pause in turn, until none is left or the person stops. Each answer is stored at once."""
-        prompter = Prompter(self.screen)
+        prompter = self.prompter or Prompter(self.screen)
         answered: set[str] = set()
         while pause := _next_to_ask(run, answered):
             try:

@@ -73,5 +73,28 @@ def test_chat_offers_to_resume_or_cancel_a_failed_turn(cli, folder):
     assert (result.code, result.out, result.err.count("The turn failed.")) == (0, "one\nthree\n", 2)
 
 
+def said(cli):
+    messages = cli("show", "t", "--messages", "--json").json["messages"]
+    return [message["content"] for message in messages if message["content"]]
+
+
+@pytest.mark.parametrize(
+    ("typed", "messages"),
+    [
+        ("/steer hello\na", ["80", "paid 80", "hello", "hi"]),
+        ("/queue hello\na", ["80", "paid 80", "paid 80", "hello", "hi"]),
+        ("/cancel hello", ["80", "This call was not run: the turn was cancelled.", "hello", "hi"]),
+    ],
+)
+def test_chat_takes_a_message_while_it_asks_for_an_approval(cli, typed, messages):
+    result = cli("chat", "apps.py:gated", "--thread", "t", "--ask", typed=f"80\n{typed}\n")
+    assert (result.code, said(cli)) == (0, messages)
+
+
+def test_chat_keeps_a_piped_message_for_a_thread_that_waits(cli):
+    assert cli("chat", "apps.py:gated", "--thread", "t", "--if-busy", "queue", typed="80\nhello\n").code == 3
+    assert cli("chat", "apps.py:gated", "--thread", "t", "--ask", typed="a\n").out == "paid 80\nhi\n"
+
+
 def test_chat_needs_a_field_for_text(cli):
     cli("chat", "apps.py:form").refuses("input=")

@@ -66,6 +66,17 @@ def test_chat_through_an_approval_and_ctrl_c_and_on_in_a_new_process(terminal, p
     assert (ending(chat), paid()) == (0, ["99"])
 
 
+def test_a_line_that_is_typed_during_a_turn_reaches_it(terminal, paid):
+    chat = terminal("chat", "apps.py:ungated", "--if-busy", "cancel")
+    reply(chat, "you> ", "99")
+    while not paid():
+        time.sleep(0.01)
+    chat.sendline("5")
+    chat.expect_exact("paid 5")
+    reply(chat, "you> ", "/quit")
+    assert (ending(chat), paid()) == (0, ["99", "5"])
+
+
 def test_a_pasted_line_does_not_approve(terminal, paid):
     chat = terminal("chat", "apps.py:gated")
     reply(chat, "you> ", "80\na")

@@ -239,3 +239,39 @@ def test_a_tool_that_the_client_declares_runs_in_the_client(site, page):
     assert page.shows()[3:] == ["call: locate {}", "result: Hangzhou", "assistant: Noted: Hangzhou"]
     page.send("refund")
     page.shows(["approval"])
+
+
+@pytest.mark.parametrize("if_busy", ["steer", "queue", "cancel"])
+def test_a_message_in_mid_reply_is_answered_once(site, page, if_busy):
+    page.send("story")
+    page.showing("time")
+    other = site.open()
+    other.send("Shorter", {"ifBusy": if_busy})
+    until(lambda: site.run.inbox or "Shorter" in site.stored)
+    site.shop.go.set()
+    story = "Once upon a time " if if_busy == "cancel" else STORY
+    assert other.shows().count("assistant: Reply 2 to Shorter") == 1
+    assert page.shows() == ["user: story", f"assistant: {story}"]
+    assert site.stored == ["story", story, "Shorter", "Reply 2 to Shorter"]
+
+
+def test_a_customer_writes_while_their_refund_waits_for_staff(site):
+    page = site.open("ann")
+    page.send("refund")
+    page.shows(["approval"])
+    page.send("Any news?")
+    assert page.shows(["approval"]) == [*ASKED, "user: Any news?"]
+    site.restart()
+    site.runtime.resume(site.run.thread, {site.run.pauses[0].id: {"decision": "approve"}})
+    again = site.open("ann")
+    again.reload()
+    assert again.shows() == [*ASKED, "result: Paid 80.", "user: Any news?", "assistant: Reply 2 to Any news?"]
+
+
+@pytest.mark.parametrize("site", ["ai-sdk"], indirect=True)
+def test_the_approval_brings_the_reply_to_a_message_that_waited(site, page):
+    for text in "refund", "Any news?":
+        page.send(text)
+        page.shows(["approval"])
+    page.approve(True)
+    assert sorted(page.shows()) == sorted([*PAID[:-1], "user: Any news?", "assistant: Reply 2 to Any news?"])
