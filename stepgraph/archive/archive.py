@@ -225,7 +225,13 @@ class Archive(Generic[S]):
             raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")
         if not self.store.head(check_name(thread, "thread")):
             raise unknown(thread, self.store)
-        return Tail(thread, partial(self.store.read, thread), self.reader, children, after)
+        tail = Tail(thread, partial(self.store.read, thread), self.reader, children, after)
+        if after >= 0:
+            # Whoever follows a long chat from its end need not read all of it again.
+            _, loaded = self.reader.load(thread)
+            tail.skip(loaded)
+            self.reader.cache.put(thread, loaded)
+        return tail
 
     def delete(self, thread: str) -> None:
         """Remove a thread for good, with its inbox. Its forks are not affected.

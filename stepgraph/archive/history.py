@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, label_of
+from stepgraph.archive.thread_cache import LoadedThread
 from stepgraph.errors import StoreError
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
@@ -208,6 +209,13 @@ class Tail:
         self._records: deque[Record] = deque()
         self._visits = {"": VisitLog(StepLog(self._state.root, 0.0))}
         self._new_migrations: Sequence[str] = ()
+
+    def skip(self, loaded: LoadedThread) -> None:
+        """Start after the entries of a loaded thread, if it is between turns and has no checkpoint that is wanted."""
+        state = loaded.state
+        if loaded.position and state.is_finished and 0 <= state.checkpoint <= self._after:
+            apply(self._state, state.snapshot())
+            self._seen, self._entries_read = loaded.seen_bytes.copy(), loaded.position.length
 
     def read(self, limit: int | None = None) -> list[Checkpoint]:
         """The checkpoints that were stored since the last call, oldest first.

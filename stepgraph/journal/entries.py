@@ -34,6 +34,11 @@ class SeenBytes:
     def __init__(self) -> None:
         self._values: dict[bytes, bytes] = {}
 
+    def copy(self) -> "SeenBytes":
+        twin = SeenBytes()
+        twin._values = self._values.copy()
+        return twin
+
     def shorten(self, entry: bytes) -> bytes:
         """The entry with a reference in place of each value that an earlier one holds."""
         if len(entry) < LARGE_BYTES or b'"$":"bytes"' not in entry:

@@ -43,7 +43,7 @@ class Follower(Generic[T]):
     """
 
     def __init__(self, runs: Runs, thread: str, tail: Tail, convert: Callable[[Checkpoint], T]):
-        self._runs, self._thread = runs, thread
+        self._runs, self.thread = runs, thread
         self._tail, self._convert = tail, convert
         self._unsent: deque[Stored[T]] = deque()
 
@@ -54,8 +54,8 @@ class Follower(Generic[T]):
         stops. `listener` belongs to a run that the same request started.
         """
         while not self._runs.closing:
-            if listener is None and self._thread in self._runs.live:
-                listener = self._runs.live[self._thread].listen()
+            if listener is None and self.thread in self._runs.live:
+                listener = self._runs.live[self.thread].listen()
             if listener:
                 async for batch in self._along(listener):
                     yield batch
@@ -63,7 +63,7 @@ class Follower(Generic[T]):
                 continue
             try:
                 # The status is read first, so that all that led to it is sent before it.
-                run = await self._runs.at_rest(self._thread)
+                run = await self._runs.at_rest(self.thread)
             except UnknownThreadError:
                 return
             async for batch in self._stored(partial(self._is_due_elsewhere, run)):
@@ -72,11 +72,11 @@ class Follower(Generic[T]):
                 yield [Finished(run)]
                 return
             yield []
-            await self._runs.wait_for_change(self._thread)
+            await self._runs.wait_for_change(self.thread)
 
     def _is_due_elsewhere(self, run: Run | None, stored: Stored[T]) -> bool:
         """A run that has begun here in the meantime will announce its own checkpoints."""
-        return stored.id <= run.checkpoint if run else self._thread not in self._runs.live
+        return stored.id <= run.checkpoint if run else self.thread not in self._runs.live
 
     async def _along(self, listener: Listener) -> AsyncIterator[list[T | Event]]:
         is_due = partial(_is_announced, listener)

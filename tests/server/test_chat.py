@@ -11,10 +11,12 @@ from stepgraph import (
     END,
     START,
     AssistantMessage,
+    Image,
     Overwrite,
     Runtime,
     StateGraph,
     ToolCall,
+    UserMessage,
     agent_tool,
     handoff,
     team,
@@ -24,15 +26,15 @@ from stepgraph import (
 from stepgraph.server import create_app
 from stepgraph.testing import ScriptedModel
 from tests.server.hosting import everything, hosted, ok, refusal
-from tests.server.shop import Shop, signed_in
+from tests.server.shop import PNG, Shop, signed_in
 from tests.support.servers import until
 
 
 class Wire:
     """Posts a history in a protocol's form. A history is a list of (role, id, text)."""
 
-    def __init__(self, protocol, graph, **options):
-        self.protocol, self.runtime = protocol, Runtime(graph)
+    def __init__(self, protocol, graph, store=None, **options):
+        self.protocol, self.runtime = protocol, Runtime(graph, store)
         self.client = TestClient(create_app(self.runtime, auth=signed_in, **options))
 
     def body(self, *history, chat="chat-1"):
@@ -287,3 +289,17 @@ def test_a_new_message_ends_a_failed_turn(wire, shop):
     assert "The run failed." in str(wire.events(wire.body(("user", "u1", "One")))[-1])
     shop.is_down = False
     assert wire.text(wire.body(("user", "u2", "Two"))) == "Reply 2 to Two"
+
+
+def test_a_new_turn_reads_none_of_the_chats_past_and_finds_its_earlier_files(protocol, shop, tmp_path, monkeypatch):
+    wire = Wire(protocol, shop.graph(), tmp_path / "runs.db")
+    picture = Image(PNG + bytes(100_000))
+    for _ in range(3):
+        wire.runtime.run(UserMessage("Look", files=[picture]), thread="chat-1")
+    read, starts = wire.runtime.store.read, []
+    past = len(read("chat-1", 0, 1000))
+    monkeypatch.setattr(wire.runtime.store, "read", lambda *given: starts.append(given[1]) or read(*given))
+    body = wire.body(("user", "u1", "Again"))
+    body["messages"][0]["parts"] = [{"type": "file", "url": picture.as_url()}]
+    body["messages"][0]["content"] = [{"type": "image", "source": {"type": "url", "value": picture.as_url()}}]
+    assert (wire.text(body, "staff"), min(starts)) == ("Reply 4 to ", past)

@@ -197,14 +197,16 @@ class Chats:
             return await self.follow(view, chat, request, received, listener)
         if answers and not cancels:
             await self._go_on(caller, chat, answers, retry=False)
+        reply = self._reply(view, request.message, received, request.user_ids)
+        # A follower that is made between turns skips the thread's past without reading it.
+        follower = chat.run and await self._service.follow(chat.thread, chat.run.checkpoint, reply.read)
         listener = await self._runs.start(caller, turn)
         if not (listener and listener.live.has_begun):
             # The message waits, or a repeated request found its first try.
             chat = await in_thread(self.read, caller, chat.thread)
             return await self.follow(view, chat, request, received)
-        reply = self._reply(view, request.message, received, request.user_ids)
-        after = chat.run.checkpoint if chat.run else -1
-        return self._streams.pieces(view.caller, chat.thread, reply, after, listener)
+        follower = follower or await self._service.follow(chat.thread, -1, reply.read)
+        return self._streams.pieces(caller, follower, reply, listener)
 
     async def follow(
         self,
@@ -222,7 +224,8 @@ class Chats:
         reply = self._reply(view, request.message or continued, received, request.user_ids)
         reply.begin_with(chat.messages, chat.run.turn)
         after = await in_thread(self._last_root_checkpoint, chat.run)
-        return self._streams.pieces(view.caller, chat.thread, reply, after, listener)
+        follower = await self._service.follow(chat.thread, after, reply.read)
+        return self._streams.pieces(view.caller, follower, reply, listener)
 
     def _reply(self, view: View, message: Message | None, received: Received, user_ids: set[str] | None) -> Reply:
         question = message if isinstance(message, UserMessage) else None

@@ -12,7 +12,8 @@ from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Finished
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
-from stepgraph.server.chat.reply import Reply
+from stepgraph.server.chat.reply import Change, Reply
+from stepgraph.server.following import Follower
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.service import Service
 
@@ -23,7 +24,7 @@ class Streams:
     """Feeds replies from their threads. `stop_on_disconnect` is the option of `create_app`."""
 
     def __init__(self, service: Service, stop_on_disconnect: Duration | None) -> None:
-        self._service, self._runs = service, service.runs
+        self._runs = service.runs
         self._grace = None
         if stop_on_disconnect is not None:
             self._grace = to_seconds(stop_on_disconnect, "stop_on_disconnect", ValueError)
@@ -35,14 +36,14 @@ class Streams:
         return self._delivered.get(run.thread) == (run.created, run.checkpoint)
 
     async def pieces(
-        self, caller: Caller, thread: str, reply: Reply, after: int, listener: Listener | None
+        self, caller: Caller, follower: Follower[Change], reply: Reply, listener: Listener | None
     ) -> AsyncIterator[list[Piece]]:
-        """Yield a reply's pieces as they come, following the thread from the checkpoint after `after`."""
+        """Yield a reply's pieces as they come."""
+        thread = follower.thread
         self._open[thread] += 1
         try:
             yield reply.take()
             with suppress(UnknownThreadError):
-                follower = await self._service.follow(thread, after, reply.read)
                 batches = follower.batches(listener)
                 while not reply.has_ended and (batch := await anext(batches, None)) is not None:
                     if batch and isinstance(batch[-1], Finished):
