@@ -1,6 +1,6 @@
 """What a streamed run yields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from stepgraph.archive.results import Run
@@ -26,9 +26,14 @@ class Event:
 
 @dataclass
 class NodeStarted(Event):
-    """A node's tasks are about to run."""
+    """A node's tasks are about to run.
+
+    Attributes:
+        after: The id of the thread's latest checkpoint at that moment.
+    """
 
     type: ClassVar[Literal["node_started"]] = "node_started"
+    after: int = field(default=-1, repr=False, compare=False)
 
 
 @dataclass

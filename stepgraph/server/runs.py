@@ -5,11 +5,13 @@ A run in this process is a task of its own, so a caller who hangs up does not st
 
 import asyncio
 import inspect
+import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, Protocol
+from weakref import WeakValueDictionary
 
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.background import in_thread
@@ -20,9 +22,11 @@ from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.callers import Caller
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.problems import log
+from stepgraph.stores.base import Head
 
 POLL_SECONDS = 0.2
 """How often a stream looks at a thread that another process runs."""
+BUSY_TRIES, BUSY_SECONDS = 50, 0.02
 
 MakeDeps = Callable[[], object] | Callable[[Caller], object]
 
@@ -83,6 +87,12 @@ def wants_caller(make_deps: Callable[..., object]) -> bool:
     return True
 
 
+def _has_work(head: Head | None) -> bool:
+    if head and head.status == "paused":
+        return head.due is not None and head.due <= time.time()
+    return head is not None and head.status == "stalled"
+
+
 class Runs:
     """Starts, resumes and stops runs for the server.
 
@@ -100,6 +110,7 @@ class Runs:
         self._deps_wants_caller = deps is not None and wants_caller(deps)
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_hand: Counter[str] = Counter()
+        self._storing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._senders: dict[str, Caller] = {}
         self.live: dict[str, LiveRun] = {}
         self.closing = False
@@ -111,12 +122,13 @@ class Runs:
                 turn.input, thread=turn.thread, metadata=caller.scope, request_id=turn.request_id
             )
             return None
-        try:
+        if turn.if_busy not in ("steer", "queue"):
             return await self._start_here(caller, turn)
-        except ThreadError:
-            if turn.if_busy not in ("steer", "queue"):
-                raise
         with self._holding(turn.thread):
+            with suppress(ThreadError):
+                listener = await self._start_here(caller, turn)
+                if listener.live.has_begun:
+                    return listener
             self._senders[turn.thread] = caller
             await self.accept(caller, turn)
             await self.go_on(caller, turn.thread)
@@ -179,10 +191,15 @@ class Runs:
             caller = self._senders.pop(thread, caller)
         else:
             caller = self._senders.get(thread, caller)
-        has_work = head and (head.status == "stalled" or (head.status == "paused" and head.due is not None))
-        if has_work and not self.closing:
+        for _ in range(BUSY_TRIES):
+            if self.closing or not _has_work(head):
+                return
             with suppress(ThreadBusyError):
                 await self._launch(caller, thread, self._runtime.astream_due(thread, deps=await self._deps(caller)))
+                return
+            # Whoever has the thread may only be storing something, and leave without running it.
+            await asyncio.sleep(BUSY_SECONDS)
+            head = await in_thread(self._runtime.store.head, thread)
 
     async def cancel(self, caller: Caller, thread: str) -> Run:
         """End the thread's unfinished turn, wherever it runs. Input that waited becomes the next turn."""
@@ -198,7 +215,8 @@ class Runs:
         if head and self.will_go_on(head.status):
             return None
         run = await self._runtime.aget(thread)
-        is_between_turns = run.status == "stalled" and (was_in_hand or thread in self._in_hand)
+        has_next_turn = run.status == "stalled" or (run.status in FINISHED and run.head.waiting > 0)
+        is_between_turns = has_next_turn and (was_in_hand or thread in self._in_hand)
         return None if is_between_turns or self.will_go_on(run.status) else run
 
     async def wait_for_rest(self, thread: str) -> Run:
@@ -250,8 +268,10 @@ class Runs:
         live = LiveRun()
         listener = live.listen()
         stored = asyncio.get_running_loop().create_future()
-        live.task = self.spawn(self._carry_out(caller, thread, events, live, stored))
-        await asyncio.shield(stored)
+        # One at a time, so that a repeated request finds its first try stored, and does not cancel it.
+        async with self._storing.setdefault(thread, asyncio.Lock()):
+            live.task = self.spawn(self._carry_out(caller, thread, events, live, stored))
+            await asyncio.shield(stored)
         return listener
 
     def spawn(self, work: Coroutine[object, object, None]) -> "asyncio.Task[None]":

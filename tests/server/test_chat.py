@@ -1,6 +1,9 @@
 """The chat protocols on the wire: what a request cannot do, and graphs that are not one plain loop."""
 
 import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypedDict
 
@@ -303,3 +306,22 @@ def test_a_new_turn_reads_none_of_the_chats_past_and_finds_its_earlier_files(pro
     body["messages"][0]["parts"] = [{"type": "file", "url": picture.as_url()}]
     body["messages"][0]["content"] = [{"type": "image", "source": {"type": "url", "value": picture.as_url()}}]
     assert (wire.text(body, "staff"), min(starts)) == ("Reply 4 to ", past)
+
+
+@pytest.mark.parametrize("if_busy", ["steer", "queue", "cancel"])
+def test_a_message_that_races_with_a_turn_and_with_its_own_repeat_is_answered_once(protocol, if_busy, tmp_path):
+    model, chance = ScriptedModel(lambda messages: f"About {messages[-1].content}"), random.Random(17)
+    wire = Wire(protocol, tool_loop(model), tmp_path / "runs.db", if_busy=if_busy)
+
+    def send(chat, text, delay):
+        time.sleep(delay)
+        return wire.text(wire.body(("user", text, text), chat=chat), "staff")
+
+    with wire.client, ThreadPoolExecutor(3) as pool:
+        for chat in map(str, range(5)):
+            delays = [chance.uniform(0, 0.01) for _ in range(3)]
+            replies = dict(enumerate(pool.map(send, [chat] * 3, "ABB", delays)))
+            run = wire.runtime.get(chat)
+            users = sorted(each.content for each in run.state["messages"] if each.role == "user")
+            assert (run.status, run.inbox, users, replies[1]) == ("completed", [], ["A", "B"], replies[2])
+            assert all(f"About {text}".startswith(reply) for text, reply in zip("ABB", replies.values(), strict=True))

@@ -83,7 +83,11 @@ class Stepper:
             return
         if stream := self._session.stream:
             for name in dict.fromkeys(task.node.name for task in unfinished if task.state.status is not PAUSED):
-                stream.add(NodeStarted(node=name, where=frame.state.where, scope=frame.state.scope))
+                stream.add(
+                    NodeStarted(
+                        frame.session.state.checkpoint, node=name, where=frame.state.where, scope=frame.state.scope
+                    )
+                )
         for task in _within_limits(frame, unfinished) if frame.graph.has_concurrency_limits else unfinished:
             self._start(task)
 

@@ -222,8 +222,8 @@ class Chats:
         position = chat.find(request.continues)
         continued = chat.latest_message() if position is None else chat.messages[position]
         reply = self._reply(view, request.message or continued, received, request.user_ids)
-        reply.begin_with(chat.messages, chat.run.turn)
         after = await in_thread(self._last_root_checkpoint, chat.run)
+        reply.begin_with(chat.messages, chat.run.turn, after)
         follower = await self._service.follow(chat.thread, after, reply.read)
         return self._streams.pieces(view.caller, follower, reply, listener)
 

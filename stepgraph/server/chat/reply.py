@@ -9,7 +9,7 @@ from stepgraph.graphs.answers import Reject
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Message, ToolCall, UserMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
-from stepgraph.runtime.events import Custom, Event, Finished
+from stepgraph.runtime.events import Custom, Event, Finished, NodeStarted
 from stepgraph.server.callers import role_needed
 from stepgraph.server.chat import pieces
 from stepgraph.server.chat.writer import MessageWriter, Received, call_piece
@@ -83,13 +83,14 @@ class Reply:
         self._turn: int | None = None
         self._conversations: dict[Where, list[Message]] = {}
         self._has_begun = False
-        self._is_open = False
+        self._latest = -1
+        self._started: dict[tuple[Where, str], int] = {}
         self.has_ended = False
         self.run: Run | None = None
 
-    def begin_with(self, messages: Sequence[Message], turn: int) -> None:
-        """Start from a thread's stored conversation. A reply that is not begun so waits for a new turn."""
-        self._turn = turn
+    def begin_with(self, messages: Sequence[Message], turn: int, checkpoint: int) -> None:
+        """Start from the conversation as of a checkpoint. A reply that is not begun so waits for a new turn."""
+        self._turn, self._latest = turn, checkpoint
         self._store((), messages)
 
     def read(self, checkpoint: Checkpoint) -> Change:
@@ -107,7 +108,7 @@ class Reply:
             if self.has_ended:
                 return
             if isinstance(item, Token):
-                if self._is_open and item.where in self._places:
+                if self._has_begun and self._is_current(item):
                     self._writer.stream(item)
             elif isinstance(item, Change):
                 self._apply(item)
@@ -116,12 +117,19 @@ class Reply:
             else:
                 self._note(item)
 
+    def _is_current(self, event: Event) -> bool:
+        """A step's events may come after the store has shown its result, or shown that it was cancelled."""
+        started_after = self._started.get((event.where, event.node), self._latest)
+        return event.where in self._places and started_after >= self._latest
+
     def _note(self, event: Event) -> None:
-        if isinstance(event, Custom) and self._view.show.events:
+        if isinstance(event, NodeStarted):
+            self._started[event.where, event.node] = event.after
+        elif isinstance(event, Custom) and self._view.show.events:
             self._writer.pieces.append(pieces.Data("custom", plain(event.value)))
         elif isinstance(event, ReplyDiscarded):
             self._writer.discard(event)
-        elif isinstance(event, Steered) and event.where in self._places and self._turn is not None:
+        elif isinstance(event, Steered) and self._is_current(event) and self._turn is not None:
             # They are stored with the model's reply, which is too late to tell whom its tokens answer.
             self._store(event.where, event.messages, is_stored=False)
 
@@ -144,9 +152,8 @@ class Reply:
         self._writer.rejected.update(change.rejected)
         if change.messages:
             self._store(change.where, change.messages)
-        # A turn that was stopped may still have tokens on their way. They are not in the stored reply.
-        if change.kind in ("cancel", "turn"):
-            self._is_open = change.kind == "turn" and self._has_begun
+        if change.messages or change.kind in ("cancel", "turn"):
+            self._latest = change.id
 
     def _store(self, where: Where, messages: Sequence[Message], *, is_stored: bool = True) -> None:
         """Show what is new in a graph's conversation from the question on."""
@@ -158,7 +165,7 @@ class Reply:
         else:
             return
         if not self._has_begun:
-            self._has_begun = self._is_open = True
+            self._has_begun = True
             self._writer.pieces.append(pieces.Begun(conversation[0].id or "start", self._turn or 0))
         if is_stored:
             self._conversations[where] = conversation
