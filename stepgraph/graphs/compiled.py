@@ -28,6 +28,9 @@ class CompiledNode:
         self.graphs = graphs or {}
         self.action: Action = node.action()
         self.chooses_action = callable(node.repeatable) or node.overrides("choose")
+        needs_a_look = self.chooses_action or node.each or node.cache or node.sees_earlier_results
+        self.runs_as_declared = self.action.repeatable and not needs_a_look
+        """Whether each of its tasks simply runs `action`, so that there is nothing to decide when one starts."""
         self.keeps_partial_results = node.overrides("on_interrupt")
         self.records_results = not node.overrides("result_in")
         self.code_identity = identity(node) if node.cache else ""
@@ -107,7 +110,7 @@ class CompiledGraph:
             graphs = {key: compiled.get(id(child)) or CompiledGraph(child, compiled) for key, child in children.items()}
             node = builder.nodes.get(name) or Node()
             self.nodes[name] = CompiledNode(name, node, builder.edges_from(name), builder.routers.get(name), graphs)
-        self.has_each = any(node.each for node in builder.nodes.values())
+        self.nodes_with_each = frozenset(name for name, node in builder.nodes.items() if node.each)
         self.has_concurrency_limits = any(node.concurrency for node in builder.nodes.values())
         self.ready_among: Callable[[frozenset[str]], set[str]] = lru_cache(maxsize=4096)(self.paths.ready)
 

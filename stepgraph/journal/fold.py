@@ -14,7 +14,7 @@ from stepgraph.errors import StoreError
 from stepgraph.journal import records
 from stepgraph.journal.inbox import is_remembered
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import NOTHING_NEXT, NextTasks, Record, node_names
+from stepgraph.journal.records import NOTHING_NEXT, NextTasks, Record
 from stepgraph.journal.state import GraphState, OpenStep, ThreadState, tasks_for
 from stepgraph.journal.tasks import TaskState
 from stepgraph.journal.values import StateValues
@@ -79,12 +79,13 @@ def _turn_started(thread: ThreadState, root: GraphState, record: records.TurnSta
 
 @_applies(records.StepFinished)
 def _step_finished(thread: ThreadState, graph: GraphState, record: records.StepFinished) -> None:
-    nodes = node_names(graph.next.ready)
+    nodes = graph.next.nodes
     step = graph.open_step
-    if step and step.has_begun:
-        graph.has_effects = graph.has_effects or any(map(step.had_effects, step.tasks))
+    if step and step.children:
         for child in step.children.values():
             del thread.graphs[child.scope]
+    if step and graph.entered and not graph.has_effects:
+        graph.has_effects = any(map(step.had_effects, step.tasks))
     _change_state(thread, graph, record)
     _begin_step(graph, record.next)
     graph.last_nodes = nodes
@@ -102,7 +103,7 @@ def _child_entered(thread: ThreadState, parent: GraphState, record: records.Chil
     child = GraphState(f"{parent.address(task.index)}/", (*parent.where, record.graph or task.node))
     if record.inherit:
         inherited = parent.values.get()
-        child.values = StateValues.of({name: inherited[name] for name in record.inherit})
+        child.values = StateValues({name: inherited[name] for name in record.inherit})
     _change_state(thread, child, record)
     _begin_step(child, record.next)
     child.entered, child.first_values = record, child.values
@@ -156,7 +157,7 @@ def _migrated(thread: ThreadState, graph: GraphState, record: records.Migrated) 
     graph.last_nodes = [nodes.get(name, name) for name in graph.last_nodes]
     graph.wrote = [_with_renamed_keys(wrote, fields) for wrote in graph.wrote]
     if graph.first_values and fields:
-        graph.first_values = StateValues.of(_with_renamed_keys(Payload(graph.first_values.get()), fields).value)
+        graph.first_values = StateValues(_with_renamed_keys(Payload(graph.first_values.get()), fields).value)
     _rename_earlier_runs(thread, graph.where, nodes)
     if record.restart:
         _begin_step(graph, record.next)
@@ -360,7 +361,7 @@ def _entry_refused(thread: ThreadState, root: GraphState, record: records.EntryR
 
 @_applies(records.Snapshot)
 def _snapshot(thread: ThreadState, root: GraphState, record: records.Snapshot) -> None:
-    root.values = StateValues().after(record.changes)
+    root.values = StateValues({}).after(record.changes)
     root.step, root.path = record.step, list(record.path)
     _graph_chosen(thread, root, record.graph)
     thread.checkpoint, thread.turn, thread.cancelled = record.checkpoint, record.turn, record.cancelled

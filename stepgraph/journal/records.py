@@ -6,6 +6,7 @@ one task of the step that is open. The rest concern the thread as a whole. `fold
 `scope` names a record's graph: "" for the root, or one visit to a child graph. Times are Unix seconds.
 """
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -42,7 +43,7 @@ def node_names(entries: tuple[Due, ...]) -> list[str]:
     return list(dict.fromkeys(map(node_of, entries)))
 
 
-class NextTasks(Part, frozen=True):
+class NextTasks(Part, frozen=True, dict=True):
     """What a graph does next. It has ended if nothing is `ready`."""
 
     ready: tuple[Due, ...] = ()
@@ -52,6 +53,11 @@ class NextTasks(Part, frozen=True):
     """The labels that each node's router or `goto` chose on the way here."""
     errors: dict[str, Failure] = {}
     """The failure that each error handler among these nodes is to get."""
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        """The nodes that are ready, each once."""
+        return node_names(self.ready)
 
 
 NOTHING_NEXT = NextTasks()

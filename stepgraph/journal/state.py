@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
+from msgspec import Struct
+
 from stepgraph.frozen import thaw
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.journal.payload import Payload
@@ -27,24 +29,23 @@ from stepgraph.usage import Usage
 class GraphState:
     """The root graph of a thread, or one visit to a child graph."""
 
-    entered: ChildEntered | None = None
-    """In a child: the record that began it."""
-    first_values: StateValues | None = None
-    """In a child: the state with which it began."""
-    has_effects = False
-    """In a child: whether a finished step had a task that was answered, or that must not be repeated."""
-
     def __init__(self, scope: str = "", where: tuple[str, ...] = ()) -> None:
         self.scope = scope
         self.where = where
         """The names of the child graphs around it, outermost first."""
-        self.values = StateValues()
+        self.values = StateValues({})
         self.next = NOTHING_NEXT
         self.step = 0
         """The number of the open step. It is never used twice, so it is part of each task's address."""
         self.steps_taken = 0
         self.path: list[str] = []
         self.last_nodes: Sequence[str] = ()
+        self.entered: ChildEntered | None = None
+        """In a child: the record that began it."""
+        self.first_values: StateValues | None = None
+        """In a child: the state with which it began."""
+        self.has_effects = False
+        """In a child: whether a finished step had a task that was answered, or that must not be repeated."""
         self.wrote: list[Payload[dict[str, list[object]]]] = []
         """In a child that shares fields: what each of its steps wrote to them."""
         self.open_step: OpenStep | None = None
@@ -75,20 +76,18 @@ class GraphState:
                     yield graph, task
 
 
-class OpenStep:
+class OpenStep(Struct, eq=False):
     """The step that a graph is in. It lapses at the graph's next checkpoint, unless that is a caller's update."""
 
-    has_begun = False
+    tasks: list[TaskState]
+    has_begun: bool = False
     """Whether a record has fixed its tasks."""
+    children: dict[int, GraphState] = {}
     breakpoint: BreakpointReached | None = None
-    passed_breakpoint = False
+    passed_breakpoint: bool = False
     failures: tuple[str, ...] = ()
     """The node to blame for each time that the run has failed in this step."""
-    merge_failed = False
-
-    def __init__(self, tasks: list[TaskState]) -> None:
-        self.tasks = tasks
-        self.children: dict[int, GraphState] = {}
+    merge_failed: bool = False
 
     def had_effects(self, task: TaskState) -> bool:
         """Whether running the task again could repeat an effect, or ask a person again."""
@@ -102,21 +101,20 @@ def tasks_for(graph: GraphState, items: Sequence[Sequence[object] | None] | None
     """The tasks of a graph's open step. `items` holds, for each node that is due, what its `each` gave."""
     tasks: list[TaskState] = []
     for place, due in enumerate(graph.next.ready):
-        own_items = items[place] if items else None
         if not isinstance(due, str):
-            task = TaskState(len(tasks), due.node)
-            task.item, task.is_sent = due.payload, True
-            tasks.append(task)
-        elif own_items:
-            for item in own_items:
-                task = TaskState(len(tasks), due)
-                task.item = Payload(item)
-                tasks.append(task)
+            tasks.append(TaskState(len(tasks), due.node, due.payload, is_sent=True))
+        elif items is None or items[place] is None:
+            tasks.append(TaskState(len(tasks), due))
         else:
-            task = TaskState(len(tasks), due)
-            task.is_idle = own_items is not None
-            tasks.append(task)
+            _add_tasks_for_items(tasks, due, items[place] or ())
     return tasks
+
+
+def _add_tasks_for_items(tasks: list[TaskState], node: str, items: Sequence[object]) -> None:
+    for item in items:
+        tasks.append(TaskState(len(tasks), node, Payload(item)))
+    if not items:
+        tasks.append(TaskState(len(tasks), node, is_idle=True))
 
 
 class ThreadState:

@@ -8,7 +8,9 @@
 A task that is found STARTED when a run resumes is *in doubt*: it may or may not have had its effect.
 """
 
-from enum import Enum
+from enum import StrEnum
+
+from msgspec import Struct
 
 from stepgraph.errors import StoreError
 from stepgraph.journal.payload import Payload
@@ -28,7 +30,7 @@ from stepgraph.journal.records import (
 from stepgraph.state.schema import Update
 
 
-class TaskStatus(Enum):
+class TaskStatus(StrEnum):
     PENDING = "pending"
     STARTED = "started"
     PAUSED = "paused"
@@ -64,19 +66,21 @@ TRANSITIONS: dict[TaskStatus, dict[type[Record], TaskStatus]] = {
 }
 
 
-class TaskState:
+class TaskState(Struct, eq=False):
     """One run of a node in one step, as the records leave it."""
 
-    status = PENDING
+    index: int
+    node: str
     item: Payload[object] | None = None
     """What the node gets in place of the state: an item of its `each`, or the payload of a `Send`."""
-    is_sent = False
-    is_idle = False
+    is_sent: bool = False
+    is_idle: bool = False
     """Whether it stands for a node whose `each` gave no items. It runs nothing, but the node's edges are followed."""
-    was_started = False
+    status: TaskStatus = PENDING
+    was_started: bool = False
     """Whether it may have had an effect that must not be repeated."""
-    was_answered = False
-    may_run_again = False
+    was_answered: bool = False
+    may_run_again: bool = False
     """Whether somebody has seen that it ran before, and has answered for that."""
     pause: PauseOpened | None = None
     answers: tuple[AnswerStored, ...] = ()
@@ -84,10 +88,6 @@ class TaskState:
     continuation: Payload[object] | None = None
     finished: TaskFinished | None = None
     partial: Payload[Update] | None = None
-
-    def __init__(self, index: int, node: str) -> None:
-        self.index = index
-        self.node = node
 
     def move(self, record: Record) -> None:
         """Take the status that this record leads to. Raises StoreError if the table has no such transition."""

@@ -1,27 +1,24 @@
 """The values of a graph's state, worked out from its changes only when somebody reads them."""
 
+from msgspec import Struct
+
 from stepgraph.errors import StoreError
 from stepgraph.journal.payload import Payload
 from stepgraph.state.changes import Changes, apply_changes
 from stepgraph.state.schema import Values
 
 
-class StateValues:
-    """The state at one checkpoint: the state before it, and the changes since. It never changes."""
+class StateValues(Struct, eq=False):
+    """The state at one checkpoint: its values if they are known, or else the state before it and the changes since.
 
-    __slots__ = ("_changes", "_previous", "_proposal", "_values")
+    It always stands for the same values, so a `Run` or a `Checkpoint` may keep it while the thread goes on.
+    """
 
-    def __init__(self, previous: "StateValues | None" = None, changes: Payload[Changes] | None = None) -> None:
-        self._previous = previous
-        self._changes = changes
-        self._values: Values | None = None if changes else {}
-        self._proposal: tuple[Payload[Changes], StateValues] | None = None
-
-    @classmethod
-    def of(cls, values: Values) -> "StateValues":
-        state = cls()
-        state._values = values
-        return state
+    _values: Values | None
+    _previous: "StateValues | None" = None
+    _changes: Payload[Changes] | None = None
+    _proposed: Payload[Changes] | None = None
+    _proposed_values: Values | None = None
 
     def get(self) -> Values:
         """The fields and their values. They are shared, so nothing may change them."""
@@ -49,13 +46,13 @@ class StateValues:
 
     def propose(self, changes: Payload[Changes]) -> Values:
         """The values that these changes would give. Routers need them before the step is recorded."""
-        values = apply_changes(self.get(), (changes.value,))
-        self._proposal = changes, StateValues.of(values)
+        values = self._proposed_values = apply_changes(self._values or self.get(), (changes.value,))
+        self._proposed = changes
         return values
 
     def after(self, changes: Payload[Changes]) -> "StateValues":
         """The state after these changes. If they were just proposed, that work is not done again."""
-        proposal, self._proposal = self._proposal, None
-        if proposal and proposal[0] is changes:
-            return proposal[1]
-        return StateValues(self, changes)
+        if changes is not self._proposed:
+            return StateValues(None, self, changes)
+        values, self._proposed_values, self._proposed = self._proposed_values, None, None
+        return StateValues(values)

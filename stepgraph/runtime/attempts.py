@@ -1,10 +1,11 @@
 """One try of one task: the call into the user's code."""
 
-from collections.abc import Awaitable
 from time import monotonic
 from types import CoroutineType
-from typing import NamedTuple
 
+from msgspec import Struct
+
+from stepgraph.frozen import Value
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frames import Task
 
@@ -13,7 +14,7 @@ class LateError(Exception):
     """A task was not begun, because so much time has passed since its commit that the thread may be another's."""
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     """How the try with the number `attempt` ended."""
 
     task: Task
@@ -22,11 +23,11 @@ class Outcome(NamedTuple):
     error: BaseException | None
 
 
-def _call(task: Task, form: object) -> object:
+def start(task: Task, form: Value) -> Value:
+    """Call the blocking or the async form of the task's action."""
     action = task.action
     if not action.repeatable and monotonic() > task.begin_by:
         raise LateError
-    assert callable(form)
     if action.takes_context:
         return form(task.subject(), Context(task))
     return form(task.subject())
@@ -34,14 +35,10 @@ def _call(task: Task, form: object) -> object:
 
 def run_blocking(task: Task, attempt: int) -> Outcome:
     try:
-        value = _call(task, task.action.call)
+        value = start(task, task.action.call)
         # A lambda round an async function looks plain until it is called.
         if type(value) is CoroutineType and not task.action.pure:
             value = Context(task).wait(value)
     except Exception as error:
         return Outcome(task, attempt, None, error)
     return Outcome(task, attempt, value, None)
-
-
-def start_async(task: Task) -> Awaitable[object]:
-    return _call(task, task.action.acall)  # type: ignore[return-value]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from stepgraph.background import background_loop, call_on, in_background, in_thread, wake
-from stepgraph.runtime.attempts import Outcome, run_blocking, start_async
+from stepgraph.runtime.attempts import Outcome, run_blocking, start
 from stepgraph.runtime.batcher import Write
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.frames import Task
@@ -105,7 +105,7 @@ class Driver:
 
     async def _run_as_coroutine(self, task: Task, attempt: int) -> None:
         try:
-            outcome = Outcome(task, attempt, await start_async(task), None)
+            outcome = Outcome(task, attempt, await start(task, task.action.acall), None)
         except BaseException as error:
             outcome = Outcome(task, attempt, None, _own_failure(error) or error)
         if task.attempts == attempt:
@@ -248,7 +248,7 @@ class AsyncDriver(Driver):
         self._lease_timer = self._lease_timer or self.loop.call_later(POLL_SECONDS, self._check_lease)
         task.is_running = True
         try:
-            return Outcome(task, task.attempts, await start_async(task), None)
+            return Outcome(task, task.attempts, await start(task, task.action.acall), None)
         except Exception as error:
             return Outcome(task, task.attempts, None, error)
         except BaseException as error:

@@ -60,12 +60,10 @@ class Engine:
     def run(self, root: Frame) -> Steps[None]:
         """Run until nothing can. The stepper then tells whether that is a failure, and the records whether a pause."""
         session = self._session
-        reports: Sequence[object] = ()
         self.is_deciding = True
         self._stepper.open(root)
         while True:
-            self.is_deciding = True
-            batch = self._decide(reports)
+            batch = self._decide()
             self.is_deciding = False
             if not (batch or self._running or (self._resting and not self._stepper.is_halted)):
                 return
@@ -75,11 +73,14 @@ class Engine:
                 yield from self._send_events(session.stream)
             if not self._can_run_in_place(batch):
                 reports = yield from self._start_and_wait(batch)
-            elif self._driver.is_async:
-                reports = [(yield batch[0])]
-            else:
-                batch[0].is_running = True
-                reports = [run_blocking(batch[0], batch[0].attempts)]
+                self.is_deciding = True
+                self._take(reports)
+                continue
+            task = batch[0]
+            task.is_running = not self._driver.is_async
+            outcome = (yield task) if self._driver.is_async else run_blocking(task, task.attempts)
+            self.is_deciding = True
+            self._ended(outcome)
 
     def _can_run_in_place(self, batch: list[Task]) -> bool:
         """Whether there is just one task, which the caller's own OS thread or asyncio task can simply call."""
@@ -91,27 +92,22 @@ class Engine:
 
     # Deciding
 
-    def _decide(self, reports: Sequence[object]) -> list[Task]:
-        """Take in what has happened, go on as far as pure tasks lead, and return the tasks to start."""
+    def _decide(self) -> list[Task]:
+        """Go on as far as pure tasks lead, and return the tasks to start."""
         stepper = self._stepper
-        self._take(reports)
         if self._timers:
             self._fire_timers()
         while True:
-            self._run_pure_tasks()
+            while stepper.pure_tasks and not stepper.is_halted:
+                task = stepper.pure_tasks.popleft()
+                if not task.frame.is_dropped:
+                    self._ended(run_blocking(task, task.attempts))
             if stepper.unsaved:
                 stepper.save_results()
             if not (stepper.failed_children and self._leave_failed_children()):
                 break
         self._batch = self._admit() if stepper.queue and not stepper.is_halted else []
         return self._batch
-
-    def _run_pure_tasks(self) -> None:
-        stepper = self._stepper
-        while stepper.pure_tasks and not stepper.is_halted:
-            task = stepper.pure_tasks.popleft()
-            if not task.frame.is_dropped:
-                self._ended(run_blocking(task, task.attempts))
 
     def _take(self, reports: Sequence[object]) -> None:
         interrupt = None
@@ -136,7 +132,7 @@ class Engine:
             self._os_threads -= self._driver.needs_thread(task)
 
     def _ended(self, outcome: Outcome) -> None:
-        task, _, value, error = outcome
+        task, error = outcome.task, outcome.error
         task.is_running = False
         task.attempts += 1
         if task.remarks:
@@ -144,7 +140,7 @@ class Engine:
         if task.frame.is_dropped and not task.state.was_started:
             return
         if error is None:
-            self._stepper.returned(task, value)
+            self._stepper.returned(task, outcome.value)
         elif isinstance(error, LateError):
             task.late_starts += 1
             self._stepper.will_try_again(task)
@@ -200,22 +196,28 @@ class Engine:
 
     def _admit(self) -> list[Task]:
         """Take as many queued tasks as may run, and record the start of those that must not be repeated."""
-        queue, now = self._stepper.queue, time.time()
-        batch: list[Task] = []
-        limit, os_threads = self._session.config.max_concurrency, self._os_threads
-        while queue and (limit is None or len(self._running) + len(batch) < limit):
-            os_threads += self._driver.needs_thread(queue[0])
-            if limit is None and os_threads > MAX_OS_THREADS:
-                break
-            task = queue.popleft()
-            if task.frame.is_dropped:
-                continue
+        queue = self._stepper.queue
+        is_alone = len(queue) == 1 and not (self._running or queue[0].frame.is_dropped)
+        batch = [queue.popleft()] if is_alone else self._take_from_queue()
+        now = time.time()
+        for task in batch:
             task.began = task.began or now
             if not task.action.repeatable:
                 # The allowance grows, so that a task begins even where every commit is slow.
                 task.begin_by = time.monotonic() + PROOF_SECONDS * 2**task.late_starts
                 self._session.record(TaskStarted(task.state.index, scope=task.frame.state.scope))
-            batch.append(task)
+        return batch
+
+    def _take_from_queue(self) -> list[Task]:
+        queue, limit, os_threads = self._stepper.queue, self._session.config.max_concurrency, self._os_threads
+        batch: list[Task] = []
+        while queue and (limit is None or len(self._running) + len(batch) < limit):
+            os_threads += self._driver.needs_thread(queue[0])
+            if limit is None and os_threads > MAX_OS_THREADS:
+                break
+            task = queue.popleft()
+            if not task.frame.is_dropped:
+                batch.append(task)
         return batch
 
     # Acting

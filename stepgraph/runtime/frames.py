@@ -6,10 +6,13 @@ What must outlast a crash is in their `state`, which only the fold changes. They
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from msgspec import Struct
+
 from stepgraph.errors import GraphError
 from stepgraph.frozen import Value, detach, thaw
 from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
 from stepgraph.graphs.control import Command
+from stepgraph.graphs.node import Action
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import Record, TaskResult
 from stepgraph.journal.state import GraphState
@@ -20,12 +23,6 @@ from stepgraph.state.schema import Values
 
 
 class Frame:
-    is_dropped = False
-    """Whether it is inside a child graph that has failed, and that its parent leaves by an error edge."""
-    tasks: Sequence["Task"] = ()
-    unfinished = 0
-    """How many of its tasks have no result yet."""
-
     def __init__(self, session: Session, graph: CompiledGraph, state: GraphState, parent: "Task | None" = None) -> None:
         self.session = session
         self.graph = graph
@@ -34,6 +31,11 @@ class Frame:
         self.router = session.config.router(graph)
         self.copies = Copies(graph.schema)
         self.scratch: dict[object, Value] = {}
+        self.tasks: Sequence[Task] = ()
+        self.unfinished = 0
+        """How many of its tasks have no result yet."""
+        self.is_dropped = False
+        """Whether it is inside a child graph that has failed, and that its parent leaves by an error edge."""
         self.backlog: dict[str, deque[Task]] = {}
         """The tasks that wait because of their node's `concurrency`."""
 
@@ -47,12 +49,17 @@ class Frame:
 
     def load_tasks(self) -> Sequence["Task"]:
         """Make a Task for each task of the open step, and a frame for each child graph that one is in."""
-        step, nodes, values = self.state.current_step(), self.graph.nodes, self.state.values.get()
-        self.tasks = [Task(self, nodes[state.node], state, values) for state in step.tasks]
-        for index in step.children:
-            if step.tasks[index].status is IN_CHILD:
-                self.tasks[index].enter_child()
-        return self.tasks
+        graph = self.state
+        step, values = graph.current_step(), graph.values.get()
+        self.tasks = tasks = []
+        for state in step.tasks:
+            node = self.graph.nodes[state.node]
+            result = state.finished.result if state.finished else None
+            task = Task(self, node, state, values, graph.step, node.action, result)
+            tasks.append(task)
+            if state.status is IN_CHILD:
+                task.enter_child()
+        return tasks
 
     def load_all(self) -> Iterator["Frame"]:
         """Load the tasks of this frame and of the child graphs below it, and give each frame."""
@@ -70,31 +77,30 @@ class Frame:
                 yield from task.child.walk()
 
 
-class Task:
-    attempts = 0
+class Task(Struct, eq=False):
+    frame: Frame
+    node: CompiledNode
+    state: TaskState
+    values: Values
+    """The state as its step found it."""
+    step: int
+    action: Action
+    result: TaskResult | None = None
+    attempts: int = 0
     """How many tries have ended. A report from an earlier try is known by this number, and ignored."""
-    late_starts = 0
+    late_starts: int = 0
     """How many of those tries did not begin, because their commit was too long ago."""
-    begin_by = 0.0
-    is_running = False
-    began = ended = 0.0
+    begin_by: float = 0.0
+    is_running: bool = False
+    began: float = 0.0
+    ended: float = 0.0
     child: Frame | None = None
-    views: Sequence[object] = ()
+    views: tuple[object, ...] = ()
     """The state objects that its code was handed."""
-    remarks: Sequence[Record] = ()
+    remarks: tuple[Record, ...] = ()
     """What its code has recorded through its Context. The engine writes them when the try ends."""
     took: tuple[str, ...] = ()
     """The keys of the steering input that this try has taken."""
-
-    def __init__(self, frame: Frame, node: CompiledNode, state: TaskState, values: Values) -> None:
-        self.frame = frame
-        self.node = node
-        self.state = state
-        self.values = values
-        """The state as its step found it."""
-        self.step = frame.state.step
-        self.action = node.action
-        self.result: TaskResult | None = state.finished.result if state.finished else None
 
     @property
     def address(self) -> str:
@@ -106,12 +112,13 @@ class Task:
 
     def view(self) -> Value:
         view = self.frame.copies.view(self.values)
-        self.views = (*self.views, view)
+        self.views += (view,)
         return view
 
     def subject(self) -> Value:
         """What its node gets: its item, or else the state."""
-        return self.item() if self.state.item else self.view()
+        item = self.state.item
+        return self.view() if item is None else thaw(item.value)
 
     def enter_child(self) -> Frame:
         """Make the frame of the child graph that the fold says it is in."""
@@ -122,6 +129,9 @@ class Task:
 
     def result_of(self, returned: object) -> TaskResult:
         """What a node's return value means. Raises StateError or GraphError if it is no result."""
+        if type(returned) is dict and not self.node.needs_goto:
+            update = self.frame.copies.update_of(returned, self.values, self.views, self.node.name, explicit=False)
+            return TaskResult(Payload(update), None, None, self.took)
         if isinstance(returned, TaskResult):
             # A replay gives results as they were recorded.
             return returned

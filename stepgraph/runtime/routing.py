@@ -13,11 +13,11 @@ from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import Due, NextTasks, Sent, TaskResult, node_names, node_of
 from stepgraph.journal.tasks import TaskState
 from stepgraph.redaction import describe_error
+from stepgraph.state.copies import Copies
+from stepgraph.state.schema import Values
 
 P = ParamSpec("P")
 T = TypeVar("T")
-View = Callable[[], object]
-"""Gives the state for a router to look at."""
 
 
 class Ended(NamedTuple):
@@ -50,6 +50,14 @@ def follow(node: CompiledNode, kind: str, answer: object, routes: dict[str, list
     return [Sent(to.node, Payload(detach(to.payload))) if isinstance(to, Send) else to for _, to in picked]
 
 
+def _ask_router(node: CompiledNode, copies: Copies, values: Values) -> object:
+    assert node.router
+    try:
+        return node.router(copies.view(values))
+    except Exception as error:
+        raise node_error(node.name, error, "router") from error
+
+
 class Router:
     """Routes one graph."""
 
@@ -58,12 +66,12 @@ class Router:
         self._known: dict[tuple[str, object], NextTasks] = {}
         """Where each answer of each router has led when nothing else was going on."""
 
-    def at_start(self, view: View) -> NextTasks:
-        return self.after_only(self._graph.nodes[START], view)
+    def at_start(self, copies: Copies, values: Values) -> NextTasks:
+        return self.after_only(self._graph.nodes[START], copies, values)
 
-    def after_only(self, node: CompiledNode, view: View) -> NextTasks:
+    def after_only(self, node: CompiledNode, copies: Copies, values: Values) -> NextTasks:
         """Where a node's edges lead when nothing else is due. Most steps are like that, so the result is kept."""
-        answer = call_hook(node.name, "router", node.router, view()) if node.router else None
+        answer = _ask_router(node, copies, values) if node.router else None
         try:
             return self._known[node.name, answer]
         except (KeyError, TypeError):
@@ -74,7 +82,7 @@ class Router:
             self._known[node.name, answer] = due
         return due
 
-    def after_step(self, before: NextTasks, ended: Sequence[Ended], view: View) -> NextTasks:
+    def after_step(self, before: NextTasks, ended: Sequence[Ended], copies: Copies, values: Values) -> NextTasks:
         """Where the tasks of a step lead, together with what was already waiting."""
         by_node: dict[str, list[Ended]] = {}
         for each in ended:
@@ -83,14 +91,15 @@ class Router:
         routes: dict[str, list[str]] = {}
         errors: dict[str, Failure] = {}
         for name, own in by_node.items():
-            due += self._after_node(self._graph.nodes[name], own, view, routes, errors)
+            due += self._after_node(self._graph.nodes[name], own, copies, values, routes, errors)
         return self.arranged(due, routes, self._carried_errors(before) | errors, ended[0].task.node)
 
     def _after_node(
         self,
         node: CompiledNode,
         ended: list[Ended],
-        view: View,
+        copies: Copies,
+        values: Values,
         routes: dict[str, list[str]],
         errors: dict[str, Failure],
     ) -> list[Due]:
@@ -105,7 +114,7 @@ class Router:
             else:
                 take_the_edges.append(task)
         if take_the_edges:
-            answer = call_hook(node.name, "router", node.router, view()) if node.router else None
+            answer = _ask_router(node, copies, values) if node.router else None
             due += _forwarded(node, take_the_edges, self._by_edges(node, answer, routes))
         return due
 

@@ -243,8 +243,11 @@ class Session:
         With no records it still proves that the thread is ours.
         """
         if self._pending and not (self.store.encoded or self._next_head or self.inbox.taken):
+            # In memory, an entry is just the list of its records.
             self._expected_length += 1
-            self.store.append(self.lease, self._entry())
+            entry, self._pending = self._pending, []
+            self.loaded.records += len(entry)
+            self.store.append(self.lease, entry)
             return None
         write = Write(self.config.commits, self._commit(self._next_head))
         if self.store.encoded:

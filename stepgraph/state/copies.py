@@ -34,7 +34,7 @@ class Copies:
         self._lock = RLock()
         self._kept: dict[str, FieldCopy] = {}
         """The latest copy of each field."""
-        self._lent: dict[int, FieldCopy] = {}
+        self.lent: dict[int, FieldCopy] = {}
         """The copies that were handed out since the last check, by the id of the copied value."""
         self._excused: Collection[FieldCopy] = ()
         """Those of them that a task may have changed before it failed."""
@@ -46,15 +46,15 @@ class Copies:
     def _read(self, name: str, original: Value) -> Value:
         with self._lock:
             copy = self._kept.get(name)
-            is_lent = copy is not None and id(copy.value) in self._lent
+            is_lent = copy is not None and id(copy.value) in self.lent
             if copy is None or copy.original is not original or (is_lent and not copy.is_shareable):
                 copier = self._copiers.get(name) or partial(NestedCopy, name)
                 copy = self._kept[name] = copier(original, None if is_lent else copy)
-            self._lent[id(copy.value)] = copy
+            self.lent[id(copy.value)] = copy
             return copy.value
 
     def _is_lent(self, name: str, value: Value) -> bool:
-        copy = self._lent.get(id(value))
+        copy = self.lent.get(id(value))
         return copy is not None and copy.name == name
 
     def update_of(
@@ -86,7 +86,7 @@ class Copies:
         if not self._schema.is_dict and len(update) >= len(values):
             return True
         for view in views:
-            fields = fields_of(view)
+            fields = view if self._schema.is_dict else fields_of(view)
             if fields.read_whole:
                 return True
             for name, value in update.items():
@@ -140,9 +140,9 @@ class Copies:
         Raises:
             ReadOnlyError: A list, dict or set was changed in place and not returned.
         """
-        if not self._lent:
+        if not self.lent:
             return
-        lent, self._lent = self._lent, {}
+        lent, self.lent = self.lent, {}
         excused, self._excused = self._excused, ()
         error = None
         for copy in lent.values():
@@ -172,4 +172,4 @@ class Copies:
         """Drop all copies, after a task has failed. Whatever it changed in place is neither seen again nor an error."""
         with self._lock:
             self._kept.clear()
-            self._excused = set(self._lent.values())
+            self._excused = set(self.lent.values())

@@ -161,22 +161,24 @@ class Field:
             return value.copy()
         return self.detach(self.type.fit(value))
 
-    def changes(self, old: Value, updates: Sequence[Value]) -> list[Change]:
-        """The changes that one step's updates make to `old`, which may be MISSING. They hold private copies.
+    def changes(self, old: Value, update: Value) -> list[Change]:
+        """The changes that an update makes to `old`, which may be MISSING. They hold private copies.
 
-        An Overwrite among the updates goes first, so that none of the others is lost.
+        In a `Writes`, an Overwrite goes first, so that none of the others is lost.
 
         Raises:
             StateError: The result does not fit. Whatever the reducer raises passes through.
         """
-        if _WRAPPERS.isdisjoint(map(type, updates)):
-            return self._changes(old, updates)
+        if type(update) not in _WRAPPERS:
+            return self._changes(old, (update,))
+        if type(update) is Overwrite:
+            return self._overwrite(old, update.value, ())
         overwrites, others = [], []
-        for update in _flattened(updates):
-            if type(update) is Overwrite:
-                overwrites.append(update.value)
+        for each in _flattened([update]):
+            if type(each) is Overwrite:
+                overwrites.append(each.value)
             else:
-                others.append(update)
+                others.append(each)
         if overwrites:
             return self._overwrite(old, overwrites[-1], others)
         if Entries in map(type, others):
@@ -207,7 +209,8 @@ class Field:
 
     def _replace(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         new = updates[-1]
-        if type(new) in self.type.atoms and type(new) is not str:  # Text that grows is stored as its new part.
+        kind = type(new)
+        if kind in self.type.atoms and kind is not str:  # Text that grows is stored as its new part.
             return [] if new is old else [Change("set", (), new)]
         return self.difference(old, self.type.fit(new))
 
@@ -273,7 +276,10 @@ def _unwrapped(update: Value) -> Value:
 def _flattened(updates: Sequence[Value]) -> list[Value]:
     flat = []
     for update in updates:
-        flat += _flattened(update.values) if type(update) is Writes else [update]
+        if type(update) is Writes:
+            flat += _flattened(update.values)
+        else:
+            flat.append(update)
     return flat
 
 

@@ -181,7 +181,7 @@ class Returned:
     def _reducing_differs(self, field: Field, update: Value, expected: Value) -> bool:
         """Whether giving `update` to the reducer would leave the field with something other than `expected`."""
         try:
-            changes = field.changes(self._values.get(field.name, MISSING), [update])
+            changes = field.changes(self._values.get(field.name, MISSING), update)
         except Exception:  # The step reports it, with the reducer's own words.
             return False
         return not _equal(apply_changes(self._values, [{field.name: changes}])[field.name], expected)

@@ -18,7 +18,7 @@ from stepgraph.state.changes import Changes as Changes
 from stepgraph.state.changes import Values as Values
 from stepgraph.state.changes import apply_changes
 from stepgraph.state.fields import MISSING, Field
-from stepgraph.state.updates import Entries, Overwrite
+from stepgraph.state.updates import Entries, Overwrite, Writes
 from stepgraph.state.validators import Rules
 
 Update: TypeAlias = Mapping[str, Value]
@@ -125,24 +125,27 @@ class Schema:
         Raises:
             StateError: An update is wrong, or two conflict. It names the node and the field.
         """
-        written: dict[str, list[Value]] = {}
-        for _, update in updates:
-            for name, value in update.items():
-                if name in written:
-                    written[name].append(value)
-                else:
-                    written[name] = [value]
+        written = updates[0][1] if len(updates) == 1 else self._joined(updates)
         changes: Changes = {}
-        for name, field_updates in written.items():
-            if len(field_updates) > 1 and name in self.fields:
-                self._check_conflict(updates, name)
+        for name, update in written.items():
             try:
-                changes[name] = self.fields[name].changes(values.get(name, MISSING), field_updates)
+                changes[name] = self.fields[name].changes(values.get(name, MISSING), update)
             except Exception as error:
                 self._blame(values, updates, name, error)
         if self._rules.watched and not self._rules.watched.isdisjoint(changes):
             changes |= self._amendments(values, changes, updates[-1][0])
         return changes
+
+    def _joined(self, updates: Updates) -> Update:
+        """One update that makes all these writes, in order. Raises StateError if two of them conflict."""
+        written: dict[str, list[Value]] = {}
+        for _, update in updates:
+            for name, value in update.items():
+                written.setdefault(name, []).append(value)
+        for name, writes in written.items():
+            if len(writes) > 1 and name in self.fields:
+                self._check_conflict(updates, name)
+        return {name: Writes(writes) for name, writes in written.items()}
 
     def _check_conflict(self, updates: Updates, name: str) -> None:
         writes = [(node, type(update[name])) for node, update in updates if name in update]
@@ -165,7 +168,7 @@ class Schema:
 
         def fails_by(last: int) -> bool:
             try:
-                self.fields[name].changes(values.get(name, MISSING), field_updates[: last + 1])
+                self.fields[name].changes(values.get(name, MISSING), Writes(field_updates[: last + 1]))
             except Exception as own:
                 errors[last] = own
             return last in errors

@@ -2,7 +2,6 @@
 
 import os
 import time
-from functools import partial
 
 from stepgraph.errors import StepgraphError
 from stepgraph.journal.inbox import QueuedInput
@@ -27,7 +26,7 @@ def begin_turn(session: Session, update: Update, key: str | None, by: str | None
     values = state.root.values
     changes = Payload(opening_changes(graph.schema, values.get(), update, first=state.turn < 0))
     first_values = values.propose(changes)
-    due = session.config.router(graph).at_start(partial(Copies(graph.schema).view, first_values))
+    due = session.config.router(graph).at_start(Copies(graph.schema), first_values)
     session.record(TurnStarted(state.checkpoint + 1, time.time(), changes, due, key, by))
     if session.title is None and (title := title_of(first_values[name] for name in update if name in first_values)):
         session.title = session.config.reader.format.dumps(title, "title")

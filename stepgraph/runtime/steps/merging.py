@@ -6,12 +6,14 @@ from itertools import groupby
 from operator import attrgetter
 from time import time
 
+from msgspec.structs import replace
+
 from stepgraph.errors import ReadOnlyError, StateError, StepgraphError
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import NOTHING_NEXT, NextTasks, StepFinished, TaskResult
+from stepgraph.journal.records import NOTHING_NEXT, StepFinished, TaskResult
 from stepgraph.runtime.events import NodeFinished
 from stepgraph.runtime.frames import Frame, Task
-from stepgraph.runtime.routing import Ended, View, node_error
+from stepgraph.runtime.routing import Ended, node_error
 from stepgraph.runtime.steps.children import Wrote, wrote_in_step
 from stepgraph.state.changes import Changes, Values, apply_changes, shown_change
 from stepgraph.state.schema import Update, Updates
@@ -32,7 +34,9 @@ def _result(task: Task) -> TaskResult:
 def updates_of(tasks: Sequence[Task]) -> Updates:
     """The updates of these finished tasks, each with its node's name, once their nodes have combined them."""
     if len(tasks) == 1:
-        return [(tasks[0].node.name, _result(tasks[0]).update.value)]
+        task = tasks[0]
+        assert task.result
+        return [(task.node.name, task.result.update.value)]
     updates: list[tuple[str, Update]] = []
     for node, own in groupby(tasks, attrgetter("node")):
         combined = node.node.combine([_result(task).update.value for task in own])
@@ -50,16 +54,17 @@ def values_after_earlier_tasks(task: Task) -> Values:
     return apply_changes(values, [frame.graph.schema.changes(values, updates_of(earlier))])
 
 
-def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Wrote | None]:
+def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Payload[Wrote] | None]:
     """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
     return _merged(frame, updates_of(tasks))
 
 
-def _merged(frame: Frame, updates: Updates) -> tuple[Changes, Wrote | None]:
+def _merged(frame: Frame, updates: Updates) -> tuple[Changes, Payload[Wrote] | None]:
     schema, entered = frame.graph.schema, frame.state.entered
     changes = schema.changes(frame.state.values.get(), updates)
     if frame.parent and entered and entered.share:
-        return changes, wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
+        wrote = wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
+        return changes, Payload(wrote) if wrote else None
     return changes, None
 
 
@@ -84,43 +89,46 @@ def _blame(error: ReadOnlyError, readers: list[str]) -> None:
 
 def step_record(frame: Frame) -> StepFinished:
     """The record that ends the frame's open step. Raises MergeError, or what routing raises."""
-    tasks, state = frame.tasks, frame.state
-    results = [_result(task) for task in tasks]
-    updates = [(task.node.name, result.update.value) for task, result in zip(tasks, results, strict=True)]
+    tasks, state, first = frame.tasks, frame.state, frame.tasks[0]
     try:
-        check_copies(frame, updates, tasks[0].node.name)
-        changes, wrote = merged(frame, tasks)
+        updates = updates_of(tasks)
+        if frame.copies.lent:
+            returned = [(task.node.name, _result(task).update.value) for task in tasks]
+            check_copies(frame, returned, first.node.name)
+        changes, wrote = _merged(frame, updates)
     except StepgraphError as error:
         raise MergeError(error) from None
     payload = Payload(changes)
-    due = _route(frame, results, partial(frame.copies.view, state.values.propose(payload)))
-    check_copies(frame, (), tasks[0].node.name, "router")
-    now = time()
-    times, failed, took = _details(tasks, results, now)
+    values = state.values.propose(payload)
     checkpoint = frame.session.state.checkpoint + 1
-    return StepFinished(
-        checkpoint, now, payload, due, times, failed, took, Payload(wrote) if wrote else None, scope=state.scope
+    if len(tasks) == 1 and _simply_goes_on(first) and not (state.next.waiting or state.next.errors):
+        due = frame.router.after_only(first.node, frame.copies, values)
+        record = StepFinished(checkpoint, time(), payload, due, wrote=wrote, scope=state.scope)
+    else:
+        ended = [Ended(task.state, _result(task)) for task in tasks]
+        due = frame.router.after_step(state.next, ended, frame.copies, values)
+        record = _with_details(StepFinished(checkpoint, time(), payload, due, wrote=wrote, scope=state.scope), tasks)
+    if frame.copies.lent:
+        check_copies(frame, (), first.node.name, "router")
+    return record
+
+
+def _simply_goes_on(task: Task) -> bool:
+    """Whether the task leaves by its node's own edges, with nothing to carry along."""
+    result = task.result
+    return result is not None and not (result.goto or result.failure or result.took or task.state.is_sent)
+
+
+def _with_details(record: StepFinished, tasks: Sequence[Task]) -> StepFinished:
+    """The record with what it says of each task. One task's times are those of its step."""
+    now, results = record.at, list(map(_result, tasks))
+    moments = [moment or now for task in tasks for moment in (task.began, task.ended)] if len(tasks) > 1 else []
+    return replace(
+        record,
+        times=tuple([int((now - moment) * 1e6) for moment in moments]),
+        failed=tuple([index for index, result in enumerate(results) if result.failure]),
+        took=tuple([key for result in results for key in result.took]),
     )
-
-
-def _route(frame: Frame, results: list[TaskResult], view: View) -> NextTasks:
-    before, first, result = frame.state.next, frame.tasks[0], results[0]
-    follows_its_edges = not (result.goto or result.failure or first.state.is_sent)
-    if len(results) == 1 and follows_its_edges and not (before.waiting or before.errors):
-        return frame.router.after_only(first.node, view)
-    ended = [Ended(task.state, result) for task, result in zip(frame.tasks, results, strict=True)]
-    return frame.router.after_step(before, ended, view)
-
-
-def _details(
-    tasks: Sequence[Task], results: list[TaskResult], now: float
-) -> tuple[tuple[int, ...], tuple[int, ...], tuple[str, ...]]:
-    """The times, the failed tasks and the inbox keys of a step. One task's times are those of its step."""
-    if len(tasks) == 1:
-        return (), (0,) if results[0].failure else (), results[0].took
-    times = [int((now - (moment or now)) * 1e6) for task in tasks for moment in (task.began, task.ended)]
-    failed = [index for index, result in enumerate(results) if result.failure]
-    return tuple(times), tuple(failed), tuple(key for result in results for key in result.took)
 
 
 def own_error(task: Task) -> StateError | None:

@@ -1,7 +1,6 @@
 """What comes before a step: the step limit, breakpoints and the items of `each`. Also entering and leaving a child."""
 
 import time
-from functools import partial
 
 from stepgraph.errors import GraphError, StateError, StepgraphError, StepLimitError, did_you_mean
 from stepgraph.frozen import detach
@@ -40,7 +39,7 @@ class StepOpener:
             )
         if self._has_breakpoints and self.stops_at_breakpoint(frame):
             return False
-        if frame.graph.has_each and (items := items_due(frame)):
+        if not frame.graph.nodes_with_each.isdisjoint(state.next.nodes) and (items := items_due(frame)):
             self._session.record(ItemsPlanned(Payload(items), scope=state.scope))
         return True
 
@@ -104,7 +103,7 @@ def enter_child(task: Task, enter: Enter) -> Frame:
         raise StateError(f"Node {name!r} cannot start its graph. {error}", node=name, field=error.field) from error
     first_values = apply_changes({field: task.values[field] for field in inherit}, [changes])
     try:
-        due = session.config.router(graph).at_start(partial(Copies(graph.schema).view, first_values))
+        due = session.config.router(graph).at_start(Copies(graph.schema), first_values)
     except StepgraphError as error:
         error.where = (*frame.state.where, enter.graph or name)
         raise

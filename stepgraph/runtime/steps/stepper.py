@@ -32,7 +32,7 @@ from stepgraph.runtime.steps.merging import (
 )
 from stepgraph.runtime.steps.opening import StepOpener, enter_child, result_of_child
 
-_WAITS = (Ask, WaitFor, Sleep)
+_NO_RESULT_YET = (Ask, WaitFor, Sleep, Enter)
 
 
 class Stepper:
@@ -56,40 +56,45 @@ class Stepper:
     def open(self, frame: Frame) -> None:
         """Go on from wherever the records have left this frame."""
         state = frame.state
-        has_begun = state.open_step is not None and state.open_step.has_begun
         if not state.next.ready:
             if frame.parent and not self._opener.stops_at_breakpoint(frame):
                 self._leave_child(frame.parent, frame)
-        elif has_begun or self._begin_step(frame):
+        elif state.open_step and state.open_step.has_begun:
             self._dispatch(frame, frame.load_tasks())
-
-    def _begin_step(self, frame: Frame) -> bool:
-        if frame.is_dropped:
-            return False
-        if self.is_halted or self._session.stopping:
+        elif self.is_halted or self._session.stopping:
             self.was_stopped = True
-            return False
+        elif not frame.is_dropped:
+            self._begin_step(frame)
+
+    def _begin_step(self, frame: Frame) -> None:
         try:
-            return self._opener.begin(frame)
+            may_begin = self._opener.begin(frame)
         except StepgraphError as error:
             self.fail(frame, error)
-            return False
+            return
+        if may_begin:
+            tasks = frame.load_tasks()
+            frame.unfinished = len(tasks)
+            self._start_all(frame, tasks)
 
     def _dispatch(self, frame: Frame, tasks: Sequence[Task]) -> None:
         unfinished = [task for task in tasks if task.result is None or self._has_lost_its_way(task)]
         frame.unfinished = len(unfinished)
-        if not unfinished:
+        if unfinished:
+            self._start_all(frame, unfinished)
+        else:
             self._close_again(frame)
-            return
+
+    def _start_all(self, frame: Frame, tasks: Sequence[Task]) -> None:
         if stream := self._session.stream:
-            for name in dict.fromkeys(task.node.name for task in unfinished if task.state.status is not PAUSED):
-                stream.add(
-                    NodeStarted(
-                        frame.session.state.checkpoint, node=name, where=frame.state.where, scope=frame.state.scope
-                    )
-                )
-        for task in _within_limits(frame, unfinished) if frame.graph.has_concurrency_limits else unfinished:
-            self._start(task)
+            checkpoint, state = self._session.state.checkpoint, frame.state
+            for name in dict.fromkeys(task.node.name for task in tasks if task.state.status is not PAUSED):
+                stream.add(NodeStarted(checkpoint, node=name, where=state.where, scope=state.scope))
+        for task in _within_limits(frame, tasks) if frame.graph.has_concurrency_limits else tasks:
+            if task.node.runs_as_declared and task.state.status is PENDING and not self._watch:
+                (self.pure_tasks if task.action.runs_inline else self.queue).append(task)
+            else:
+                self._start(task)
 
     def _has_lost_its_way(self, task: Task) -> bool:
         """Discard a stored result that cannot leave its node, because a deploy has changed the node's edges."""
@@ -151,12 +156,12 @@ class Stepper:
     def returned(self, task: Task, value: object) -> None:
         """Take what a task returned."""
         try:
-            if isinstance(value, _WAITS):
-                self._pause(task, value)
+            if not isinstance(value, _NO_RESULT_YET):
+                self._ended(task, task.result_of(value))
             elif isinstance(value, Enter):
                 self._enter_child(task, value)
             else:
-                self._ended(task, task.result_of(value))
+                self._pause(task, value)
         except StepgraphError as error:
             self._forget_try(task)
             self.fail(task.frame, error, task.node.name)
@@ -372,7 +377,7 @@ class Stepper:
             self.returned(task, value)
 
 
-def _within_limits(frame: Frame, tasks: list[Task]) -> list[Task]:
+def _within_limits(frame: Frame, tasks: Sequence[Task]) -> list[Task]:
     """The first tasks of each node, up to its `concurrency`. The rest wait in the frame's backlog."""
     counts: dict[str, int] = {}
     first, frame.backlog = [], {}
