@@ -13,10 +13,14 @@ Fields = Annotated[dict[str, Json], Field(description="Values for the state fiel
 
 
 class Body(BaseModel):
+    """The base of request bodies. An unknown key, or a value of the wrong type, is refused."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class NewRun(Body):
+    """The input of a new turn."""
+
     message: str | None = Field(None, description="The user's message. It goes to the graph's input field.")
     input: Json = Field(None, description="In place of message: any value for the input field, or an object of fields.")
     fields: Fields = {}
@@ -30,6 +34,8 @@ class NewRun(Body):
 
 
 class Resume(Body):
+    """Answers to open pauses."""
+
     answers: dict[str, Json] = Field(
         {}, description="Answers by pause id.", examples=[{"9f2c41d07be3a815": {"decision": "approve"}}]
     )
@@ -39,6 +45,8 @@ class Resume(Body):
 
 
 class Signal(Body):
+    """A signal for a `WaitFor`."""
+
     name: str
     value: Json = None
     request_id: str | None = Field(None, description="A signal that repeats its name and this id is ignored.")
@@ -46,19 +54,27 @@ class Signal(Body):
 
 
 class Undo(Body):
+    """The wish to undo the latest turn."""
+
     wait: Wait = True
 
 
 class Fork(Body):
+    """Where to fork, and what to change in the copy."""
+
     at: int | None = Field(None, description="The id of a checkpoint of the root graph. Left out, the latest.")
     fields: Fields = {}
 
 
 class Accepted(BaseModel):
+    """The request is stored, and the run goes on."""
+
     thread: str
 
 
 class Pause(BaseModel):
+    """Something that a thread waits for."""
+
     id: str
     node: str
     value: Json
@@ -74,6 +90,8 @@ class Pause(BaseModel):
 
 
 class InboxItem(BaseModel):
+    """Input or a signal that is stored and not yet used."""
+
     kind: Literal["steer", "queue", "signal"]
     value: Json
     at: float
@@ -83,6 +101,8 @@ class InboxItem(BaseModel):
 
 
 class Thread(BaseModel):
+    """How a thread stands, without its state."""
+
     thread: str
     status: Status
     created: float
@@ -93,6 +113,8 @@ class Thread(BaseModel):
 
 
 class Run(Thread):
+    """A thread with its latest turn."""
+
     output: Json
     path: list[str]
     next: list[str]
@@ -104,6 +126,8 @@ class Run(Thread):
 
 
 class Checkpoint(BaseModel):
+    """One change of a thread's state."""
+
     id: int
     kind: str
     nodes: list[str]
@@ -119,11 +143,15 @@ class Checkpoint(BaseModel):
 
 
 class Error(BaseModel):
+    """Why a request was refused or failed."""
+
     type: str
     message: str
 
 
 class Problem(BaseModel):
+    """The body of an error response."""
+
     error: Error
 
 

@@ -4,7 +4,6 @@ import os
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlencode
 
 import uvicorn
@@ -13,11 +12,13 @@ from fastapi import FastAPI
 from stepgraph.errors import StepgraphError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
-from stepgraph.server.runs import Workers
+from stepgraph.server.runs import MakeDeps, Workers
 from stepgraph.server.tokens import lasting_token
 
 
 class Server(uvicorn.Server):
+    """Uvicorn's server, which says when it listens and lets steps finish when it stops."""
+
     def __init__(self, app: FastAPI, on_ready: Callable[[], object]) -> None:
         # An access log would hold the token.
         super().__init__(uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=2))
@@ -34,6 +35,7 @@ class Server(uvicorn.Server):
 
 
 def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
+    """A socket that listens on this loopback port. Raises StepgraphError."""
     if not 0 <= port <= 65535:
         raise StepgraphError(f"A port is a number from 0 to 65535, not {port}.")
     try:
@@ -54,19 +56,32 @@ def serve(
     runtime: Runtime,
     *,
     port: int = 8642,
-    deps: Callable[[], Any] | None = None,
+    deps: MakeDeps | None = None,
     workers: Workers | None = None,
     on_ready: Callable[[str], object] | None = None,
     fields: Collection[str] = (),
     token: str | None = None,
+    origins: Collection[str] = (),
 ) -> None:
-    """Serve on 127.0.0.1 until Ctrl-C or SIGTERM, which stop runs after their steps. Port 0 takes any free one.
+    """Serve a runtime on 127.0.0.1, until Ctrl-C or SIGTERM. Runs then stop after their steps.
 
-    Once it listens, `on_ready` gets the inspector's address with the token in it. Without one, that is printed.
+    Args:
+        runtime: The graph and its store.
+        port: The port to listen on. 0 takes any free one.
+        deps: A function that makes the `deps` of each run or resume.
+        workers: A `stepgraph.workers.Client` that takes the runs that nobody waits for.
+        on_ready: Is given the inspector's address, with the token in it, once the server listens. By default that
+            address is printed.
+        fields: The fields of the state that requests may set with `fields`.
+        token: What requests must send as a Bearer. By default one is generated, and kept for this port.
+        origins: Other sites whose pages may call, such as a front end at "http://localhost:3000".
+
+    Raises:
+        StepgraphError: If it cannot listen on the port.
     """
     with listen(port) as listener, suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         token = lasting_token(port) if token is None else token
-        app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token)
+        app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token, origins=origins)
         url = f"http://127.0.0.1:{port}/?{urlencode({'token': app.state.token})}"
         Server(app, lambda: (on_ready or _announce)(url)).run([listener])

@@ -219,6 +219,9 @@ class View:
             return plain(event) if self.show.events else None
         if event.where not in self._places or self._input != "messages":
             return None
+        return self._loop_event(event)
+
+    def _loop_event(self, event: Event) -> JsonObject:
         shown: JsonObject = plain(event)
         if "call" in shown:
             shown["call"] = _call(shown["call"])
@@ -244,6 +247,8 @@ class View:
         return shown
 
     def _conversation(self, value: Json) -> Json:
+        if _role(value) is not None:
+            value = [value]
         if not isinstance(value, list):
             return value
         return [self._message(each) for each in value if _role(each) not in ("system", "developer")]
@@ -257,8 +262,7 @@ class View:
             shown["tool_calls"] = [_call(call) for call in message["tool_calls"]]
         if "usage" in message and self.show.usage:
             shown["usage"] = message["usage"]
-        has_failed = message.get("is_error") or message.get("status") == "error"
-        if has_failed and not self.show.errors:
+        if _has_failed(message) and not self.show.errors:
             shown |= {"content": HIDDEN_RESULT, "files": []}
         return shown
 
@@ -268,6 +272,10 @@ def _role(message: Json) -> Json:
     if not isinstance(message, dict) or "content" not in message:
         return None
     return message.get("role") or message.get("type")
+
+
+def _has_failed(message: JsonObject) -> bool:
+    return bool(message.get("is_error")) or message.get("status") == "error"
 
 
 def _call(call: JsonObject) -> JsonObject:

@@ -50,6 +50,8 @@ class Shop:
             return f"Noted: {'it failed' if last.is_error else last.content}"
         if last.content == "story":
             return STORY
+        if last.content == "both":
+            return [ToolCall("photo"), ToolCall("refund", {"amount": 80}), ToolCall("size")]
         if last.content in ("refund", "size", "photo", "broken", "locate"):
             call = ToolCall(last.content, {"amount": 80} if last.content == "refund" else {})
             return AssistantMessage("One moment.", reasoning="A tool will do.", tool_calls=[call])

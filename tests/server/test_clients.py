@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from stepgraph import Ask, Runtime
+from stepgraph import Ask, Runtime, ToolCall, agent_tool, tool_loop
 from stepgraph.server import create_app
+from stepgraph.testing import ScriptedModel
 from tests.server.hosting import hosted
 from tests.server.shop import PNG, STORY, Shop, signed_in
 from tests.support.servers import program, until
@@ -275,3 +276,52 @@ def test_the_approval_brings_the_reply_to_a_message_that_waited(site, page):
         page.shows(["approval"])
     page.approve(True)
     assert sorted(page.shows()) == sorted([*PAID[:-1], "user: Any news?", "assistant: Reply 2 to Any news?"])
+
+
+def test_calls_beside_an_approval_wait_for_it_and_may_then_ask(site, page):
+    page.send("both")
+    page.shows(["approval"])
+    page.approve(True)
+    page.shows(["question"])
+    page.answer("L")
+    results = [line for line in page.shows() if line.startswith("result")]
+    assert (results, page.view()["posts"]) == (["result: A photo.", "result: Paid 80.", "result: L"], 3)
+
+
+def test_a_sub_agents_approval_is_given_in_the_page(site):
+    model = ScriptedModel([ToolCall("desk", {"request": "refund"}), "All done."])
+    site.graph = tool_loop(model, [agent_tool(site.graph, "desk", "Ask the desk.")])
+    site.restart()
+    page = site.open()
+    page.send("Hi")
+    page.shows(["approval"])
+    page.approve(True)
+    assert (page.shows()[-1], site.shop.paid, page.view()["posts"]) == ("assistant: All done.", [80], 2)
+
+
+def test_a_repeated_answer_does_not_answer_a_tools_next_question(site):
+    def size() -> Ask:
+        """Ask twice."""
+        return Ask("Size?", then=lambda size, ctx: Ask("Colour?", then=lambda colour, ctx: f"{size} {colour}"))
+
+    site.graph = tool_loop(site.shop.model, [size])
+    site.restart()
+    page = site.open()
+    page.sendTwice()
+    page.send("size")
+    for answer in "L", "red":
+        page.shows(["question"])
+        page.answer(answer)
+    assert page.shows()[-1] == "assistant: Noted: L red"
+
+
+def test_a_reply_that_a_restart_cut_short_is_finished(site, page, monkeypatch):
+    monkeypatch.setattr("stepgraph.server.app.PATIENCE", 0)
+    page.send("story")
+    page.showing("time")
+    site.stack.close()
+    page.settled()
+    site.shop.go.set()
+    site.restart()
+    page.regenerate()
+    assert (page.settled()["lines"], site.stored) == (["user: story", f"assistant: {STORY}"], ["story", STORY])

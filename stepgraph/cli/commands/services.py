@@ -15,6 +15,9 @@ def serve(
     app: opt.App,
     port: Annotated[int, Option("--port", min=0, max=65535, metavar="PORT", help="0 takes a free one.")] = 8642,
     reload: Annotated[bool, Option("--reload", help="Restart when a Python file changes.")] = False,
+    origin: Annotated[
+        list[str] | None, Option("--origin", metavar="URL", help="Another site whose pages may call. Repeatable.")
+    ] = None,
     temporal: Annotated[
         str | None, Option("--temporal", metavar="HOST:PORT", help="Hand background runs to workers through it.")
     ] = None,
@@ -43,7 +46,7 @@ def serve(
 
     with target.runtime(store, create=True) as runtime:
         workers = Client(runtime, temporal, queue=queue, namespace=namespace) if temporal else None
-        run_server(runtime, port=port, deps=make_deps, workers=workers, on_ready=announce)
+        run_server(runtime, port=port, deps=make_deps, workers=workers, on_ready=announce, origins=origin or ())
 
 
 def worker(

@@ -106,22 +106,31 @@ def _chat_request(body: AGUIRequest, chat: Chat) -> ChatRequest:
         if_busy=body.forwardedProps.ifBusy if body.forwardedProps else None,
         tools=[each.model_dump() for each in body.tools],
     )
+    _take_answers(body, request)
+    if _has_message(body, chat):
+        request.message = _user_message(body.messages[-1])
+        request.user_ids = {each.id for each in body.messages if each.role == "user"}
+    return request
+
+
+def _has_message(body: AGUIRequest, chat: Chat) -> bool:
+    if not body.messages or body.messages[-1].role != "user":
+        return False
+    # Beside answers, a message that the thread holds is only where the client's history happens to end.
+    return not (body.resume and chat.holds(body.messages[-1].id))
+
+
+def _take_answers(body: AGUIRequest, request: ChatRequest) -> None:
+    for message in body.messages:
+        if message.role == "tool":
+            result = pieces.browser_error(message.error) if message.error else message.content
+            request.results[message.toolCallId] = result
     for entry in body.resume or ():
         if entry.status == "cancelled":
             request.dismissed.add(entry.interruptId)
         else:
             request.results[entry.interruptId] = entry.payload
             request.decisions[entry.interruptId] = _decision(entry.payload)
-    for message in body.messages:
-        if message.role == "tool":
-            failure = message.error and pieces.browser_error(message.error)
-            request.results.setdefault(message.toolCallId, failure or message.content)
-    last = body.messages[-1] if body.messages else None
-    # With answers, a message that the thread holds is only where the client's history happens to end.
-    if last and last.role == "user" and not (body.resume and chat.holds(last.id)):
-        request.message = _user_message(last)
-        request.user_ids = {each.id for each in body.messages if each.role == "user"}
-    return request
 
 
 def _decision(payload: Json) -> Decision | Json:

@@ -73,21 +73,25 @@ class AISDKRequest(BaseModel):
     ifBusy: WhenBusy | None = Field(None, description="What becomes of a message that arrives during a turn.")
 
 
-def _chat_request(body: AISDKRequest, chat: Chat) -> tuple[ChatRequest, Received]:
-    users = [each for each in body.messages if each.role == "user"]
-    request = ChatRequest(user_ids={each.id for each in users}, if_busy=body.ifBusy)
+def _chat_request(body: AISDKRequest, chat: Chat) -> tuple[ChatRequest, list[UIPart] | None]:
+    """The request, and the parts of the assistant message that the stream continues, if it does not begin one."""
+    request = ChatRequest(user_ids=set(_user_ids(body.messages)), if_busy=body.ifBusy)
     for message in body.messages:
-        for part in message.parts if message.role == "assistant" else ():
-            _take_answer(part, request)
+        if message.role == "assistant":
+            for part in message.parts:
+                _take_answer(part, request)
     continued = _continued(body)
     if continued is not None:
-        earlier = [each.id for each in body.messages[:continued] if each.role == "user"]
-        request.continues = next(reversed(earlier), None)
-        return request, _received(body.messages[continued].parts)
+        request.continues = next(reversed(_user_ids(body.messages[:continued])), None)
+        return request, body.messages[continued].parts
     if body.messages and body.messages[-1].role == "user":
-        request.message = _user_message(users[-1])
+        request.message = _user_message(body.messages[-1])
         _take_intent(body, chat, request)
-    return request, Received()
+    return request, None
+
+
+def _user_ids(messages: Sequence[UIMessage]) -> list[str]:
+    return [each.id for each in messages if each.role == "user"]
 
 
 def _continued(body: AISDKRequest) -> int | None:
@@ -190,18 +194,17 @@ class Encoder:
     """Turns the pieces of a reply into chunks.
 
     Args:
-        request: What the client posted.
-        received: What the UI message that it continues has in it. None if it begins a new one.
+        continued: The parts of the UI message that the stream continues, or None if it begins a new one.
     """
 
-    def __init__(self, request: ChatRequest, received: Received | None) -> None:
-        self._request, self._received = request, received
+    def __init__(self, continued: Sequence[UIPart] | None) -> None:
+        self._is_new_message = continued is None
         self._has_started = False
         self._parts = 0
         self._open_kind: str | None = None
         self._delta = b""
         self._reuses_step = False
-        self._unsettled = set(received.calls).difference(received.results) if received else set()
+        self._unsettled = {part.toolCallId: part for part in continued or () if _is_answered(part)}
 
     async def frames(self, batches: AsyncIterator[list[pieces.Piece]]) -> AsyncIterator[bytes]:
         """The whole stream."""
@@ -244,7 +247,7 @@ class Encoder:
                 self._reuses_step = True
                 yield {"type": "reset-step"}
             case pieces.Result():
-                self._unsettled.discard(piece.call_id)
+                self._unsettled.pop(piece.call_id, None)
                 yield from _result_chunks(piece)
             case pieces.Data():
                 yield {"type": f"data-{piece.name}", "data": piece.value, "transient": piece.name == "custom"}
@@ -254,7 +257,7 @@ class Encoder:
     def _start(self, message_id: str | None) -> Iterator[JsonObject]:
         if not self._has_started:
             self._has_started = True
-            is_named = message_id is not None and self._received is None
+            is_named = message_id is not None and self._is_new_message
             yield {"type": "start", "messageId": message_id} if is_named else {"type": "start"}
 
     def _end(self, end: pieces.End) -> Iterator[JsonObject]:
@@ -268,6 +271,7 @@ class Encoder:
         else:
             for pause in end.pauses:
                 yield from _pause_chunks(pause)
+            yield from _beside_approvals(end)
         if end.status == "cancelled":
             yield {"type": "abort"}
         else:
@@ -276,11 +280,31 @@ class Encoder:
 
     def _settle(self, end: pieces.End) -> Iterator[JsonObject]:
         """Mark the answered parts that got no result as the server's, or the client would post them again and again."""
-        still_open = {each.call.id if each.call else each.pause["id"] for each in end.pauses}
-        for call_id in sorted(self._unsettled - still_open):
-            output = self._request.results.get(call_id)
-            settled = {"type": "tool-output-available", "toolCallId": call_id, "providerExecuted": True}
-            yield settled | {"output": output, "preliminary": call_id in end.unfinished_calls}
+        unfinished = {call.id: call for call in end.unfinished_calls}
+        for call_id, part in self._unsettled.items():
+            if call_id in unfinished:
+                yield _input(unfinished[call_id])
+            elif part.approval and part.approval.approved is False:
+                yield {"type": "tool-output-denied", "toolCallId": call_id}
+            else:
+                call = {"toolCallId": call_id, "providerExecuted": True}
+                yield {"type": "tool-output-available", **call, "output": part.output}
+
+
+def _is_answered(part: UIPart) -> bool:
+    return part.state == "approval-responded" or (part.state.startswith("output-") and not part.providerExecuted)
+
+
+def _beside_approvals(end: pieces.End) -> Iterator[JsonObject]:
+    """The client sends its approvals only once no call of the step is left open, so the others pass as approved."""
+    if all(each.role is None for each in end.pauses):
+        return
+    asked = {each.call.id for each in end.pauses if each.call}
+    for call in end.unfinished_calls:
+        if call.id not in asked:
+            approval = {"approvalId": f"{call.id}-automatic"}
+            yield {"type": "tool-approval-request", **approval, "toolCallId": call.id, "isAutomatic": True}
+            yield {"type": "tool-approval-response", **approval, "approved": True}
 
 
 def _response(chat: Chat, encoder: Encoder, batches: AsyncIterator[list[pieces.Piece]]) -> Response:
@@ -291,9 +315,8 @@ def _response(chat: Chat, encoder: Encoder, batches: AsyncIterator[list[pieces.P
 async def ai_sdk_post(body: AISDKRequest, view: Seen, chats: ChatService) -> Response:
     """Take the new user message and the answers from an AI SDK chat, and stream the reply."""
     chat = await chats.open(view.caller, body.id)
-    request, received = _chat_request(body, chat)
-    encoder = Encoder(request, None if request.message else received)
-    return _response(chat, encoder, await chats.post(view, chat, request, received))
+    request, continued = _chat_request(body, chat)
+    return _response(chat, Encoder(continued), await chats.post(view, chat, request, _received(continued or ())))
 
 
 @router.get("/ai-sdk/{chat:path}/stream", response_class=Response, responses=schemas.EVENT_STREAM)
@@ -302,8 +325,7 @@ async def ai_sdk_reconnect(chat: str, view: Seen, chats: ChatService) -> Respons
     found = await chats.open(view.caller, chat)
     if chats.is_delivered(found):
         return Response(status_code=204)
-    request = ChatRequest()
-    return _response(found, Encoder(request, None), await chats.follow(view, found, request, Received()))
+    return _response(found, Encoder(None), await chats.follow(view, found, ChatRequest(), Received()))
 
 
 @router.post("/ai-sdk/{chat:path}/stop", status_code=204)

@@ -95,6 +95,15 @@ class ChatRequest:
         return bool(self.message or self.decisions or self.results or self.dismissed)
 
 
+def _waiting_messages(run: Run, field: str) -> list[UserMessage]:
+    messages: list[Message] = []
+    for item in run.inbox:
+        # Other callers can queue input that is no message, such as an Overwrite.
+        with suppress(ValueError):
+            messages += as_messages(item.value.get(field, ())) if item.kind != "signal" else ()
+    return [each for each in messages if isinstance(each, UserMessage)]
+
+
 class Chat:
     """A chat's thread, as a request found it.
 
@@ -114,8 +123,7 @@ class Chat:
         if run and field:
             state = run.state if isinstance(run.state, Mapping) else attributes(run.state)
             self.messages = state.get(field, ())
-            inputs = [item.value.get(field, ()) for item in run.inbox if item.kind != "signal"]
-            self.waiting = [each for given in inputs for each in as_messages(given) if isinstance(each, UserMessage)]
+            self.waiting = _waiting_messages(run, field)
         self.asking = calls_asking(run) if run else {}
 
     @property
@@ -188,7 +196,7 @@ class Chats:
     ) -> AsyncIterator[list[Piece]]:
         """Store what is new in a request, and return its reply. Whatever refuses it is raised before that."""
         caller = view.caller
-        turn = self._turn(chat, request) if request.message else None
+        turn = self._turn(chat, request, request.message) if request.message else None
         answers, cancels = self._answers(caller, chat, request)
         if cancels:
             await self._runs.cancel(caller, chat.thread)
@@ -197,16 +205,19 @@ class Chats:
             return await self.follow(view, chat, request, received, listener)
         if answers and not cancels:
             await self._go_on(caller, chat, answers, retry=False)
-        reply = self._reply(view, request.message, received, request.user_ids)
+        return await self._start(view, chat, request, turn)
+
+    async def _start(self, view: View, chat: Chat, request: ChatRequest, turn: Turn) -> AsyncIterator[list[Piece]]:
+        reply = self._reply(view, request.message, Received(), request.user_ids)
         # A follower that is made between turns skips the thread's past without reading it.
         follower = chat.run and await self._service.follow(chat.thread, chat.run.checkpoint, reply.read)
-        listener = await self._runs.start(caller, turn)
+        listener = await self._runs.start(view.caller, turn)
         if not (listener and listener.live.has_begun):
             # The message waits, or a repeated request found its first try.
-            chat = await in_thread(self.read, caller, chat.thread)
-            return await self.follow(view, chat, request, received)
+            chat = await in_thread(self.read, view.caller, chat.thread)
+            return await self.follow(view, chat, request, Received())
         follower = follower or await self._service.follow(chat.thread, -1, reply.read)
-        return self._streams.pieces(caller, follower, reply, listener)
+        return self._streams.pieces(view.caller, follower, reply, listener)
 
     async def follow(
         self,
@@ -238,27 +249,29 @@ class Chats:
         checkpoints = self._service.runtime.history(run.thread, after=run.turn - 1)
         return max(each.id for each in checkpoints if each.id <= run.checkpoint)
 
-    def _turn(self, chat: Chat, request: ChatRequest) -> Turn | None:
+    def _turn(self, chat: Chat, request: ChatRequest, message: UserMessage) -> Turn | None:
         """The turn that the request's message starts, or None if the thread has it already."""
-        message = request.message
-        assert message
+        if self._field is None:
+            text = self._as_text(message)
+            return Turn(chat.thread, text, _request_id(message, ""), self._when_busy(chat, request))
         position = chat.find(request.replaces or message.id)
-        given: object = [message] if self._field else self._as_text(message)
-        if_busy = request.if_busy or self._if_busy
-        attempt = request.attempt if self._field else ""
-        if position is not None:
-            if _is_same(chat.messages[position], message) and not _is_redo(chat, position, request):
-                return None
-            # The earlier version stays in the thread's history. What its tools did is not undone.
-            given, if_busy = Overwrite([*chat.messages[:position], message]), "cancel"
-        elif chat.holds(message.id):
+        if _is_repeat(chat, position, request, message):
             return None
-        elif chat.run and chat.run.status == "failed":
+        update: dict[str, object] = {self._field: [message]}
+        if_busy = self._when_busy(chat, request)
+        if position is not None:
+            # The earlier version stays in the thread's history. What its tools did is not undone.
+            update[self._field] = Overwrite([*chat.messages[:position], message])
             if_busy = "cancel"
-        update = {str(self._service.input): given}
         if request.tools and self._takes_client_tools:
             update["client_tools"] = list(request.tools)
-        return Turn(chat.thread, update, _request_id(message, attempt), if_busy)
+        return Turn(chat.thread, update, _request_id(message, request.attempt), if_busy)
+
+    def _when_busy(self, chat: Chat, request: ChatRequest) -> WhenBusy:
+        """Nothing moves a failed turn on by itself, so a message that waited for it would wait for good."""
+        if chat.run and chat.run.status == "failed":
+            return "cancel"
+        return request.if_busy or self._if_busy
 
     def _as_text(self, message: UserMessage) -> str:
         if self._service.input is None:
@@ -320,12 +333,14 @@ def _is_overdue(pause: Pause) -> bool:
     return pause.deadline is not None and pause.deadline <= time.time()
 
 
-def _is_same(held: Message, posted: UserMessage) -> bool:
-    return isinstance(held, UserMessage) and (held.id, held.content, held.files) == (
-        posted.id,
-        posted.content,
-        posted.files,
-    )
+def _is_repeat(chat: Chat, position: int | None, request: ChatRequest, message: UserMessage) -> bool:
+    """Whether the thread has the message as it is, and the client does not ask for another reply to it."""
+    if position is None:
+        return chat.holds(message.id)
+    held = chat.messages[position]
+    assert isinstance(held, UserMessage)
+    is_same = (held.id, held.content, held.files) == (message.id, message.content, message.files)
+    return is_same and not _is_redo(chat, position, request)
 
 
 def _is_redo(chat: Chat, position: int, request: ChatRequest) -> bool:

@@ -1,6 +1,6 @@
 """The pieces of a reply. They hold only what the caller may see, and each protocol gives them its own form."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import orjson
@@ -128,7 +128,7 @@ class End:
         error: Why it failed.
         finish_reason: The model's reason for ending its last message.
         is_waiting: Whether the user's message is stored, and waits for the turn to go on.
-        unfinished_calls: The ids of the conversation's calls that have no result yet.
+        unfinished_calls: The conversation's calls that have no result yet.
     """
 
     status: str
@@ -136,7 +136,7 @@ class End:
     error: str = ""
     finish_reason: str | None = None
     is_waiting: bool = False
-    unfinished_calls: Collection[str] = ()
+    unfinished_calls: tuple[Call, ...] = ()
 
 
 Piece = Begun | MessageStart | Text | Reasoning | Call | MessageEnd | Retract | Result | Data | End

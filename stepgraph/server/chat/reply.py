@@ -169,15 +169,19 @@ class Reply:
             self._writer.pieces.append(pieces.Begun(conversation[0].id or "start", self._turn or 0))
         if is_stored:
             self._conversations[where] = conversation
-        end = next((at for at, each in enumerate(conversation) if at and self._is_anothers(each)), None)
+        end = self._end_of(conversation)
         self._writer.show(conversation[:end], is_root=not where)
         if end is not None:
             self._end(pieces.End("completed"))
 
-    def _is_anothers(self, message: Message) -> bool:
-        if self._user_ids is None or not isinstance(message, UserMessage):
-            return False
-        return message.id is not None and message.id not in self._user_ids
+    def _end_of(self, conversation: Sequence[Message]) -> int | None:
+        """The position of the first later message that another request posted, and whose reply it streams."""
+        if self._user_ids is None:
+            return None
+        for position, message in enumerate(conversation[1:], 1):
+            if isinstance(message, UserMessage) and message.id and message.id not in self._user_ids:
+                return position
+        return None
 
     def _finish(self, run: Run) -> None:
         self.run = run

@@ -74,9 +74,9 @@ class MessageWriter:
         return self._shown[-1].finish_reason if self._shown else None
 
     @property
-    def unfinished_calls(self) -> set[str]:
-        """The ids of the calls that have no result."""
-        return self.calls.keys() - self._results.keys()
+    def unfinished_calls(self) -> tuple[pieces.Call, ...]:
+        """The calls that have no result."""
+        return tuple(call for id, call in self.calls.items() if id not in self._results)
 
     def stream(self, token: Token) -> None:
         """Write a token. Of models that speak at once, the first is streamed and the others come when stored."""
