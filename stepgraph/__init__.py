@@ -9,8 +9,11 @@ from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.memory import MemoryHit
 from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import (
+    AlreadyAnsweredError,
+    ApproverError,
     GraphChangedError,
     GraphError,
+    MissingRoleError,
     ModelError,
     NodeError,
     OutcomeUnknownError,
@@ -120,9 +123,11 @@ __all__ = [
     "START",
     "UNDO",
     "AgentState",
+    "AlreadyAnsweredError",
     "AnthropicChat",
     "Approval",
     "Approve",
+    "ApproverError",
     "Archive",
     "Ask",
     "AssistantMessage",
@@ -156,6 +161,7 @@ __all__ = [
     "MemoryStore",
     "Message",
     "Migration",
+    "MissingRoleError",
     "ModelError",
     "Node",
     "NodeError",

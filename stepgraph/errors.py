@@ -70,6 +70,18 @@ class PauseClosedError(PauseError):
     """The pause that an answer names is not open: it is unknown, already answered, or past its deadline."""
 
 
+class ApproverError(PauseError):
+    """This person's answer does not count: they have no name, started the turn, or approved at another gate."""
+
+
+class MissingRoleError(ApproverError):
+    """Whoever answers, or makes a request, lacks the role that it takes. The message names the role."""
+
+
+class AlreadyAnsweredError(ApproverError):
+    """This person has approved the call already, and its pause waits for somebody else."""
+
+
 class ThreadError(StepgraphError):
     """The thread is in no position to do what was asked."""
 

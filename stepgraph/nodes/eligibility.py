@@ -247,4 +247,6 @@ def _after_review(before: OpenCall, tools: Mapping[str, Tool], ctx: Context) -> 
     after = replace(_validated(replace(before.call, arguments=edit.arguments or {}), tools, ctx), edited=True)
     if after.closing:
         return after
-    return after.judged(Verdict(edit.gate, "allow", digest(after.call), by=edit.by))
+    if edit.roles is None:
+        return after.judged(Verdict(edit.gate, "allow", digest(after.call), by=edit.by))
+    return after.judged(Verdict(edit.gate, "approve", digest(after.call), by=edit.by, roles=edit.roles))

@@ -20,18 +20,34 @@ from stepgraph.nodes.options import check_count, tool_names
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall, Verdict
 from stepgraph.runtime.context import Context
 from stepgraph.tools.tool import Tool
+from stepgraph.tools.toolset import ToolList, ToolSet, ToolSource
 from stepgraph.tools.values import means
 
 log = logging.getLogger("stepgraph.tools")
-Names: TypeAlias = Iterable[object] | None
-"""Tools or their names, or None for every tool."""
+Names: TypeAlias = Iterable[object] | ToolSource | None
+"""Tools or their names, an `MCPTools` or its list, or None for every tool."""
+
+
+def _names_and_lists(given: object) -> tuple[frozenset[str], list[ToolList[Tool]]]:
+    """The tools that are named one by one, and the lists that are followed as they change."""
+    if isinstance(given, ToolSource):
+        given = given.tools
+    if isinstance(given, ToolList):
+        return frozenset(), [given]
+    if isinstance(given, ToolSet):
+        given = given.sources
+    if not isinstance(given, Iterable) or isinstance(given, str) or hasattr(given, "name"):
+        return frozenset(tool_names(given)), []
+    parts = [_names_and_lists(each) for each in given]
+    return frozenset(name for names, _ in parts for name in names), [each for _, lists in parts for each in lists]
 
 
 class Gate(LoopNode):
     """Runs one task for each open call to the named tools, or to any, that it has not yet allowed.
 
     Attributes:
-        names: The names of the tools whose calls it judges, or None for all.
+        names: The names of the tools whose calls it judges, or None for all. It also judges those that are now in
+            the list of an MCP server that it was given.
     """
 
     kind: NodeKind = "gate"
@@ -39,13 +55,27 @@ class Gate(LoopNode):
     _tools: Mapping[str, Tool] = {}
 
     def __init__(self, names: Names) -> None:
-        self.names = None if names is None else frozenset(tool_names(names))
-        self._mentioned = self.names or frozenset()
+        self._mentioned, self._lists = _names_and_lists(() if names is None else names)
+        self.names = None if names is None else self._mentioned
         self.each = self._to_judge
 
     def covers(self, tool: str) -> bool:
         """Whether it judges calls to this tool."""
-        return self.names is None or tool in self.names
+        if self.names is None or tool in self.names:
+            return True
+        return any(each.name == tool for followed in self._lists for each in list(followed))
+
+    def follows(self, tools: ToolList[Tool]) -> bool:
+        """Whether it will judge the tools that are added to this list later."""
+        return self.names is None or any(followed is tools for followed in self._lists)
+
+    def is_met_by(self, other: "Gate") -> bool:
+        """Whether the other gate, in a child graph, is as strong as this one."""
+        return other.kind in (self.kind, "approval")
+
+    def advice(self, tools: str) -> str:
+        """What a child graph needs, to run these tools behind such a gate."""
+        return "the same guard"
 
     def restricts(self, tool: str) -> bool:
         """Whether it may keep a call to this tool from running."""
@@ -87,6 +117,7 @@ class Gate(LoopNode):
         problems = [f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in unknown]
         problems += _misplacement(name, graph)
         problems += _ways_around(self, name, tools, graph)
+        problems += _later_ways_around(self, name, self._lists, graph)
         if problems:
             raise GraphError(*problems)
         bound = copy.copy(self)
@@ -129,28 +160,41 @@ def _same_tool(one: Tool, other: Tool) -> bool:
     return one.name == other.name or inspect.unwrap(one.fn) == inspect.unwrap(other.fn)
 
 
-def _ungated_tools(graph: GraphBuilder, gate: Gate) -> Iterator[tuple[str, Tool]]:
-    """The tools that a graph runs behind no gate as strong as this one, each with the name of its node."""
-    for name, node in graph.nodes.items():
-        if node.kind != "tools":
-            continue
-        own = [each for each in gates_before(name, graph).values() if each.kind in (gate.kind, "approval")]
-        for tool in getattr(node, "tools", {}).values():
-            if tool.name not in getattr(node, "ungated", ()) and not any(each.restricts(tool.name) for each in own):
-                yield name, tool
+def _child_runners(gate: Gate, graph: GraphBuilder) -> Iterator[tuple[str, Node, list[Gate]]]:
+    """Each node that runs tools in a child graph: its path, itself, and its gates that are as strong as this one."""
+    for path, child in _descendants(graph, (), {id(graph)}):
+        for name, node in child.nodes.items():
+            if node.kind == "tools":
+                yield f"{path}/{name}", node, list(filter(gate.is_met_by, gates_before(name, child).values()))
 
 
 def _ways_around(gate: Gate, name: str, tools: Mapping[str, Tool], graph: GraphBuilder) -> Iterator[str]:
     """Describe each place where a child graph would run, unjudged, a tool that this gate restricts."""
-    for path, child in _descendants(graph, (), {id(graph)}):
-        for runner, tool in _ungated_tools(child, gate):
-            if not any(gate.restricts(own.name) and _same_tool(own, tool) for own in tools.values()):
+    restricted = [tool for tool in tools.values() if gate.restricts(tool.name)]
+    for path, runner, gates in _child_runners(gate, graph):
+        for tool in getattr(runner, "tools", {}).values():
+            if tool.name in getattr(runner, "ungated", ()) or any(each.restricts(tool.name) for each in gates):
                 continue
-            fix = f"approve=[{tool.name!r}]" if gate.kind == "approval" else "the same guard"
-            yield (
-                f"Node {name!r} gates the tool {tool.name!r}, but '{path}/{runner}' runs it with no such gate. "
-                f"Give that loop {fix}, or ungated=[{tool.name!r}] if it is meant to run there unchecked."
-            )
+            if any(_same_tool(own, tool) for own in restricted):
+                yield (
+                    f"Node {name!r} gates the tool {tool.name!r}, but '{path}' runs it with no such gate. Give that "
+                    f"loop {gate.advice(f'[{tool.name!r}]')}, or ungated=[{tool.name!r}] if it is meant to run there "
+                    "unchecked."
+                )
+
+
+def _later_ways_around(gate: Gate, name: str, lists: list[ToolList[Tool]], graph: GraphBuilder) -> Iterator[str]:
+    """Describe each place where a child graph gates an MCP server's tools by name, and so would miss a new one."""
+    for path, runner, gates in _child_runners(gate, graph):
+        sources = getattr(getattr(runner, "tools", None), "sources", ())
+        for tools in lists:
+            is_exempt = bool(tools) and all(tool.name in getattr(runner, "ungated", ()) for tool in tools)
+            is_followed = any(each.follows(tools) for each in gates)
+            if any(source is tools for source in sources) and not (is_exempt or is_followed):
+                yield (
+                    f"Node {name!r} gates all tools of an MCP server, but '{path}' would run one that the server adds "
+                    f"with no such gate. Give that loop {gate.advice('tools')}, where `tools` is the server's own list."
+                )
 
 
 class Guard(Gate):

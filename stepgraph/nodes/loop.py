@@ -11,11 +11,13 @@ from stepgraph.keywords import suggests_keywords
 from stepgraph.nodes.agents import TeamState, handoff_targets
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
+from stepgraph.nodes.gates import Names
 from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel
 from stepgraph.nodes.options import Model, Offer, Options, System, Tools
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState, AgentValues
 from stepgraph.nodes.tools import RunTools
+from stepgraph.tools.toolset import ToolList
 
 A = TypeVar("A", bound=AgentState | AgentValues, default=AgentValues)
 
@@ -26,7 +28,7 @@ def tool_loop(
     tools: Tools = (),
     *,
     system: System = None,
-    approve: Iterable[object] = (),
+    approve: Names | Approval = (),
     max_rounds: int | None = 25,
     on_tool_error: ErrorPolicy = "report",
     state: type[A] | None = None,
@@ -54,7 +56,8 @@ def tool_loop(
         model: The model, or a function that picks one for each call.
         tools: A list of functions, `Tool`s, and objects with `@tool` methods.
         system: The system prompt, or a function that writes it.
-        approve: The tools that wait for a person, or their names. They wait at a required node, "approval".
+        approve: The tools that wait for a person: functions, names, or an `MCPTools` or its list. For a role, a quorum
+            or a deadline, give an `Approval`. It becomes a required node, "approval".
         max_rounds: The most replies with calls in a turn.
         on_tool_error: What becomes of an exception from a tool: "report", "raise", a function of the call and its
             `Failure`, or a dict of those by exception type.
@@ -118,8 +121,15 @@ def tool_loop(
     graph.add_node("tools", runner).add_conditional_edges("tools", runner.route, after_tools)
     graph.add_node("handle_error", HandleError(on_tool_error)).add_edge("handle_error", "model")
     graph.add_node("return_direct", ReturnDirect()).add_edge("return_direct", END)
-    if approve:
-        graph.insert_before("tools", "approval", Approval(approve)).require("approval", before="tools")
+    if approval := _approval_for(approve):
+        graph.insert_before("tools", "approval", approval).require("approval", before="tools")
     if not execute_tools:
-        graph.insert_before("tools", "manual", Approval()).require("manual", before="tools")
+        graph.insert_before("tools", "manual", Approval(remember=False)).require("manual", before="tools")
     return graph
+
+
+def _approval_for(approve: Names | Approval) -> Approval | None:
+    """The gate that `approve` stands for. An MCP server's list needs one even while it is empty."""
+    if isinstance(approve, Approval):
+        return approve
+    return Approval(approve) if approve or isinstance(approve, ToolList) else None

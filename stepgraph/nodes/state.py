@@ -46,19 +46,26 @@ class Verdict(Immutable):
     Attributes:
         gate: The gate's name.
         decision: "allow", "refuse", "respond" or "edit". It is "outdated" for an answer about arguments that the tool
-            would no longer get, because the tool has changed.
+            would no longer get, because the tool has changed. It is "approve" for an editor's approval of their own
+            arguments, which a gate with a role or a quorum has yet to count.
         digest: Identifies the tool and the arguments that were judged.
         text: The reason for a refusal, or the result of a response.
         by: Who decided, if a person did.
         arguments: The new arguments of an edit.
+        roles: The roles of an editor, if the gate has a role or a quorum. Otherwise None.
+        approvers: Everybody whose approval counted, if the call took a role or a quorum.
+        remembered: Whether the call passed on an approval that was given for an earlier one.
     """
 
     gate: str
-    decision: Literal["allow", "refuse", "respond", "edit", "outdated"]
+    decision: Literal["allow", "refuse", "respond", "edit", "approve", "outdated"]
     digest: str
     text: str = ""
     by: str | None = None
     arguments: Mapping[str, object] | None = None
+    roles: tuple[str, ...] | None = None
+    approvers: tuple[str, ...] = ()
+    remembered: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arguments", freeze(self.arguments))
@@ -122,7 +129,10 @@ class OpenCall(Immutable):
 
     def is_allowed_by(self, gate: str) -> bool:
         """Whether that gate allowed it as it is now."""
-        allowed = {verdict.digest for verdict in self.verdicts if verdict.gate == gate and verdict.decision == "allow"}
+        own = [verdict for verdict in self.verdicts if verdict.gate == gate and verdict.decision == "allow"]
+        # Gates that ask side by side cannot see each other's approvers, and one person must not pass both.
+        elsewhere = {name for verdict in self.verdicts if verdict.gate != gate for name in verdict.approvers}
+        allowed = {verdict.digest for verdict in own if elsewhere.isdisjoint(verdict.approvers)}
         return bool(allowed) and digest(self.call) in allowed
 
     def judged(self, verdict: Verdict) -> "OpenCall":

@@ -8,7 +8,7 @@ from inspect import isawaitable
 from typing import Literal
 
 from stepgraph.background import in_thread
-from stepgraph.errors import ArgumentError, GraphError, StateError, ToolError, did_you_mean
+from stepgraph.errors import ArgumentError, GraphError, PauseError, StateError, ToolError, did_you_mean
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import Callback
@@ -248,8 +248,7 @@ class RunTools(LoopNode):
             return Continue({"then": answering.memo, "answer": answer, "written": written})
         if answer is None and answering.by == "deadline" and answering.pause.kind != "timer":
             return _with_answers(ended(each, TIMED_OUT, "ok", ctx), written)
-        if isinstance(answer, Decision):
-            answer = {"decision": answer.decision} | {key: value for key, value in vars(answer).items() if value}
+        answer = _for_the_model(answer, answering.pause.kind)
         return _with_answers(self._given(item, ToolResult(answer), ctx), written)
 
     def combine(self, updates: Sequence[Mapping[str, object]]) -> Sequence[Mapping[str, object]]:
@@ -329,6 +328,17 @@ class RunTools(LoopNode):
             [*messages[start:], *missing], key=lambda each: order.get(getattr(each, "call_id", ""), len(order))
         )
         return changes | {"messages": Overwrite([*messages[:start], *rest]), "calls": Overwrite({})}
+
+
+def _for_the_model(answer: object, kind: str) -> object:
+    """The answer to a tool's own question, as its result. A reviewer's name and note stay out of the conversation."""
+    if isinstance(answer, Decision):
+        answer = {"decision": answer.decision} | {key: value for key, value in vars(answer).items() if value}
+    elif not (kind == "approval" and isinstance(answer, dict) and "decision" in answer):
+        return answer
+    if answer.get("remember"):
+        raise PauseError("Only an Approval can remember an answer, and this is a tool's own question. Send Approve().")
+    return {key: value for key, value in answer.items() if key not in ("by", "note")}
 
 
 def _unanswered(state: AgentState) -> list[str]:

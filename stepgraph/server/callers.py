@@ -3,17 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from stepgraph.errors import PauseError
+from stepgraph.errors import MissingRoleError
 from stepgraph.journal.outcomes import Pause
 
 APPROVER = "approver"
 """The role that a scoped caller needs to answer an approval that names no role of its own, or a call in doubt."""
 OPERATOR = "operator"
 """The role that a scoped caller needs to send a signal or to undo a turn."""
-
-
-class MissingRoleError(PauseError):
-    """The caller lacks the role that a request takes. Over HTTP it is a 403."""
 
 
 @dataclass(frozen=True)

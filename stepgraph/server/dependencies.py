@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Header, HTTPException, Request
 
-from stepgraph.server.callers import OPERATOR, Caller, MissingRoleError
+from stepgraph.errors import MissingRoleError
+from stepgraph.server.callers import OPERATOR, Caller
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import View
 

@@ -11,6 +11,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from stepgraph.errors import (
+    AlreadyAnsweredError,
+    ApproverError,
     ArgumentError,
     GraphChangedError,
     PauseClosedError,
@@ -23,14 +25,14 @@ from stepgraph.errors import (
     UnknownThreadError,
     WorkerError,
 )
-from stepgraph.server.callers import MissingRoleError
 from stepgraph.server.visibility import View
 from stepgraph.views.plain import plain
 
 log = logging.getLogger("stepgraph.server")
 
 _STATUSES: dict[type, int] = {
-    MissingRoleError: 403,
+    ApproverError: 403,
+    AlreadyAnsweredError: 409,
     UnknownThreadError: 404,
     ThreadError: 409,
     PauseClosedError: 409,

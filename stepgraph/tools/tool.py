@@ -17,7 +17,7 @@ from stepgraph.errors import ToolError, class_names, did_you_mean, way_over
 from stepgraph.tools.definition import Tool, ToolOptions
 from stepgraph.tools.json_types import AnyFunction, Value
 from stepgraph.tools.results import ToolResult
-from stepgraph.tools.toolset import ToolList, ToolSet
+from stepgraph.tools.toolset import ToolList, ToolSet, ToolSource
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -117,6 +117,8 @@ def _tools_of(item: object) -> Sequence[Tool | ToolList[Tool]]:
         return [item]
     if isinstance(item, ToolSet):
         return item.sources
+    if isinstance(item, ToolSource):
+        return [item.tools]
     if adapted := _as_tool(item):
         return [adapted]
     if inspect.isroutine(item):

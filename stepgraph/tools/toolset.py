@@ -1,8 +1,12 @@
 """Collections of tools that can change while a graph uses them, as those of an MCP server do."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from stepgraph.tools.definition import Tool
 
 log = logging.getLogger("stepgraph.tools")
 
@@ -29,6 +33,15 @@ class ToolList(list[T]):
         """Hold these tools from now on."""
         self[:] = list(tools)
         ToolList.last_change = object()
+
+
+class ToolSource(ABC):
+    """Something that keeps a `ToolList`, as `MCPTools` does."""
+
+    @property
+    @abstractmethod
+    def tools(self) -> "ToolList[Tool]":
+        """The list."""
 
 
 class ToolSet(Mapping[str, T], Generic[T]):

@@ -1,6 +1,6 @@
 """A payments desk whose tools record what they did."""
 
-from stepgraph import ToolCall, tool_loop
+from stepgraph import ToolCall, agent_tool, tool_loop
 from stepgraph.testing import ScriptedModel
 
 
@@ -48,3 +48,15 @@ def asked(run):
 
 def answered(run):
     return [answer for checkpoint in run.history(children=True) for answer in checkpoint.answers]
+
+
+def say(runtime, answer, by, *roles, thread="t"):
+    """Give one person's answer to the thread's only pause."""
+    (pause,) = runtime.get(thread).pauses
+    return runtime.resume(thread, {pause.id: answer}, by=by, roles=roles)
+
+
+def inside(desk, outer, inner, *replies, **options):
+    """A loop that has `pay` behind `outer`, and a sub-agent "helper" that is the desk's loop behind `inner`."""
+    helper = agent_tool(desk.loop(approve=inner, **options), name="helper", description="Pays.")
+    return tool_loop(ScriptedModel([*replies, "Done."]), [desk.pay, helper], approve=outer)

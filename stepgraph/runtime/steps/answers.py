@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from stepgraph.errors import PauseClosedError, PauseError, StateError, StepgraphError
+from stepgraph.errors import ApproverError, PauseClosedError, PauseError, StateError, StepgraphError
 from stepgraph.frozen import detach
 from stepgraph.graphs.answers import TO_DOUBT, Decision, GiveUp, RunAgain, as_decision
 from stepgraph.graphs.control import Continue, StillOpen
@@ -166,7 +166,8 @@ def _answer(task: Task, answer: object, author: Author, took: str | None = None)
         task.remarks = ()
         cause = error.__cause__ if isinstance(error.__cause__, StateError) else error
         reason = cause if isinstance(cause, StepgraphError) else describe_error(cause)
-        raise PauseError(
+        kind = type(error) if isinstance(error, ApproverError) else PauseError
+        raise kind(
             f"The answer to pause {pause.id!r} of node {pause.node!r} was refused. {reason}", pause=pause.id
         ) from error
     task.write_remarks()

@@ -16,6 +16,7 @@ from stepgraph.tools.mcp.config import read_config, read_entry
 from stepgraph.tools.mcp.elicitation import Elicit
 from stepgraph.tools.mcp.servers import HttpServer, Server, StdioServer
 from stepgraph.tools.tool import Tool
+from stepgraph.tools.toolset import ToolList, ToolSource
 
 if TYPE_CHECKING:
     from httpx2 import Auth
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Target: TypeAlias = str | Sequence[str | os.PathLike[str]] | Mapping[str, Json]
 
 
-class MCPTools:
+class MCPTools(ToolSource):
     """A context manager, blocking or async, that connects to an MCP server and gives its tools as a list.
 
     The tools work in blocking and in async runs until the block ends. If the session expires or the server restarts,
@@ -116,6 +117,17 @@ class MCPTools:
                 raise ToolError(f"auth names the server {name!r}, which is not in use.{did_you_mean(name, found)}")
             found[name] = _with_settings(found[name], auth=credentials)
         return cls(_ServerList(found.values()), **options)
+
+    @property
+    def tools(self) -> ToolList[Tool]:
+        """The list that entering it gave.
+
+        Raises:
+            ToolError: It is not connected.
+        """
+        if self._catalog is None:
+            raise ToolError("This MCPTools is not connected. Build the graph inside its `with` block.")
+        return self._catalog.tools
 
     def __repr__(self) -> str:
         return f"<MCPTools: {', '.join(server.label for server in self._servers)}>"
