@@ -28,11 +28,12 @@ def should_ask(ask: bool | None) -> bool:
     return ask
 
 
-def _next_to_ask(run: Run, answered: Collection[str]) -> Pause | None:
+def _next_to_ask(run: Run, answered: Collection[str], by: str | None) -> Pause | None:
     """A pause that is still open after its answer waits for other people, as in a quorum."""
     if run.status != "paused":
         return None
     pauses = [pause for pause in run.pauses if pause.kind not in UNANSWERABLE and pause.id not in answered]
+    pauses = [pause for pause in pauses if by not in pause.details.get("approved_by", ())]
     # Any answer also passes a breakpoint, so that is asked about first.
     return min(pauses, key=lambda pause: pause.kind != "breakpoint", default=None)
 
@@ -118,7 +119,7 @@ class Follower:
         """Ask about each pause in turn, until none is left or the person stops. Each answer is stored at once."""
         prompter = self.prompter or Prompter(self.screen)
         answered: set[str] = set()
-        while pause := _next_to_ask(run, answered):
+        while pause := _next_to_ask(run, answered, signer(self.by, {})):
             try:
                 if pause.kind == "breakpoint":
                     run = self.resume(steps=prompter.steps(pause, run))

@@ -16,7 +16,7 @@ from fastapi import HTTPException, Request
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
-from stepgraph import END, START, AgentState, Approve, Archive, Runtime, StateGraph
+from stepgraph import END, START, AgentState, Approval, Approve, Archive, Runtime, StateGraph
 from stepgraph.server import Caller, create_app
 from stepgraph.server.mcp import add_mcp
 from tests.server import mcp_app
@@ -28,6 +28,8 @@ COMMAND = ["-m", "stepgraph", "mcp", mcp_app.__file__, "--by", "operator"]
 CALLERS = {
     "customer": Caller("customer", {"shop": "a"}),
     "manager": Caller("manager", {"shop": "a"}, ["approver"]),
+    "clerk": Caller("clerk", {"shop": "a"}, ["approver"]),
+    "owner": Caller("owner", {"shop": "a"}, ["approver"]),
     "stranger": Caller("stranger", {"shop": "b"}, ["approver"]),
 }
 
@@ -187,6 +189,19 @@ def test_a_message_during_an_approval_is_kept_and_answered_after_it(url, runtime
     assert text(call(url, "manager", mode, {"message": "And now?", "thread": thread}, Person(APPROVE))) == "Turn 3"
     said = [message.content for message in runtime.get(thread).state["messages"] if message.role == "user"]
     assert (said, paid()) == (["refund", "Any news?", "And now?"], ["80"])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_quorum_asks_each_approver_once_and_never_the_starter(paid, mode):
+    graph = mcp_app.graph.copy().replace_node("approval", Approval(["refund"], role="approver", quorum=2))
+    with serving(Runtime(graph)) as client:
+        url, person = f"{client.base_url}/mcp", Person(APPROVE, APPROVE)
+        thread = call(url, "manager", mode, {"message": "refund"}, person).structured_content["thread"]
+        results = [
+            call(url, name, mode, {"message": "", "thread": thread}, person) for name in ("clerk", "clerk", "owner")
+        ]
+    assert [result.structured_content["status"] for result in results] == ["paused", "paused", "completed"]
+    assert (len(person.forms), paid()) == (2, ["80"])
 
 
 def test_a_call_that_the_client_gives_up_stops_after_its_step():

@@ -179,7 +179,14 @@ class _Call:
             return []
         if any(pause.id in self.asked for pause in run.pauses):
             return []
-        return [pause for pause in run.pauses if pause.kind in ASKED_KINDS and self.view.caller.may_answer(pause)]
+        return [pause for pause in run.pauses if self._would_count(pause, run)]
+
+    def _would_count(self, pause: Pause, run: Run) -> bool:
+        caller = self.view.caller
+        # With a role or a quorum, an approval counts each person once, and never whoever started the turn.
+        if "approved_by" in pause.details and caller.name in (run.started_by, *pause.details["approved_by"]):
+            return False
+        return pause.kind in ASKED_KINDS and caller.may_answer(pause)
 
     def _client_shows_forms(self) -> bool:
         capabilities = self.ctx.session.client_capabilities
