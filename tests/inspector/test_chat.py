@@ -1,12 +1,27 @@
 """Finding a thread, and what its chat shows."""
 
+import asyncio
+
 from playwright.sync_api import expect
 
-from stepgraph import END, START, AgentState, AssistantMessage, Overwrite, StateGraph, UserMessage, tool_loop
+from stepgraph import (
+    END,
+    START,
+    AgentState,
+    AssistantMessage,
+    Delta,
+    Image,
+    Overwrite,
+    StateGraph,
+    ToolCall,
+    UserMessage,
+    WaitFor,
+    tool_loop,
+)
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import send, status
-from tests.views.browser import fits_the_window
-from tests.views.samples import desk
+from tests.inspector.kit import press, refresh, send, status
+from tests.views.browser import fits_the_window, row
+from tests.views.samples import PIXEL, chain, desk
 
 
 def echo():
@@ -52,6 +67,73 @@ def test_two_messages_of_one_step_are_shown_and_a_rewritten_list_repeats_none(pa
     graph.add_node("tidy", lambda state: {"messages": Overwrite([state["messages"][-1], AssistantMessage("Three")])})
     site.serve(graph.add_edge(START, "both").add_edge("both", "tidy").add_edge("tidy", END)).run("Zero", thread="t")
     expect(site.visit("#thread=t").locator(".card > .text")).to_have_text(["Zero", "One", "Two", "Three"])
+
+
+def test_a_deleted_thread_is_said_to_be_gone_and_its_successor_starts_afresh(page, site):
+    runtime = site.serve(echo())
+    runtime.run("First", thread="t")
+    chat = site.visit("#thread=t")
+    expect(status(page)).to_have_text("completed")
+    expect(chat).to_contain_text("You said First")
+    runtime.delete("t")
+    refresh(page)
+    expect(chat).to_contain_text("This thread no longer exists.")
+    send(page, "Second")
+    expect(chat.locator(".card > .text")).to_have_text(["Second", "You said Second"])
+
+
+def test_a_busy_thread_is_steered_and_queued_for(page, site):
+    def reply(messages):
+        if len(messages) == 1:
+            return ToolCall("refund", {"order": "A-17", "amount": 80, "reason": ""})
+        return f"You said {messages[-1].content}"
+
+    site.serve(desk(model=ScriptedModel(reply))).run(UserMessage("Refund", files=[Image(PIXEL)]), thread="t")
+    chat = site.visit("#thread=t")
+    expect(chat.locator("img")).to_have_js_property("naturalWidth", 1)
+    for count, (text, way) in enumerate([("Later", "Queue"), ("Be quick", "Steer")], 1):
+        page.get_by_label("Message").fill(text)
+        press(chat, way)
+        expect(chat.locator(".arrival")).to_have_count(count)
+        expect(page.get_by_label("Message")).to_have_value("")
+    expect(chat.locator(".arrival .pill")).to_have_text(["queued", "steering"])
+    press(chat, "Approve")
+    expect(chat.locator(".tone-assistant > .text")).to_have_text(["You said Be quick", "You said Later"])
+    expect(chat.locator(".arrival")).to_have_count(0)
+    expect(row(page, "model").nth(1)).to_contain_text("steered")
+
+
+def test_the_text_of_a_cancelled_reply_stays(page, site):
+    class Endless(ScriptedModel):
+        cancellable = True
+
+        async def areply(self, request):
+            yield Delta("Once upon")
+            await asyncio.Event().wait()
+
+    site.serve(tool_loop(Endless([])))
+    chat = site.visit()
+    send(page, "Tell a story")
+    expect(chat.locator(".draft .text")).to_have_text("Once upon")
+    press(chat, "Cancel turn")
+    expect(status(page)).to_have_text("cancelled")
+    expect(chat.locator(".tone-assistant")).to_have_text("assistantcancelledOnce upon")
+
+
+def test_a_signal_is_sent_and_a_failure_shows_its_traceback(page, site):
+    graph = chain("wait", "ship", wait=lambda state: WaitFor("paid", into="notes"), ship=lambda state: 1 / 0)
+    site.serve(graph).run({}, thread="t")
+    inbox = site.visit("#inbox")
+    expect(inbox).to_contain_text("Nothing waits for an answer.")
+    inbox.get_by_role("combobox").select_option("Signals")
+    press(inbox, "Signal")
+    inbox.get_by_label("The signal's value").fill('["receipt 7"]')
+    press(inbox, "Send signal")
+    expect(inbox.locator(".closed")).to_contain_text("receipt 7")
+    inbox.get_by_role("link").click()
+    chat = page.get_by_role("region", name="Chat")
+    chat.get_by_text("Traceback").click()
+    expect(chat.locator("pre")).to_contain_text("1 / 0")
 
 
 def test_the_page_is_usable_on_a_phone(page, site, paid):

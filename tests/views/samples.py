@@ -1,5 +1,6 @@
 """Graphs to draw: a returns desk that speaks Chinese, and an order flow of 40 nodes."""
 
+import base64
 import operator
 from itertools import pairwise
 from typing import Annotated, TypedDict
@@ -10,6 +11,7 @@ from stepgraph.testing import ScriptedModel
 HOSTILE = (
     "</script><script>alert(1)</script><!-- <img src=x onerror=alert(2)> <b>bold</b> [red]rich[/red] \x1b[2J\u202e"
 )
+PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUwAOw==")
 SHOWN = HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
 
 

@@ -48,7 +48,7 @@ async function readLists() {
   if (mine !== refreshes) return;
   sidebar.show(listing, watch?.thread);
   if (waiting) inbox.show(waiting);
-  if (asked.watching === watch?.thread) await watch?.catchUp(listing.watched);
+  await watch?.catchUp(listing.watched);
   if (listing.server !== settings.server) {
     // The server has been restarted, perhaps with other code.
     settings = await request("inspector/settings");
@@ -75,7 +75,7 @@ async function refresh() {
 function route() {
   const thread = new URLSearchParams(location.hash.slice(1)).get("thread") || null;
   watch?.close();
-  watch = thread && new Watch(thread, viewer, chat, refresh);
+  watch = thread && new Watch(thread, viewer, chat, { onRest: refresh, onReplaced: route });
   main.classList.toggle("on-inbox", isOnInbox());
   viewer.clear();
   inbox.reset();

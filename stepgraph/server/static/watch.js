@@ -4,8 +4,8 @@ const BATCH_MS = 30;
 
 class Watch {
   /** It draws into `viewer` and `chat`, and calls `onRest()` when the thread has come to rest. */
-  constructor(thread, viewer, chat, onRest) {
-    Object.assign(this, { thread, viewer, chat, onRest });
+  constructor(thread, viewer, chat, { onRest, onReplaced }) {
+    Object.assign(this, { thread, viewer, chat, onRest, onReplaced });
     this.after = -1;
     this.openings = 0;
     this.arrived = [];
@@ -17,6 +17,8 @@ class Watch {
     const mine = ++this.openings;
     const run = await request(inspectorPath("view", this.thread));
     if (this.isClosed || mine !== this.openings) return;
+    // Another thread has taken its name, such as after a restart of a server whose store is in memory.
+    if (this.run && run.created !== this.run.created) return this.onReplaced();
     this.run = run;
     this.isAtRest = false;
     fill(this.chat.notice);
@@ -41,6 +43,7 @@ class Watch {
   /** Take up the thread again if its listing `now` shows that someone else has moved it on. */
   async catchUp(now) {
     const isFollowing = this.source?.readyState < EventSource.CLOSED;
+    if (!now && this.run) fill(this.chat.notice, "This thread no longer exists.");
     if (!now || isFollowing) return;
     const isSame = this.isAtRest && Object.entries(now).every(([name, value]) => this.run[name] === value);
     if (!isSame) await this.open();

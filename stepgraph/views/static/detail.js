@@ -62,8 +62,9 @@ function followButton(label, { follow }) {
 }
 
 function taskView(task, axis, context) {
+  const namesNode = context.hasSeveralNodes || task.label === undefined;
   const summary = [
-    h("span.task-name.cut", h("b", nodeName(task.node)), task.label !== undefined && ` ${task.label}`),
+    h("span.task-name.cut", { title: facts(task.node, task.label) }, namesNode && h("b", `${nodeName(task.node)} `), task.label),
     pill(statusText(task.status), task.status),
     axis.bar(task),
     taskTime(task),
@@ -89,7 +90,7 @@ function tasksView(step, context) {
   const shown = context.keepTasks?.(all) ?? all;
   const opensTasks = shown.length <= 10 && (step.kind !== "step" || shown.length < all.length);
   const title = shown.length < all.length ? `Tasks: ${shown.length} of ${all.length}` : "Tasks";
-  return section(title, several(shown, (task) => taskView(task, axis, { ...context, opensTasks })));
+  return section(title, several(shown, (task) => taskView(task, axis, { ...context, opensTasks, hasSeveralNodes: step.nodes?.length !== 1 })));
 }
 
 function errorsView(step) {
