@@ -1,4 +1,4 @@
-"""Times the report of a long tool loop: making it, and opening it from disk in headless Chromium.
+"""Times the reports of a long tool loop and of a growing dict: making each, and opening it in headless Chromium.
 
 python -m benchmarks.report [STEPS]
 """
@@ -8,8 +8,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import TypedDict
 
-from stepgraph import Runtime, ToolCall, report, tool_loop
+from stepgraph import END, START, Runtime, StateGraph, ToolCall, report, tool_loop
 from stepgraph.testing import ScriptedModel
 from tests.views.browser import chromium
 
@@ -22,26 +23,47 @@ def search(query: str) -> str:
     return f"{query}: " + "A line of a result. " * 10
 
 
-def main(steps=5000):
+class Table(TypedDict):
+    table: dict[str, str]
+
+
+def long_loop(steps):
     calls = [ToolCall("search", {"query": f"第 {number} 问"}) for number in range(steps // 3)]
-    graph = tool_loop(ScriptedModel([*calls, "Done."]), [search], max_rounds=None)
+    return tool_loop(ScriptedModel([*calls, "Done."]), [search], max_rounds=None), "Go"
+
+
+def growing_dict(steps):
+    def add(state):
+        return {"table": state["table"] | {f"key {len(state['table'])}": "A value of about forty characters in all"}}
+
+    graph = StateGraph(Table).add_node("add", add).add_edge(START, "add")
+    graph.add_conditional_edges("add", lambda state: len(state["table"]) < steps, {True: "add", False: END})
+    return graph, {"table": {}}
+
+
+def measure(browser, shape, steps):
+    graph, given = shape(steps)
     with tempfile.TemporaryDirectory() as folder, Runtime(graph, Path(folder, "runs.db"), steps + 2) as runtime:
-        run = runtime.run("Go", thread="long")
-        began = time.perf_counter()
+        run = runtime.run(given, thread="long")
+        began = time.process_time()
         path = report(runtime.get("long")).save(Path(folder, "long.html"))
-        print(
-            f"{len(run.path):,} steps, {path.stat().st_size / 1e6:.1f} MB, made in {time.perf_counter() - began:.2f} s"
-        )
+        made_in = time.process_time() - began
         times = []
-        with chromium() as browser:
-            for _ in range(OPENINGS):
-                with browser.new_page() as page:
-                    page.goto(path.as_uri())
-                    times.append(page.evaluate(PAINTED))
-                    assert "Done." in page.get_by_role("option").last.inner_text()
+        for _ in range(OPENINGS):
+            with browser.new_page() as page:
+                page.goto(path.as_uri())
+                times.append(page.evaluate(PAINTED))
+                assert "Completed" in page.get_by_role("option").last.inner_text()
         print(
-            f"Opened and painted in {statistics.median(times):.2f} s (median of {OPENINGS}; slowest {max(times):.2f} s)"
+            f"{shape.__name__}: {len(run.path):,} steps, {path.stat().st_size / 1e6:.1f} MB, made in {made_in:.2f} s of "
+            f"CPU, opened and painted in {statistics.median(times):.2f} s (median of {OPENINGS})"
         )
+
+
+def main(steps=5000):
+    with chromium() as browser:
+        measure(browser, long_loop, steps)
+        measure(browser, growing_dict, steps * 2 // 5)
 
 
 if __name__ == "__main__":

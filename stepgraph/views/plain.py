@@ -21,6 +21,8 @@ from stepgraph.models.messages import Json
 
 JsonObject: TypeAlias = dict[str, Json]
 
+_ATOMS = (str, int, float)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
 _CLASS_KEYS = ("type", "role", "decision")
 """What an event, a message and an answer say of themselves through their class."""
 _THREAD = ("thread", "status", "created", "updated", "metadata", "error", "pauses")
@@ -51,14 +53,14 @@ def plain(value: object, *, file: Callable[[File], Json] | None = None) -> Json:
     Returns:
         Dicts, lists, text, numbers, booleans and None. A number that JSON cannot hold becomes text.
     """
-    if isinstance(value, Enum):
-        return plain(value.value)
-    if value is None or isinstance(value, str | int | float):
-        return _plain_atom(value)
+    if value is None or isinstance(value, _ATOMS):
+        return _plain_atom(value.value if isinstance(value, Enum) else value)
+    if isinstance(value, _COLLECTIONS):
+        return [plain(item, file=file) for item in value]
     if isinstance(value, Mapping):
         return {_plain_atom(str(key)): plain(item, file=file) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return [plain(item, file=file) for item in value]
+    if isinstance(value, Enum):
+        return plain(value.value)
     if file and isinstance(value, File):
         return file(value)
     return plain(_simpler(value), file=file)

@@ -45,6 +45,7 @@ class PauseCard {
     const confirm = h("button.primary", { onclick: () => this.send(() => choice.answer(input.read())) }, choice.send);
     this.isBegun = true;
     fill(this.controls, input.element, h("div.line", confirm, h("button", { onclick: () => this.offer() }, "Back")));
+    this.controls.scrollIntoView({ block: "nearest" });
     this.controls.querySelector("input, textarea")?.focus();
   }
 
