@@ -55,8 +55,8 @@ def measure(browser, shape, steps):
                 times.append(page.evaluate(PAINTED))
                 assert "Completed" in page.get_by_role("option").last.inner_text()
         print(
-            f"{shape.__name__}: {len(run.path):,} steps, {path.stat().st_size / 1e6:.1f} MB, made in {made_in:.2f} s of "
-            f"CPU, opened and painted in {statistics.median(times):.2f} s (median of {OPENINGS})"
+            f"{shape.__name__}: {len(run.path):,} steps, {path.stat().st_size / 1e6:.1f} MB, made in {made_in:.2f} s "
+            f"of CPU, opened and painted in {statistics.median(times):.2f} s (median of {OPENINGS})"
         )
 
 

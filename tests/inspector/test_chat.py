@@ -117,7 +117,7 @@ def test_the_text_of_a_cancelled_reply_stays(page, site):
     expect(chat.locator(".draft .text")).to_have_text("Once upon")
     press(chat, "Cancel turn")
     expect(status(page)).to_have_text("cancelled")
-    expect(chat.locator(".tone-assistant")).to_have_text("assistantcancelledOnce upon")
+    expect(chat.locator(".tone-assistant")).to_have_text(["assistantcancelledOnce upon"])
 
 
 def test_a_signal_is_sent_and_a_failure_shows_its_traceback(page, site):

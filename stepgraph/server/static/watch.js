@@ -100,6 +100,7 @@ class Watch {
     viewer.graph.mark("active", [...this.active.values()].flat());
     chat.keepingEnd(() => {
       chat.dropDrafts(steps.flatMap((step) => Object.keys(step.ran ?? {})));
+      if (steps.some((step) => step.kind === "cancel")) chat.dropDrafts();
       chat.add(steps);
       chat.stand(this.run);
     });
