@@ -125,7 +125,7 @@ class ThreadWriter:
     def standing(self, run: Run) -> JsonObject:
         """How the thread stands, with its totals and the steps that have not finished."""
         shown = self._version(run.head.graph, run)
-        names = ("thread", "status", "created", "updated", "metadata", "error", "next", "checkpoint")
+        names = ("thread", "status", "created", "updated", "metadata", "error", "next", "checkpoint", "grants")
         shown |= {name: plain(getattr(run, name)) for name in names}
         failures = [task for step in run.open_steps for task in step.tasks if task.status == "failed"]
         begun = [step for step in reversed(run.open_steps) if _has_begun(step)]

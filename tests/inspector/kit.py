@@ -17,18 +17,18 @@ class Site:
     """Under `auth=`, the reader signs in as "inspector", which is also the name that the token's holder gets."""
 
     def __init__(self, page, stack, store, signs_in):
-        self.page, self._stack, self._store, self._signs_in = page, stack, store, signs_in
+        self.page, self._stack, self._store, self.signs_in = page, stack, store, signs_in
 
     def serve(self, graph, **options):
         runtime = self._stack.enter_context(Runtime(graph, self._store))
-        auth = signed_in if self._signs_in else None
+        auth = signed_in if self.signs_in else None
         self.client = self._stack.enter_context(served(runtime, auth=auth, **options))
         self.page.context.add_cookies([{"name": "user", "value": "inspector", "url": str(self.client.base_url)}])
         return runtime
 
     def visit(self, place=""):
         """Open the page, and give its inbox or its chat."""
-        query = "" if self._signs_in else f"?token={self.client.token}"
+        query = "" if self.signs_in else f"?token={self.client.token}"
         self.page.goto(f"{self.client.base_url}/{query}{place}")
         return self.page.get_by_role("region", name="Inbox" if place == "#inbox" else "Chat")
 

@@ -10,6 +10,7 @@ from stepgraph.server.inspector import listings
 from stepgraph.testing import ScriptedModel
 from tests.inspector.kit import button, card_of, middle, press, refresh, status
 from tests.support.servers import until
+from tests.views.browser import row
 from tests.views.samples import desk
 
 
@@ -133,3 +134,36 @@ def test_an_overdue_approval_is_cleared(site, paid):
     press(inbox, "Go on")
     expect(card_of(inbox, "t")).to_contain_text("by deadline")
     assert (waiting(runtime), paid) == ([], [])
+
+
+def test_a_quorum_shows_who_has_approved_and_counts_each_person_once(page, site, paid):
+    runtime = site.serve(desk(paid).replace_node("approval", Approval(["refund"], quorum=2)))
+    pause = runtime.run("请退款", thread="t").pauses[0]
+    inbox = site.visit("#inbox")
+    expect(inbox.locator(".quorum")).to_have_text("2 of 2 approvals missing")
+    if not site.signs_in:
+        inbox.get_by_label("Your name").fill("inspector")
+    press(inbox, "Approve")
+    expect(inbox.locator(".quorum")).to_have_text("Approved by inspector · 1 of 2 approvals missing")
+    press(inbox, "Approve")
+    expect(inbox.get_by_role("alert")).to_contain_text("already")
+    assert paid == []
+    runtime.resume("t", {pause.id: Approve()}, by="second-desk")
+    refresh(page)
+    expect(inbox.locator(".closed .line > b:not(.notice)")).to_have_text(["by inspector", "by second-desk"])
+    inbox.get_by_role("link").click()
+    expect(row(page, "approval").nth(1)).to_contain_text("approve by inspector (refund), approve by second-desk")
+
+
+def test_a_fork_is_offered_its_sources_result_and_a_tool_is_always_allowed(page, site, paid):
+    runtime = site.serve(desk(paid))
+    source = runtime.run("请退款", thread="source")
+    runtime.resume("source", {source.pauses[0].id: Approve()})
+    runtime.resume(runtime.fork("source", source.checkpoint, to="fork").thread)
+    chat = site.visit("#thread=fork")
+    press(chat, "Always allow")
+    expect(chat.locator(".pause")).to_contain_text("already run in the fork's source")
+    press(chat, "Use that result")
+    expect(status(page)).to_have_text("completed")
+    expect(page.get_by_role("region", name="Step")).to_contain_text("Always allowedrefund")
+    assert (paid, runtime.get("fork").output) == ([80], "已为订单 A-17 退款 80 元。")

@@ -89,6 +89,7 @@ class InspectorState:
             "server": self.server,
             "graph": f"served by {self.server}",
             "pictures": pictures(self._service.runtime.topology),
+            "anonymous": self._service.rules.trusts_callers,
             "input": self._message_field,
             "form": self.forms.fields(self.fields),
         }

@@ -3,14 +3,16 @@
 const isOverdue = (pause) => pause.deadline !== null && pause.deadline * 1000 <= Date.now();
 
 class PauseCard {
-  /** `actions` has answer(pause, answer) and resume(thread). `heading` says whose pause it is, where that is not plain. */
+  /** `actions` has answer(pause, answer, name), resume(thread) and asksName(pause). `heading` says whose pause it is, where that is not plain. */
   constructor(pause, actions, heading) {
     this.actions = actions;
     this.heading = heading;
     this.subject = h("div.stack");
     this.controls = h("div.stack");
     this.notice = noticeView();
-    this.element = h("div.card.pause.answerable.tone-paused", { tabindex: -1 }, this.subject, heading, this.controls, this.notice);
+    this.name = actions.asksName(pause) && h("input", { placeholder: "Your name", "aria-label": "Your name" });
+    const parts = [this.subject, heading, this.name, this.controls, this.notice];
+    this.element = h("div.card.pause.answerable.tone-paused", { tabindex: -1 }, parts);
     this.update(pause);
   }
 
@@ -54,8 +56,11 @@ class PauseCard {
     this.element.focus({ preventScroll: true });
     await attempt(this.controls.querySelectorAll("button"), this.notice, async () => {
       const answer = makeAnswer();
+      const name = this.name && this.name.value.trim();
+      if (name === "") throw new Error("Give your name first. This approval counts each person once.");
       this.isBegun = true;
-      this.sending = this.actions.answer(this.pause, answer);
+      this.isTaken = false;
+      this.sending = this.actions.answer(this.pause, answer, name);
       try {
         await this.sending;
         this.isTaken = true;
@@ -79,6 +84,7 @@ class PauseCard {
     this.isClosed = true;
     this.element.style.minHeight = `${this.element.offsetHeight}px`;
     this.element.className = "card closed answerable";
+    if (this.name) this.name.remove();
     fill(this.controls, h("p.muted", "No longer open."));
     // The reader's own answer may still be on its way back.
     await this.sending?.catch(() => {});

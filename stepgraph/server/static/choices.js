@@ -17,6 +17,12 @@ function hintedText(hint) {
   return { element: input.element, read: () => input.read() ?? "" };
 }
 
+function rejectionInput() {
+  const [reason, note] = [hintedText("The reason, which the model is told"), hintedText("A note for the record")];
+  const element = h("div.stack", reason.element, h("details", h("summary", "Add a note that the model never gets"), note.element));
+  return { element, read: () => ({ reason: reason.read(), ...(note.read() && { note: note.read() }) }) };
+}
+
 function given(value) {
   if (value === undefined) throw new Error("Fill in the answer first.");
   return value;
@@ -31,9 +37,10 @@ const RESPOND = {
 const REJECT = {
   label: "Reject",
   send: "Send rejection",
-  input: () => hintedText("The reason, which the model is told"),
-  answer: (reason) => ({ decision: "reject", reason }),
+  input: rejectionInput,
+  answer: (words) => ({ decision: "reject", ...words }),
 };
+const ALWAYS = { label: "Always allow", answer: { decision: "approve", remember: true } };
 const APPROVE = { label: "Approve", primary: true, answer: { decision: "approve" } };
 const IN_JSON = { label: "Answer in JSON", send: "Send answer", input: () => jsonInput("Your answer"), answer: given };
 const TO_DOUBT = [{ label: "Run again", answer: { decision: "run_again" } }, RESPOND, { label: "Give up", answer: { decision: "give_up" } }];
@@ -46,7 +53,14 @@ function approvalChoices(pause) {
     input: () => argumentsInput(pause.value.arguments, pause.parameters),
     answer: (edited) => ({ decision: "edit", arguments: edited }),
   };
-  return [APPROVE, edit, REJECT, RESPOND];
+  // Under a quorum, no one person may give the result or approve later calls.
+  return pause.details.quorum > 1 ? [APPROVE, edit, REJECT] : [APPROVE, edit, REJECT, RESPOND, ALWAYS];
+}
+
+/** A fork asks before it repeats what its source has done, and offers the source's result. */
+function doubtChoices({ details }) {
+  const reuse = { label: "Use that result", primary: true, answer: { decision: "respond", result: details.result } };
+  return "result" in details ? [reuse, ...TO_DOUBT] : TO_DOUBT;
 }
 
 /** The choices for an answer that goes into a field of the state, from that field's type. */
@@ -71,7 +85,7 @@ function signalChoice({ schema }) {
 function choicesFor(pause) {
   if (pause.kind === "timer") return [];
   if (pause.kind === "signal") return [signalChoice(pause)];
-  if (pause.kind === "in_doubt") return TO_DOUBT;
+  if (pause.kind === "in_doubt") return doubtChoices(pause);
   if (pause.kind === "breakpoint") return [{ label: "Continue", primary: true, answer: null }];
   if (pause.kind === "approval" && !pause.schema) return approvalChoices(pause);
   return typedChoices(pause);

@@ -17,9 +17,13 @@ const actions = {
   async send(body) {
     go((await request("runs", { ...body, thread: watch?.thread, wait: false })).thread);
   },
-  async answer(pause, answer) {
-    if (pause.kind === "signal") await request(threadPath(pause.thread, "signal"), { name: pause.value, value: answer, request_id: pause.id, wait: false });
-    else await request(threadPath(pause.thread, "resume"), { answers: { [pause.id]: answer }, by: "inspector", wait: false });
+  /** With only the token, the server does not know who answers, and an approval with a role or a quorum needs to. */
+  asksName: (pause) => settings.anonymous && "quorum" in pause.details,
+  async answer(pause, answer, name) {
+    const author = { by: name || "inspector", roles: name && pause.details.role ? [pause.details.role] : [] };
+    const signal = { name: pause.value, value: answer, request_id: pause.id };
+    const [route, body] = pause.kind === "signal" ? ["signal", signal] : ["resume", { answers: { [pause.id]: answer }, ...author }];
+    await request(threadPath(pause.thread, route), { ...body, wait: false });
     if (pause.thread === watch?.thread) await watch.open();
     await refresh();
   },

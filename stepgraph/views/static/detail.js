@@ -99,13 +99,14 @@ function errorsView(step) {
   return section("Errors", [...several(failures, (task) => errorView(named(task), task.traceback)), ...several(step.errors, (text) => errorView(text))]);
 }
 
-function standingView({ error, pauses, output, status, next, metadata, inbox, traceback }) {
+function standingView({ error, pauses, output, status, next, metadata, inbox, grants, traceback }) {
   return [
     section("Error", error ? [errorView(error, traceback)] : []),
     section("Waiting for", pauses.map(pauseView)),
     section("Not yet taken up", inbox.map(arrivalView)),
     section("Next", !pauses.length && next.length ? [h("p.text", next.map(nodeName).join(", "))] : []),
     section("Output", status === "completed" && output !== null ? [h("div.card", typeof output === "string" ? h("p.text", output) : tree(output))] : []),
+    section("Always allowed", isBlank(grants) ? [] : [tree(grants)]),
     section("Metadata", isBlank(metadata) ? [] : [tree(metadata)]),
   ];
 }

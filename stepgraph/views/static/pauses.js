@@ -14,11 +14,22 @@ function deadlineView({ kind, deadline }) {
   return h("p.muted", `${kind === "timer" || kind === "signal" ? "Until" : "Answer by"} ${clock(deadline)}`);
 }
 
+function detailsView({ kind, details }) {
+  if (kind !== "approval" || !Array.isArray(details.approved_by)) return !isBlank(details) && pairs(Object.entries(details));
+  const { role, quorum, approved_by: approvers, missing } = details;
+  const sofar = approvers.length > 0 && `Approved by ${approvers.join(", ")}`;
+  return h("p.quorum.text", facts(sofar, `${missing} of ${count(quorum, "approval")} missing`, role && `takes the role ${role}`));
+}
+
+function titleOfPause({ kind, details }) {
+  return kind === "in_doubt" && details.source ? "This has already run in the fork's source" : PAUSE_TITLES[kind];
+}
+
 function pauseParts(pause) {
   return [
-    h("div.line", h("span.who.grow", PAUSE_TITLES[pause.kind]), h("small.muted.cut", placeOf(pause.where, pause.node))),
+    h("div.line", h("span.who.grow", titleOfPause(pause)), h("small.muted.cut", placeOf(pause.where, pause.node))),
     pause.kind !== "timer" && subjectView(pause.value),
-    !isBlank(pause.details ?? null) && pairs(Object.entries(pause.details)),
+    detailsView(pause),
     deadlineView(pause),
   ];
 }
