@@ -162,7 +162,7 @@ def test_a_fork_is_offered_its_sources_result_and_a_tool_is_always_allowed(page,
     runtime.resume(runtime.fork("source", source.checkpoint, to="fork").thread)
     chat = site.visit("#thread=fork")
     press(chat, "Always allow")
-    expect(chat.locator(".pause")).to_contain_text("already run in the fork's source")
+    expect(chat.locator(".pause")).to_contain_text("already run in source")
     press(chat, "Use that result")
     expect(status(page)).to_have_text("completed")
     expect(page.get_by_role("region", name="Step")).to_contain_text("Always allowedrefund")

@@ -22,7 +22,7 @@ function detailsView({ kind, details }) {
 }
 
 function titleOfPause({ kind, details }) {
-  return kind === "in_doubt" && details.source ? "This has already run in the fork's source" : PAUSE_TITLES[kind];
+  return kind === "in_doubt" && details.source ? `This has already run in ${details.source}` : PAUSE_TITLES[kind];
 }
 
 function pauseParts(pause) {
