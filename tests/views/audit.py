@@ -1,21 +1,27 @@
-"""Holds what a report shows in a browser against the thread's raw records.
+"""Holds what a report shows in a browser against the thread's raw records, for runs of the simulation.
+
+    python -m tests.views.audit [SEEDS]
 
 The records are folded here, without the history API and the code of the views. Only `key_of` is shared, which names the
 elements of the picture.
 """
 
+import sys
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 
-from stepgraph import END, START, UNDO, Usage, report
-from stepgraph.archive.history import read_records
+from stepgraph import END, START, UNDO, Usage, draw, report
+from stepgraph.graphs.topology import Topology
 from stepgraph.journal import records
 from stepgraph.journal.fold import apply
 from stepgraph.journal.records import node_names
 from stepgraph.journal.state import ThreadState
 from stepgraph.journal.tasks import FINISHED
 from stepgraph.views.scene import children_of, key_of
+from tests.simulation.processes import Machine
+from tests.simulation.simulation import simulated
+from tests.views.browser import chromium
 
 # Steps through every row by keyboard, with each picture fully unfolded, and reads what the page then shows.
 READ_THE_PAGE = """() => {
@@ -46,7 +52,7 @@ class Stored:
     """A checkpoint, with the nodes that led to it and those that were waiting at a join before it."""
 
     record: records.CheckpointRecord
-    digest: str
+    topology: Topology
     where: tuple
     sources: list
     joins: list
@@ -64,7 +70,7 @@ class Facts:
 
 def facts_of(archive, thread):
     facts, state = Facts(), ThreadState()
-    for record in read_records(partial(archive.store.read, thread), archive.format):
+    for record in archive.reader.records(thread):
         graph = state.graphs[record.scope]
         sources, joins = node_names(graph.next.ready), node_names(graph.next.waiting)
         failed = {graph.current_step().tasks[index].node for index in getattr(record, "failed", ())}
@@ -82,7 +88,8 @@ def facts_of(archive, thread):
         if isinstance(record, records.TurnStarted | records.ChildEntered):
             sources, joins = [START], []
         if isinstance(record, records.CheckpointRecord):
-            facts.checkpoints[record.id] = Stored(record, state.graph.digest, graph.where, sources, joins, failed)
+            topology = archive.reader.topology(state.graph.digest)
+            facts.checkpoints[record.id] = Stored(record, topology, graph.where, sources, joins, failed)
     for graph, task in state.root.open_tasks():
         if task.status is FINISHED and not task.finished.result.failure:
             facts.finished_in_open_steps.add((*graph.where, task.node))
@@ -95,8 +102,8 @@ def boxes(place):
     return {key_of(place[:-1], place[-1]), key_of(place)}
 
 
-def check_step(row, stored, topology):
-    record, where = stored.record, stored.where
+def check_step(row, stored):
+    record, where, topology = stored.record, stored.where, stored.topology
     for name in where:
         topology = dict(children_of(topology))[name]
     lit_nodes = {name for name in (START, *topology.nodes) if key_of(where, name) in row["nodes"]}
@@ -119,11 +126,11 @@ def tokens_in(text):
     return int(counts[0].replace(",", "")) if counts else 0
 
 
-def audit(page, archive, thread):
-    """Check the thread's report, and count what was compared."""
+def check_report(page, html, facts):
+    """Check a thread's report, and count what was compared."""
     page.goto("about:blank")
-    page.set_content(report(archive.get(thread)).html)
-    shown, facts = page.evaluate(READ_THE_PAGE), facts_of(archive, thread)
+    page.set_content(html)
+    shown = page.evaluate(READ_THE_PAGE)
     rows, counts = shown["rows"], Counter(reports=1)
 
     steps = sum(isinstance(each.record, records.StepFinished) for each in facts.checkpoints.values())
@@ -137,7 +144,7 @@ def audit(page, archive, thread):
         stored = facts.checkpoints[int(row["id"])]
         follows_edges = isinstance(stored.record, records.StepFinished | records.TurnStarted | records.ChildEntered)
         if follows_edges and stored.sources != [UNDO]:
-            nodes, edges = check_step(row, stored, archive.topology(stored.digest))
+            nodes, edges = check_step(row, stored)
             counts.update(steps=1, nodes=nodes, edges=edges)
         elif not isinstance(stored.record, records.UndoStarted):
             assert row["edges"] == []
@@ -147,3 +154,41 @@ def audit(page, archive, thread):
     assert all(boxes(place) & set(rows[-1]["paused"]) for place in facts.paused if place != (UNDO,))
     assert bool(rows[-1]["paused"]) == bool(facts.paused - {(UNDO,)})
     return counts
+
+
+def reports_of(seed, machine):
+    """The report and the facts of each thread, first as the accidents left it, and then once it has finished."""
+    found = []
+
+    def look(simulation):
+        reader = simulation.app.new_reader()
+        for thread in simulation.runs:
+            run = reader.get(thread)
+            assert draw(run).mermaid
+            found.append((f"Seed {seed}, {thread}, {run.status}", report(run).html, facts_of(reader, thread)))
+
+    with simulated(seed, machine, before_calm=look) as simulation:
+        look(simulation)
+    return found
+
+
+def audit(seeds):
+    # The simulation runs event loops of its own, so it has to end before the browser opens.
+    with Machine() as machine:
+        reports = [each for seed in seeds for each in reports_of(seed, machine)]
+    counts, faults = Counter(), []
+    with chromium() as browser:
+        page = browser.new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        for name, html, facts in reports:
+            try:
+                counts += check_report(page, html, facts)
+            except AssertionError:
+                faults.append(f"{name}: {traceback.format_exc(limit=-1)}")
+    return counts, faults
+
+
+if __name__ == "__main__":
+    counts, faults = audit(range(int(sys.argv[1]) if sys.argv[1:] else 200))
+    print(*faults, f"{len(faults)} reports differ. Compared: {dict(counts)}", sep="\n")
+    sys.exit(bool(faults))

@@ -107,7 +107,7 @@ def open_doubts(caller: Who, state: State) -> Response:
 @inspector.get("/inspector/view/{thread:path}")
 def view(thread: Thread, service: Served, state: State) -> Response:
     """How the thread stands."""
-    return JSONResponse(ThreadWriter(pause=state.forms.pause).standing(service.runtime.get(thread)))
+    return JSONResponse({"run": ThreadWriter(pause=state.forms.pause).standing(service.runtime.get(thread))})
 
 
 @inspector.get("/inspector/events/{thread:path}")

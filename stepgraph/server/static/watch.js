@@ -15,7 +15,7 @@ class Watch {
   /** Read how the thread stands, and then its steps. It may be called again, such as for a thread that was missing. */
   async open() {
     const mine = ++this.openings;
-    const run = await request(inspectorPath("view", this.thread));
+    const { run } = await request(inspectorPath("view", this.thread));
     if (this.isClosed || mine !== this.openings) return;
     // Another thread has taken its name, such as after a restart of a server whose store is in memory.
     if (this.run && run.created !== this.run.created) return this.onReplaced();
