@@ -12,6 +12,7 @@ from stepgraph import (
     END,
     START,
     AgentState,
+    Approval,
     Ask,
     GraphError,
     OutcomeUnknownError,
@@ -39,6 +40,7 @@ SECRETS = {
     "metadata": "watchlist-5",
     "reviewer": "reviewer-12",
     "reason": "suspected fraud",
+    "note": "note-31",
     "tool error": "ledger at vendor-7",
     "run error": "line to vendor-7",
     "event": "score-77",
@@ -74,7 +76,11 @@ class World:
         runtime.run("Hi", thread=thread, metadata={**CALLERS["owner"].scope, "flag": SECRETS["metadata"]})
         runtime.run("broken", thread=thread)
         (pause,) = runtime.run("refund", thread=thread).pauses
-        runtime.resume(thread, {pause.id: {"decision": "reject", "reason": SECRETS["reason"]}}, by=SECRETS["reviewer"])
+        runtime.resume(
+            thread,
+            {pause.id: {"decision": "reject", "reason": SECRETS["reason"], "note": SECRETS["note"]}},
+            by=SECRETS["reviewer"],
+        )
         self.shop.is_down = True
         with pytest.raises(Exception, match="vendor-7"):
             runtime.run("refund", thread=thread)
@@ -223,7 +229,7 @@ def test_no_route_tells_the_owner_why_the_run_failed():
     [
         (Show(fields=["risk"]), ["state"]),
         (Show(errors=True), ["reason", "run error", "tool error"]),
-        (Show(answers=True), ["reason", "reviewer"]),
+        (Show(answers=True), ["note", "reason", "reviewer"]),
         (Show(everything=True), sorted(SECRETS.keys() - {"event"})),
     ],
 )
@@ -295,3 +301,25 @@ def test_a_scoped_caller_answers_a_question_but_not_a_call_in_doubt_or_a_review(
 def test_a_caller_is_checked(arguments, words):
     with pytest.raises(TypeError, match=words):
         Caller(*arguments)
+
+
+def test_a_quorum_takes_its_role_and_keeps_its_reviewers_from_the_owner():
+    callers = CALLERS | {name: Caller(name, {"shop": "tea"}, ["manager"]) for name in (SECRETS["reviewer"], "eve")}
+    shop = Shop()
+    graph = shop.graph().insert_before("approval", "managers", Approval(["refund"], role="manager", quorum=2))
+    app = create_app(Runtime(graph), auth=lambda who="owner": callers[who])
+    with TestClient(app) as client:
+        run = ok(client.post("/runs", json={"message": "refund"}))
+        path, body = f"/threads/{run['thread']}", {"answers": {run["pauses"][0]["id"]: APPROVE}}
+
+        def approve(who, **claims):
+            return client.post(f"{path}/resume", params={"who": who}, json=body | claims)
+
+        for who in "owner", "approver", "staff":
+            assert "the role 'manager'" in refusal(approve(who, by="eve", roles=["manager"]), 403)
+        (pause,) = ok(approve(SECRETS["reviewer"]))["pauses"]
+        assert (pause["details"]["approved_by"], pause["details"]["missing"]) == ([SECRETS["reviewer"]], 1)
+        assert approve(SECRETS["reviewer"], by="eve").status_code == 409
+        for address in "/pauses", "/threads", path, f"{path}/events", f"{path}/history", f"{path}/report":
+            assert leaked(client.get(address).text) == []
+        assert ok(approve("eve"))["pauses"][0]["node"] == "approval"

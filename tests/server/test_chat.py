@@ -5,14 +5,16 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
+from fastapi import Header
 from fastapi.testclient import TestClient
 
 from stepgraph import (
     END,
     START,
+    Approval,
     AssistantMessage,
     Image,
     Overwrite,
@@ -26,7 +28,7 @@ from stepgraph import (
     tool,
     tool_loop,
 )
-from stepgraph.server import create_app
+from stepgraph.server import Caller, create_app
 from stepgraph.testing import ScriptedModel
 from tests.server.hosting import everything, hosted, ok, refusal
 from tests.server.shop import PNG, Shop, signed_in
@@ -325,3 +327,31 @@ def test_a_message_that_races_with_a_turn_and_with_its_own_repeat_is_answered_on
             users = sorted(each.content for each in run.state["messages"] if each.role == "user")
             assert (run.status, run.inbox, users, replies[1]) == ("completed", [], ["A", "B"], replies[2])
             assert all(f"About {text}".startswith(reply) for text, reply in zip("ABB", replies.values(), strict=True))
+
+
+def test_a_repeated_approval_at_a_quorum_is_harmless_and_the_starter_is_not_asked(protocol):
+    model = ScriptedModel([ToolCall("pay"), "Paid."])
+    wire = Wire(protocol, tool_loop(model, [pay], approve=Approval([pay], quorum=2)))
+    wire.client = TestClient(create_app(wire.runtime, auth=team_member))
+    body = wire.body(("user", "u1", "Pay"))
+    assert "'mayAnswer': False" in str(wire.events(body, "ann"))
+    approval = wire.with_approval(body, wire.runtime.pauses()[0])
+    assert wire.post(approval, "ann").status_code == 403
+    for _ in range(2):
+        assert "'approved_by': ['bob']" in str(wire.events(approval, "bob"))
+    assert wire.text(approval, "cy") == "Paid."
+
+
+def team_member(authorization: Annotated[str, Header()]):
+    return Caller(authorization.removeprefix("Bearer "), {"team": "desk"}, ["approver"])
+
+
+def test_a_reply_is_followed_and_stopped_through_another_server(protocol, shop, tmp_path):
+    wire, other = (Wire(protocol, shop.graph(), tmp_path / "runs.db") for _ in range(2))
+    body = wire.body(("user", "u1", "story"))
+    with hosted(wire.client.app, "ann") as client, other.client, ThreadPoolExecutor(1) as pool:
+        with client.stream("POST", f"/{protocol}", json=body) as reply:
+            next(line for line in reply.iter_lines() if "time" in line)
+        followed = pool.submit(other.text, body)
+        other.client.post(f"/{protocol}/chat-1/stop", headers={"authorization": "Bearer ann"})
+        assert followed.result() == "Once upon a time "

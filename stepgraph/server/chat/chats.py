@@ -19,14 +19,21 @@ from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.background import in_thread
 from stepgraph.durations import Duration
-from stepgraph.errors import PauseClosedError, StateError, ThreadBusyError, UnknownThreadError
+from stepgraph.errors import (
+    AlreadyAnsweredError,
+    PauseClosedError,
+    PauseError,
+    StateError,
+    ThreadBusyError,
+    UnknownThreadError,
+)
 from stepgraph.frozen import attributes
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.convert import as_messages
 from stepgraph.models.messages import Json, Message, UserMessage
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
-from stepgraph.server.chat.reply import Reply, calls_asking, index_of
+from stepgraph.server.chat.reply import Reply, answer_counts, calls_asking, index_of
 from stepgraph.server.chat.streams import Streams
 from stepgraph.server.chat.writer import Received
 from stepgraph.server.live import Listener
@@ -204,7 +211,8 @@ class Chats:
             listener = None if cancels else await self._go_on(caller, chat, answers, retry=request.asks_for_more)
             return await self.follow(view, chat, request, received, listener)
         if answers and not cancels:
-            await self._go_on(caller, chat, answers, retry=False)
+            with suppress(PauseError):
+                await self._go_on(caller, chat, answers, retry=False)
         return await self._start(view, chat, request, turn)
 
     async def _start(self, view: View, chat: Chat, request: ChatRequest, turn: Turn) -> AsyncIterator[list[Piece]]:
@@ -291,7 +299,7 @@ class Chats:
         for pause in chat.run.pauses:
             # A refused answer stays in the client's history, and must not keep its later messages out.
             is_optional = request.message is not None or pause.id in request.dismissed
-            if _is_overdue(pause) or (is_optional and not caller.may_answer(pause)):
+            if _is_overdue(pause) or (is_optional and not answer_counts(caller, pause, chat.run)):
                 continue
             answers |= _answer_to(chat, pause, request)
             cancels |= pause.kind == "question" and pause.id in request.dismissed
@@ -309,7 +317,7 @@ class Chats:
             return None
         try:
             return await self._runs.resume(caller, chat.thread, answers)
-        except (PauseClosedError, ThreadBusyError):
+        except (AlreadyAnsweredError, PauseClosedError, ThreadBusyError):
             # Another request came first, such as an earlier try of this one. The reply shows what is still open.
             return None
 

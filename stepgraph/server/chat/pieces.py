@@ -107,7 +107,7 @@ class OpenPause:
     def message(self) -> str:
         """What to tell the user."""
         if not self.may_answer:
-            return f"This waits for someone with the role {self.role!r}."
+            return f"This waits for someone else with the role {self.role!r}."
         if isinstance(self.pause["value"], str):
             return self.pause["value"]
         return _PROMPTS.get(self.pause["kind"], "The turn is paused.")

@@ -10,7 +10,7 @@ from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Message, ToolCall, UserMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.runtime.events import Custom, Event, Finished, NodeStarted
-from stepgraph.server.callers import role_needed
+from stepgraph.server.callers import Caller, role_needed
 from stepgraph.server.chat import pieces
 from stepgraph.server.chat.writer import MessageWriter, Received, call_piece
 from stepgraph.server.visibility import View
@@ -49,6 +49,13 @@ def calls_asking(run: Run) -> dict[str, str]:
         return {}
     tasks = [task for step in run.open_steps for task in step.tasks if not task.answers]
     return {task.pause.id: task.item for task in tasks if task.pause and isinstance(task.item, str)}
+
+
+def answer_counts(caller: Caller, pause: Pause, run: Run) -> bool:
+    """Whether to ask this caller. A gate with a role or a quorum counts each person once, but not the starter."""
+    approved_by = pause.details.get("approved_by") if pause.kind == "approval" else None
+    is_excluded = approved_by is not None and caller.name in (*approved_by, run.started_by)
+    return caller.may_answer(pause) and not is_excluded
 
 
 class Reply:
@@ -194,17 +201,17 @@ class Reply:
             self._end(pieces.End("failed", error=self._view.error(run.error) or INTERRUPTED))
             return
         asking = calls_asking(run)
-        pauses = tuple(self._open_pause(pause, asking.get(pause.id, "")) for pause in run.pauses)
+        pauses = tuple(self._open_pause(run, pause, asking.get(pause.id, "")) for pause in run.pauses)
         writer = self._writer
         self._end(pieces.End(run.status, pauses, "", writer.finish_reason, is_waiting, writer.unfinished_calls))
 
-    def _open_pause(self, pause: Pause, call_id: str) -> pieces.OpenPause:
+    def _open_pause(self, run: Run, pause: Pause, call_id: str) -> pieces.OpenPause:
         shown = self._view.pause(pause)
         call = self._writer.calls.get(call_id)
         if isinstance(pause.value, ToolCall) and shown["value"]:
             call = call_piece(pause.value)
         is_call_shown = call is not None and (call.id in self._writer.calls or pause.where in self._places)
-        may_answer = self._view.caller.may_answer(pause)
+        may_answer = answer_counts(self._view.caller, pause, run)
         return pieces.OpenPause(shown, call, is_call_shown, role_needed(pause), may_answer)
 
     def _end(self, end: pieces.End) -> None:
