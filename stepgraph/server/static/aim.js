@@ -14,7 +14,10 @@ class Aim {
     // Scrolling is the reader's own way to aim.
     addEventListener("scroll", () => (this.card = this.cardUnderPointer()), true);
     addEventListener("click", (event) => this.onClick(event), true);
-    new MutationObserver((changes) => this.onChange(changes)).observe(document.body, { childList: true, subtree: true });
+    new MutationObserver((changes) => this.onChange(changes)).observe(document.body, {
+      childList: true,
+      subtree: true,
+    });
   }
 
   cardUnderPointer() {

@@ -38,7 +38,8 @@ class PauseCard {
 
   offerToGoOn() {
     const onclick = (event) => attempt([event.target], this.notice, () => this.actions.resume(this.pause.thread));
-    const words = this.pause.kind === "timer" ? "Its time has come." : "The deadline has passed, so the default answer applies.";
+    const words =
+      this.pause.kind === "timer" ? "Its time has come." : "The deadline has passed, so the default answer applies.";
     fill(this.controls, h("div.line.wrap", h("button.primary", { onclick }, "Go on"), h("span.muted", words)));
   }
 

@@ -19,7 +19,14 @@ class Chat {
     const act = (work) => (event) => attempt([event.target], this.notice, work);
     this.resumer = h("button.primary", { onclick: act(actions.resume) }, "Resume");
     this.canceller = h("button", { onclick: act(actions.cancel) }, "Cancel turn");
-    this.element = pane("chat", "Chat", [this.resumer, this.canceller], this.scroller, this.notice, this.composer.element);
+    this.element = pane(
+      "chat",
+      "Chat",
+      [this.resumer, this.canceller],
+      this.scroller,
+      this.notice,
+      this.composer.element,
+    );
   }
 
   switchTo(thread) {
@@ -52,8 +59,12 @@ class Chat {
     if (step.where) return answers;
     // Of a list that was written anew, only what has not been said before is news.
     const rewritten = (step.diff ?? []).flatMap((change) => change.messages ?? []);
-    const isReplaced = this.heard.size > 0 && step.diff?.some((change) => change.messages && changeWords(change) !== "inserted");
-    const messages = [...rewritten.filter((message) => !this.heard.has(JSON.stringify(message))), ...(step.messages ?? [])];
+    const isReplaced =
+      this.heard.size > 0 && step.diff?.some((change) => change.messages && changeWords(change) !== "inserted");
+    const messages = [
+      ...rewritten.filter((message) => !this.heard.has(JSON.stringify(message))),
+      ...(step.messages ?? []),
+    ];
     for (const message of messages) this.heard.add(JSON.stringify(message));
     this.lastWords = messages.at(-1)?.content ?? this.lastWords;
     const remark = (text) => () => h("p.remark.muted", text);
@@ -101,13 +112,18 @@ class Chat {
     this.canceller.hidden = !isOpen;
     this.composer.setBusy(isOpen);
     fill(this.ending, run && this.endingView(run));
-    this.welcome.hidden = isOpen || [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild);
+    this.welcome.hidden =
+      isOpen || [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild);
     const invitation = this.composer.takesMessage ? "Send a message" : "Run the graph";
     fill(this.welcome, run ? "This thread has no messages." : `${invitation} to start a thread.`);
   }
 
   endingView({ status, error, traceback, output, inbox = [] }) {
     const isUnsaid = status === "completed" && output !== null && output !== this.lastWords;
-    return [error && errorView(error, traceback), isUnsaid && h("div.card.tone-completed", h("span.who", "output"), tree(output)), inbox.map(arrivalView)];
+    return [
+      error && errorView(error, traceback),
+      isUnsaid && h("div.card.tone-completed", h("span.who", "output"), tree(output)),
+      inbox.map(arrivalView),
+    ];
   }
 }

@@ -19,7 +19,11 @@ function hintedText(hint) {
 
 function rejectionInput() {
   const [reason, note] = [hintedText("The reason, which the model is told"), hintedText("A note for the record")];
-  const element = h("div.stack", reason.element, h("details", h("summary", "Add a note that the model never gets"), note.element));
+  const element = h(
+    "div.stack",
+    reason.element,
+    h("details", h("summary", "Add a note that the model never gets"), note.element),
+  );
   return { element, read: () => ({ reason: reason.read(), ...(note.read() && { note: note.read() }) }) };
 }
 
@@ -43,7 +47,11 @@ const REJECT = {
 const ALWAYS = { label: "Always allow", answer: { decision: "approve", remember: true } };
 const APPROVE = { label: "Approve", primary: true, answer: { decision: "approve" } };
 const IN_JSON = { label: "Answer in JSON", send: "Send answer", input: () => jsonInput("Your answer"), answer: given };
-const TO_DOUBT = [{ label: "Run again", answer: { decision: "run_again" } }, RESPOND, { label: "Give up", answer: { decision: "give_up" } }];
+const TO_DOUBT = [
+  { label: "Run again", answer: { decision: "run_again" } },
+  RESPOND,
+  { label: "Give up", answer: { decision: "give_up" } },
+];
 
 function approvalChoices(pause) {
   if (!isCall(pause.value)) return [APPROVE, REJECT, IN_JSON];
@@ -67,7 +75,11 @@ function doubtChoices({ details }) {
 function typedChoices(pause) {
   const schema = resolved(pause.schema ?? {});
   const isApproval = pause.kind === "approval";
-  if (isApproval && schema.type === "boolean") return [{ label: "Approve", primary: true, answer: true }, { label: "Reject", answer: false }];
+  if (isApproval && schema.type === "boolean")
+    return [
+      { label: "Approve", primary: true, answer: true },
+      { label: "Reject", answer: false },
+    ];
   const listed = choicesOf(schema)?.map(([label, answer]) => ({ label, answer }));
   if (listed) return schema.nullable ? [...listed, { label: "None", answer: null }] : listed;
   const takesAnything = !schema.type && !schema.anyOf && !schema.oneOf;

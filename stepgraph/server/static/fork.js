@@ -20,7 +20,9 @@ function forkDialog(thread, at, { message, values, form }, go) {
   const notice = noticeView();
 
   async function fork() {
-    const changed = Object.entries(fields.read()).filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(before[name]));
+    const changed = Object.entries(fields.read()).filter(
+      ([name, value]) => JSON.stringify(value) !== JSON.stringify(before[name]),
+    );
     const body = { at, fields: Object.fromEntries(changed) };
     if (box && box.value !== message) body.message = box.value;
     const made = await request(inspectorPath("fork", thread), body);
@@ -32,7 +34,13 @@ function forkDialog(thread, at, { message, values, form }, go) {
     "dialog.stack.own-keys",
     { "aria-label": "Edit and fork", onclose: () => dialog.remove() },
     h("p.title", `Fork at checkpoint ${at}`),
-    box && h("div.field", h("b", "The user's message"), h("small.muted", "If you change it, the fork starts at the beginning of this turn."), box),
+    box &&
+      h(
+        "div.field",
+        h("b", "The user's message"),
+        h("small.muted", "If you change it, the fork starts at the beginning of this turn."),
+        box,
+      ),
     isBlank(form.properties) ? h("p.muted", "The state has no other field that can be changed here.") : fields.element,
     notice,
     h(

@@ -18,7 +18,11 @@ function resolved(schema, root = schema) {
 
 /** The values that a schema allows, as [label, value] pairs, or null if it does not list them. */
 function choicesOf(schema) {
-  if (schema.type === "boolean") return [["Yes", true], ["No", false]];
+  if (schema.type === "boolean")
+    return [
+      ["Yes", true],
+      ["No", false],
+    ];
   const values = "const" in schema ? [schema.const] : schema.enum;
   return values?.map((value) => [typeof value === "string" ? value : JSON.stringify(value), value]) ?? null;
 }
@@ -66,7 +70,9 @@ function numberInput(label, value, schema) {
 /** `type` is "radio" for one of the choices, or "checkbox" for any number of them. */
 function choiceInput(label, chosen, choices, type) {
   const name = `choice-${++radioGroups}`;
-  const boxes = choices.map(([, value]) => Object.assign(h("input", { type, name }), { checked: chosen.includes(value) }));
+  const boxes = choices.map(([, value]) =>
+    Object.assign(h("input", { type, name }), { checked: chosen.includes(value) }),
+  );
   const labels = choices.map(([text], at) => h("label.line", boxes[at], text));
   function read() {
     const values = choices.filter((_, at) => boxes[at].checked).map(([, value]) => value);
@@ -77,7 +83,12 @@ function choiceInput(label, chosen, choices, type) {
 
 function fieldView({ name, own, isRequired, input }) {
   const description = own.description && h("small.muted.text", own.description);
-  return h("div.field", h("div", h("b", name), !isRequired && h("small.muted", " optional")), description, input.element);
+  return h(
+    "div.field",
+    h("div", h("b", name), !isRequired && h("small.muted", " optional")),
+    description,
+    input.element,
+  );
 }
 
 /** A field that the reader has not changed keeps its value exactly, and an optional one that had none stays left out. */

@@ -13,7 +13,12 @@ const INBOX_KINDS = {
 
 function originView({ thread, title, metadata, created }) {
   const link = h("a", { href: threadLink(thread) }, thread);
-  return h("div.origin", h("p.muted", "In ", link, ` since ${clock(created)}`), title && h("p.cut", title), metadataView(metadata));
+  return h(
+    "div.origin",
+    h("p.muted", "In ", link, ` since ${clock(created)}`),
+    title && h("p.cut", title),
+    metadataView(metadata),
+  );
 }
 
 class Inbox {
@@ -49,7 +54,8 @@ class Inbox {
   show({ pauses, total }) {
     this.pauses.show(pauses);
     fill(this.total, `${total.toLocaleString("en")} waiting`);
-    fill(this.more, `Show more (${(total - pauses.length).toLocaleString("en")} not shown)`).hidden = pauses.length >= total;
+    fill(this.more, `Show more (${(total - pauses.length).toLocaleString("en")} not shown)`).hidden =
+      pauses.length >= total;
     fill(this.empty, this.filters.isSet ? "Nothing matches." : "Nothing waits for an answer.").hidden = total > 0;
   }
 }

@@ -22,7 +22,8 @@ const actions = {
   async answer(pause, answer, name) {
     const author = { by: name || "inspector", roles: name && pause.details.role ? [pause.details.role] : [] };
     const signal = { name: pause.value, value: answer, request_id: pause.id };
-    const [route, body] = pause.kind === "signal" ? ["signal", signal] : ["resume", { answers: { [pause.id]: answer }, ...author }];
+    const [route, body] =
+      pause.kind === "signal" ? ["signal", signal] : ["resume", { answers: { [pause.id]: answer }, ...author }];
     await request(threadPath(pause.thread, route), { ...body, wait: false });
     if (pause.thread === watch?.thread) await watch.open();
     await refresh();
@@ -92,7 +93,10 @@ function route() {
   refresh();
 }
 
-const viewer = new Viewer({ actionsFor: (step) => forkButtons(watch.thread, step, go, chat.notice), linkTo: threadLink });
+const viewer = new Viewer({
+  actionsFor: (step) => forkButtons(watch.thread, step, go, chat.notice),
+  linkTo: threadLink,
+});
 const chat = new Chat(actions);
 const sidebar = new Sidebar(refresh);
 const inbox = new Inbox(actions, refresh);
@@ -100,7 +104,10 @@ const trouble = noticeView();
 const reportLink = h("a.button", { download: "report.html" }, "Save report");
 const main = h("main.inspector", sidebar.element, chat.element, viewer.panes, inbox.element);
 
-document.body.append(h("header.bar.line", h("span.brand", "stepgraph"), viewer.heading, trouble, reportLink, themeButton()), main);
+document.body.append(
+  h("header.bar.line", h("span.brand", "stepgraph"), viewer.heading, trouble, reportLink, themeButton()),
+  main,
+);
 new Aim();
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -20,8 +20,16 @@ function metadataView(metadata) {
 class Filters {
   constructor(subject, parameter, options, onChange) {
     this.parameter = parameter;
-    this.search = h("input.grow", { type: "search", placeholder: "Search, or key=value", "aria-label": `Search ${subject}` });
-    this.menu = h("select", { "aria-label": `Filter ${subject} by ${parameter}` }, Object.entries(options).map(([label, value]) => h("option", { value }, label)));
+    this.search = h("input.grow", {
+      type: "search",
+      placeholder: "Search, or key=value",
+      "aria-label": `Search ${subject}`,
+    });
+    this.menu = h(
+      "select",
+      { "aria-label": `Filter ${subject} by ${parameter}` },
+      Object.entries(options).map(([label, value]) => h("option", { value }, label)),
+    );
     this.query = {};
     const apply = () => {
       const chosen = { search: this.search.value.trim(), [parameter]: this.menu.value };
@@ -72,13 +80,20 @@ class Sidebar {
     this.inbox.setAttribute("aria-current", location.hash === "#inbox");
     this.more.hidden = !more;
     this.empty.hidden = threads.length > 0 || !this.filters.isSet;
-    const rows = threads.map(({ updated, ...rest }) => ({ ...rest, when: age(updated), isCurrent: rest.thread === current }));
+    const rows = threads.map(({ updated, ...rest }) => ({
+      ...rest,
+      when: age(updated),
+      isCurrent: rest.thread === current,
+    }));
     // Rebuilding the same rows would take the focus, or a click that is half done, from the reader.
     const drawn = JSON.stringify(rows);
     if (drawn === this.drawn) return;
     this.drawn = drawn;
     const focused = this.list.querySelector(":focus")?.title;
-    fill(this.list, rows.map((row) => this.entry(row)));
+    fill(
+      this.list,
+      rows.map((row) => this.entry(row)),
+    );
     [...this.list.children].find((entry) => entry.title === focused)?.focus();
   }
 

@@ -12,7 +12,9 @@ const spent = ({ tokens, cost }) => facts(tokens && count(tokens, "token"), cost
 function several(items = [], view) {
   const rest = items.slice(MANY_ROWS);
   const first = items.slice(0, MANY_ROWS).map((item) => view(item));
-  return rest.length ? [...first, folded(`${rest.length.toLocaleString("en")} more`, () => rest.map((item) => view(item)))] : first;
+  return rest.length
+    ? [...first, folded(`${rest.length.toLocaleString("en")} more`, () => rest.map((item) => view(item)))]
+    : first;
 }
 
 function routesView(step) {
@@ -22,7 +24,12 @@ function routesView(step) {
   );
   if (!labels.length && !["step", "turn", "enter"].includes(step.kind)) return null;
   const onward = step.next?.map(nodeName).join(", ") ?? "END";
-  return h("div.line.wrap.routes", labels.length > 0 && [h("span.muted", "Route"), labels], h("span.muted", "Next"), h("span.text", onward));
+  return h(
+    "div.line.wrap.routes",
+    labels.length > 0 && [h("span.muted", "Route"), labels],
+    h("span.muted", "Next"),
+    h("span.text", onward),
+  );
 }
 
 /** Where in the state a change lies. A splice names the stretch that it replaces, as a Python slice does. */
@@ -38,7 +45,12 @@ function changeWords({ op, start, stop, value }) {
 
 function changeView(change, calls) {
   const head = h("div.line.wrap", h("b.path.text", pathText(change)), pill(changeWords(change), change.op));
-  if (change.messages) return h("div.change.stack", head, several(change.messages, (message) => messageView(message, calls)));
+  if (change.messages)
+    return h(
+      "div.change.stack",
+      head,
+      several(change.messages, (message) => messageView(message, calls)),
+    );
   const value = "value" in change && tree(change.value);
   const isShort = value && isAtom(change.value) && brief(change.value).length < 40;
   if (isShort) head.append(value);
@@ -51,20 +63,38 @@ function writesView({ messages, calls: judged = [], diff }, { calls }) {
   // A result shows its call already.
   const isRepeated = open.length > 0 && messages?.some((message) => message.role === "tool");
   return [
-    section("Messages", several(messages, (message) => messageView(message, calls))),
+    section(
+      "Messages",
+      several(messages, (message) => messageView(message, calls)),
+    ),
     isRepeated ? folded("Verdicts and outcomes", () => open) : section("Calls", open),
-    section("State changes", several(diff, (change) => changeView(change, calls))),
+    section(
+      "State changes",
+      several(diff, (change) => changeView(change, calls)),
+    ),
   ];
 }
 
 function followButton(label, { follow }) {
-  return follow && h("button", { onclick: () => follow(label), title: "Show only the steps and tasks with this label" }, `Follow ${label}`);
+  return (
+    follow &&
+    h(
+      "button",
+      { onclick: () => follow(label), title: "Show only the steps and tasks with this label" },
+      `Follow ${label}`,
+    )
+  );
 }
 
 function taskView(task, axis, context) {
   const namesNode = context.hasSeveralNodes || task.label === undefined;
   const summary = [
-    h("span.task-name.cut", { title: facts(task.node, task.label) }, namesNode && h("b", `${nodeName(task.node)} `), task.label),
+    h(
+      "span.task-name.cut",
+      { title: facts(task.node, task.label) },
+      namesNode && h("b", `${nodeName(task.node)} `),
+      task.label,
+    ),
     pill(statusText(task.status), task.status),
     axis.bar(task),
     taskTime(task),
@@ -90,13 +120,21 @@ function tasksView(step, context) {
   const shown = context.keepTasks?.(all) ?? all;
   const opensTasks = shown.length <= 10 && (step.kind !== "step" || shown.length < all.length);
   const title = shown.length < all.length ? `Tasks: ${shown.length} of ${all.length}` : "Tasks";
-  return section(title, several(shown, (task) => taskView(task, axis, { ...context, opensTasks, hasSeveralNodes: step.nodes?.length !== 1 })));
+  return section(
+    title,
+    several(shown, (task) =>
+      taskView(task, axis, { ...context, opensTasks, hasSeveralNodes: step.nodes?.length !== 1 }),
+    ),
+  );
 }
 
 function errorsView(step) {
   const failures = (step.tasks ?? []).filter((task) => task.error);
   const named = (task) => `${[nodeName(task.node), task.label].filter(Boolean).join(" ")}: ${task.error}`;
-  return section("Errors", [...several(failures, (task) => errorView(named(task), task.traceback)), ...several(step.errors, (text) => errorView(text))]);
+  return section("Errors", [
+    ...several(failures, (task) => errorView(named(task), task.traceback)),
+    ...several(step.errors, (text) => errorView(text)),
+  ]);
 }
 
 function standingView({ error, pauses, output, status, next, metadata, inbox, grants, traceback }) {
@@ -105,7 +143,12 @@ function standingView({ error, pauses, output, status, next, metadata, inbox, gr
     section("Waiting for", pauses.map(pauseView)),
     section("Not yet taken up", inbox.map(arrivalView)),
     section("Next", !pauses.length && next.length ? [h("p.text", next.map(nodeName).join(", "))] : []),
-    section("Output", status === "completed" && output !== null ? [h("div.card", typeof output === "string" ? h("p.text", output) : tree(output))] : []),
+    section(
+      "Output",
+      status === "completed" && output !== null
+        ? [h("div.card", typeof output === "string" ? h("p.text", output) : tree(output))]
+        : [],
+    ),
     section("Always allowed", isBlank(grants) ? [] : [tree(grants)]),
     section("Metadata", isBlank(metadata) ? [] : [tree(metadata)]),
   ];
@@ -124,7 +167,12 @@ function arrivalView({ kind, name, value, messages = [], diff = [], not_before: 
 }
 
 function sourceView({ thread, checkpoint }, { linkTo }) {
-  return h("p.text", "Forked from ", linkTo ? h("a", { href: linkTo(thread) }, thread) : h("b", thread), ` at checkpoint ${checkpoint}`);
+  return h(
+    "p.text",
+    "Forked from ",
+    linkTo ? h("a", { href: linkTo(thread) }, thread) : h("b", thread),
+    ` at checkpoint ${checkpoint}`,
+  );
 }
 
 /**
@@ -135,9 +183,15 @@ function stepContent(step, context) {
   if (step.kind === "standing") return standingView(step.run);
   return [
     step.source && sourceView(step.source, context),
-    section("Migrations", step.migrations?.map((name) => h("p.text", name))),
+    section(
+      "Migrations",
+      step.migrations?.map((name) => h("p.text", name)),
+    ),
     errorsView(step),
-    section("Refused input", step.refused?.map(({ reason, value }) => h("div.card.tone-failed", said(reason), tree(value)))),
+    section(
+      "Refused input",
+      step.refused?.map(({ reason, value }) => h("div.card.tone-failed", said(reason), tree(value))),
+    ),
     section("Answers", step.answers?.map(answerView)),
     tasksView(step, context),
     writesView(step, context),
@@ -155,9 +209,16 @@ function stepView(step, context) {
   );
   return [
     h("div", h("p.title", titleOf(step)), h("p.muted", about)),
-    step.labels && h("div.line.wrap", step.labels.map((label) => followButton(label, context))),
+    step.labels &&
+      h(
+        "div.line.wrap",
+        step.labels.map((label) => followButton(label, context)),
+      ),
     routesView(step),
     stepContent(step, context),
-    section("Sent to the model", step.prompts?.filter((key) => key in context.prompts).map((key) => promptView(context.prompts[key]))),
+    section(
+      "Sent to the model",
+      step.prompts?.filter((key) => key in context.prompts).map((key) => promptView(context.prompts[key])),
+    ),
   ];
 }

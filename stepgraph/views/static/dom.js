@@ -36,7 +36,11 @@ const tone = (name) => `tone-${String(name).replace(/\W/g, "")}`;
 const pill = (text, name = text) => h(`span.pill.${tone(name)}`, text);
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
-const SPECIAL_NODES = new Map([["__start__", "START"], ["__end__", "END"], ["__undo__", "UNDO"]]);
+const SPECIAL_NODES = new Map([
+  ["__start__", "START"],
+  ["__end__", "END"],
+  ["__undo__", "UNDO"],
+]);
 const nodeName = (name) => SPECIAL_NODES.get(name) ?? name;
 const placeOf = (where, name) => [...(where ?? []), nodeName(name)].join(" › ");
 

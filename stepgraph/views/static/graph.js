@@ -144,7 +144,8 @@ class GraphPane {
     const node = this.find(this.marks.get("lit") ?? []).find((element) => element.matches(".node"));
     if (!node) return;
     const [box, frame] = [node.getBoundingClientRect(), this.canvas.getBoundingClientRect()];
-    if (box.top >= frame.top && box.bottom <= frame.bottom && box.left >= frame.left && box.right <= frame.right) return;
+    if (box.top >= frame.top && box.bottom <= frame.bottom && box.left >= frame.left && box.right <= frame.right)
+      return;
     const middle = (rect) => [rect.left + rect.width / 2, rect.top + rect.height / 2];
     this.canvas.scrollBy(...middle(box).map((at, axis) => at - middle(frame)[axis]));
   }

@@ -16,7 +16,12 @@ function messageView(message, calls) {
   const who = facts(message.role, message.name, message.is_error && "error");
   return h(
     `div.card.${tone(message.is_error ? "failed" : message.role)}`,
-    h("div.line", h("span.who.grow.cut", who), isCutShort(message) && pill(message.finish_reason), usageView(message.usage)),
+    h(
+      "div.line",
+      h("span.who.grow.cut", who),
+      isCutShort(message) && pill(message.finish_reason),
+      usageView(message.usage),
+    ),
     call && callView(call),
     message.reasoning && folded("Reasoning", () => said(message.reasoning)),
     said(message.content),

@@ -15,10 +15,14 @@ function deadlineView({ kind, deadline }) {
 }
 
 function detailsView({ kind, details }) {
-  if (kind !== "approval" || !Array.isArray(details.approved_by)) return !isBlank(details) && pairs(Object.entries(details));
+  if (kind !== "approval" || !Array.isArray(details.approved_by))
+    return !isBlank(details) && pairs(Object.entries(details));
   const { role, quorum, approved_by: approvers, missing } = details;
   const sofar = approvers.length > 0 && `Approved by ${approvers.join(", ")}`;
-  return h("p.quorum.text", facts(sofar, `${missing} of ${count(quorum, "approval")} missing`, role && `takes the role ${role}`));
+  return h(
+    "p.quorum.text",
+    facts(sofar, `${missing} of ${count(quorum, "approval")} missing`, role && `takes the role ${role}`),
+  );
 }
 
 function titleOfPause({ kind, details }) {
@@ -52,16 +56,24 @@ const authorOf = ({ pause, by }) => by && pause.kind !== "timer" && by !== pause
 function answerDetails(answered) {
   const { pause, answer } = answered;
   const decision = decisionOf(answered);
-  if (decision === "answered" || decision === "signal") return pairs([[decision === "signal" ? "value" : "answer", answer]]);
+  if (decision === "answered" || decision === "signal")
+    return pairs([[decision === "signal" ? "value" : "answer", answer]]);
   if (isAtom(answer)) return null;
   const edited = decision === "edit" && { ...pause.value, arguments: answer.arguments };
   if (isCall(edited)) return [h("p.muted", "changed to"), callView(edited)];
-  const given = Object.entries(answer).filter(([key, value]) => !["decision", "by"].includes(key) && !["", null, false].includes(value));
+  const given = Object.entries(answer).filter(
+    ([key, value]) => !["decision", "by"].includes(key) && !["", null, false].includes(value),
+  );
   return given.length > 0 && pairs(given);
 }
 
 function decisionHead(answered, when) {
-  return h("div.line.wrap", pill(decisionOf(answered)), authorOf(answered) && h("b", authorOf(answered)), h("small.muted", when));
+  return h(
+    "div.line.wrap",
+    pill(decisionOf(answered)),
+    authorOf(answered) && h("b", authorOf(answered)),
+    h("small.muted", when),
+  );
 }
 
 const decisionLine = (answered) => [decisionHead(answered, clock(answered.at)), answerDetails(answered)];

@@ -1,7 +1,12 @@
 // What a model was told besides the conversation. Each distinct prompt comes once, with the first step that used it.
 
 function toolView({ name, description, parameters }) {
-  return h("div.call", h("b", name), said(description), folded("Parameters", () => tree(parameters)));
+  return h(
+    "div.call",
+    h("b", name),
+    said(description),
+    folded("Parameters", () => tree(parameters)),
+  );
 }
 
 function promptView({ system, tools, options }) {

@@ -3,7 +3,15 @@
 // Two kinds of step are not checkpoints. An "open" one has begun and not finished, and "standing" ends the list and
 // says how the thread stands.
 
-const KIND_TITLES = { turn: "Input", enter: "Enter", update: "Update", cancel: "Cancelled", fork: "Forked", migrate: "Migrated", undo: "Undo" };
+const KIND_TITLES = {
+  turn: "Input",
+  enter: "Enter",
+  update: "Update",
+  cancel: "Cancelled",
+  fork: "Forked",
+  migrate: "Migrated",
+  undo: "Undo",
+};
 
 const failedTasks = (step) => (step.tasks ?? []).filter((task) => task.status === "failed");
 const failedResults = (step) => (step.messages ?? []).filter((message) => message.is_error);
@@ -21,7 +29,9 @@ function toneOf(step) {
 
 function standingGist({ run }) {
   if (!run) return null;
-  const waiting = run.pauses.map((pause) => (pause.kind === "signal" ? pause.value : (pause.value?.name ?? pause.node)));
+  const waiting = run.pauses.map((pause) =>
+    pause.kind === "signal" ? pause.value : (pause.value?.name ?? pause.node),
+  );
   return brief(run.error ?? (waiting.join(", ") || (run.output ?? "")));
 }
 
@@ -36,7 +46,12 @@ function failureGist(step) {
 }
 
 function answersGist({ answers = [] }) {
-  const gist = (each) => [decisionOf(each), authorOf(each), each.pause.kind === "signal" && each.pause.value, answers.length > 1 && isCall(each.pause.value) && `(${each.pause.value.name})`];
+  const gist = (each) => [
+    decisionOf(each),
+    authorOf(each),
+    each.pause.kind === "signal" && each.pause.value,
+    answers.length > 1 && isCall(each.pause.value) && `(${each.pause.value.name})`,
+  ];
   return answers.map((each) => gist(each).filter(Boolean).join(" ")).join(", ");
 }
 
@@ -53,9 +68,17 @@ function undoGist({ nodes, tasks }) {
 
 function messagesGist({ messages = [] }) {
   const results = messages.filter((message) => message.role === "tool");
-  if (results.length > 1) return `${count(results.length, "result")}: ${results.map((message) => message.name).join(", ")}`;
+  if (results.length > 1)
+    return `${count(results.length, "result")}: ${results.map((message) => message.name).join(", ")}`;
   const last = messages.at(-1);
-  return last && brief(callsOf(last).map((call) => `${call.name}()`).join(", ") || last.content);
+  return (
+    last &&
+    brief(
+      callsOf(last)
+        .map((call) => `${call.name}()`)
+        .join(", ") || last.content,
+    )
+  );
 }
 
 /** A gate's row gives its own verdicts. Its route says only where the run went next, whatever it decided. */
@@ -74,7 +97,12 @@ function routesGist(step) {
 }
 
 function diffGist({ diff = [] }) {
-  const gist = (change) => [pathText(change), changeWords(change), change.messages ? count(change.messages.length, "message") : brief(change.value ?? "")].join(" ");
+  const gist = (change) =>
+    [
+      pathText(change),
+      changeWords(change),
+      change.messages ? count(change.messages.length, "message") : brief(change.value ?? ""),
+    ].join(" ");
   return diff.slice(0, 5).map(gist).join(", ");
 }
 

@@ -7,8 +7,17 @@ class Timeline {
   constructor(calls, onChoose, onFilter) {
     Object.assign(this, { calls, onChoose, onFilter });
     this.rows = h("div.rows");
-    this.list = h("div.scroll", { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: () => this.draw() }, this.rows);
-    this.search = h("input", { type: "search", placeholder: "Filter  /", "aria-label": "Filter the steps", oninput: () => this.refilter() });
+    this.list = h(
+      "div.scroll",
+      { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: () => this.draw() },
+      this.rows,
+    );
+    this.search = h("input", {
+      type: "search",
+      placeholder: "Filter  /",
+      "aria-label": "Filter the steps",
+      oninput: () => this.refilter(),
+    });
     this.switcher = h("button", { onclick: () => this.toggleWaterfall(), "aria-pressed": false }, "Waterfall");
     this.followed = h("div.line.followed", { hidden: "" });
     this.element = pane("timeline", "Timeline", [this.switcher, this.search], this.followed, this.list);
@@ -30,8 +39,11 @@ class Timeline {
   }
 
   keepsStep(step) {
-    const hasLabel = this.label === null || step.labels?.includes(this.label) || step.tasks?.some((task) => task.label === this.label);
-    const routes = Object.values(step.routes ?? {}).flat().map(nodeName);
+    const hasLabel =
+      this.label === null || step.labels?.includes(this.label) || step.tasks?.some((task) => task.label === this.label);
+    const routes = Object.values(step.routes ?? {})
+      .flat()
+      .map(nodeName);
     const view = () => [titleOf(step), gistOf(step), step.labels, routes, stepContent(step, { calls: this.calls })];
     return hasLabel && this.matches(step, view);
   }
@@ -39,7 +51,9 @@ class Timeline {
   /** The tasks that the filter singles out. If it found their step by something else, that is all of them. */
   keepTasks(tasks) {
     const view = (task) => () => [task.error, taskView(task, new Axis([task]), { calls: this.calls })];
-    const kept = tasks.filter((task) => (this.label === null || task.label === this.label) && this.matches(task, view(task)));
+    const kept = tasks.filter(
+      (task) => (this.label === null || task.label === this.label) && this.matches(task, view(task)),
+    );
     return kept.length ? kept : tasks;
   }
 
@@ -72,7 +86,11 @@ class Timeline {
   }
 
   taskLines() {
-    const lines = this.shown.flatMap((step) => this.keepTasks(step.tasks ?? []).filter(hasTimes).map((task) => ({ step, task })));
+    const lines = this.shown.flatMap((step) =>
+      this.keepTasks(step.tasks ?? [])
+        .filter(hasTimes)
+        .map((task) => ({ step, task })),
+    );
     this.axis = new Axis(lines.map(({ task }) => task));
     return lines.sort((a, b) => a.task.began - b.task.began);
   }
@@ -80,14 +98,22 @@ class Timeline {
   draw() {
     const first = Math.max(0, Math.floor(this.list.scrollTop / ROW) - 10);
     const inSight = this.lines.slice(first, first + Math.ceil(this.list.clientHeight / ROW) + 20);
-    fill(this.rows, inSight.map((line, at) => this.row(line, first + at)));
+    fill(
+      this.rows,
+      inSight.map((line, at) => this.row(line, first + at)),
+    );
   }
 
   row(line, index) {
     const { step, task } = line;
     const onclick = () => this.pick(line);
     const cells = task ? this.taskCells(step, task) : this.stepCells(step);
-    const row = h(`div.row.line.${step.kind}`, { role: "option", "aria-selected": step === this.chosen, onclick }, h("span.number", step.id), cells);
+    const row = h(
+      `div.row.line.${step.kind}`,
+      { role: "option", "aria-selected": step === this.chosen, onclick },
+      h("span.number", step.id),
+      cells,
+    );
     row.style.top = `${index * ROW}px`;
     return row;
   }
@@ -104,7 +130,11 @@ class Timeline {
 
   taskCells(step, task) {
     const [name, label] = [placeOf(step.where, task.node), task.label ?? step.labels?.at(-1)];
-    return [h("span.task-name.cut", { title: facts(name, label) }, h("b", name), label !== undefined && ` ${label}`), this.axis.bar(task), taskTime(task)];
+    return [
+      h("span.task-name.cut", { title: facts(name, label) }, h("b", name), label !== undefined && ` ${label}`),
+      this.axis.bar(task),
+      taskTime(task),
+    ];
   }
 
   pick(line) {
@@ -121,7 +151,8 @@ class Timeline {
   select(step) {
     this.chosen = step;
     const top = this.position * ROW;
-    if (top >= 0) this.list.scrollTop = Math.min(top, Math.max(this.list.scrollTop, top + ROW - this.list.clientHeight));
+    if (top >= 0)
+      this.list.scrollTop = Math.min(top, Math.max(this.list.scrollTop, top + ROW - this.list.clientHeight));
     this.draw();
   }
 

@@ -11,7 +11,10 @@ const brief = (value) => (typeof value === "string" ? value : JSON.stringify(val
 const said = (text) => (text && typeof text === "string" ? h("p.text", text) : null);
 
 function pairs(entries, depth = 0, drawsFiles = true) {
-  return h("dl.pairs", entries.map(([key, value]) => [h("dt", key), h("dd", tree(value, depth + 1, drawsFiles))]));
+  return h(
+    "dl.pairs",
+    entries.map(([key, value]) => [h("dt", key), h("dd", tree(value, depth + 1, drawsFiles))]),
+  );
 }
 
 /** Deep or long parts are built only when they are opened. */

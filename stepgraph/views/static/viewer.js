@@ -1,6 +1,17 @@
 // One thread in three panes, which the report and the inspector both show.
 
-const KEY_MOVES = { ArrowDown: 1, ArrowRight: 1, j: 1, ArrowUp: -1, ArrowLeft: -1, k: -1, PageDown: 20, PageUp: -20, End: Infinity, Home: -Infinity };
+const KEY_MOVES = {
+  ArrowDown: 1,
+  ArrowRight: 1,
+  j: 1,
+  ArrowUp: -1,
+  ArrowLeft: -1,
+  k: -1,
+  PageDown: 20,
+  PageUp: -20,
+  End: Infinity,
+  Home: -Infinity,
+};
 
 class Viewer {
   /** `actionsFor(step)` gives the controls to show above a step, and `linkTo(thread)` the address of another thread. */
@@ -8,7 +19,11 @@ class Viewer {
     this.actionsFor = actionsFor;
     this.calls = new Map();
     this.graph = new GraphPane((key) => this.chooseVisit(key));
-    this.timeline = new Timeline(this.calls, (step) => this.choose(step), () => this.showStep());
+    this.timeline = new Timeline(
+      this.calls,
+      (step) => this.choose(step),
+      () => this.showStep(),
+    );
     this.context = {
       calls: this.calls,
       linkTo,
@@ -18,7 +33,8 @@ class Viewer {
     this.detail = scroller("step");
     this.actions = h("span.line");
     this.heading = h("div.line.grow.heading");
-    const stepper = (label, text, by) => h("button", { onclick: () => this.timeline.move(by), "aria-label": label, title: label }, text);
+    const stepper = (label, text, by) =>
+      h("button", { onclick: () => this.timeline.move(by), "aria-label": label, title: label }, text);
     const controls = [this.actions, stepper("Previous step", "↑", -1), stepper("Next step", "↓", 1)];
     this.panes = [this.graph.element, this.timeline.element, pane("detail", "Step", controls, this.detail)];
     document.addEventListener("keydown", (event) => this.onKey(event));
@@ -73,7 +89,12 @@ class Viewer {
 
   showHeading() {
     const { thread, status, source } = this.run;
-    const totals = facts(count(this.totals.steps, "step"), duration(this.totals.seconds), spent(this.run), source && `forked from ${source.thread}`);
+    const totals = facts(
+      count(this.totals.steps, "step"),
+      duration(this.totals.seconds),
+      spent(this.run),
+      source && `forked from ${source.thread}`,
+    );
     fill(this.heading, h("h1.cut", thread), pill(status), h("span.muted.totals", totals));
   }
 
@@ -88,7 +109,10 @@ class Viewer {
 
   showStep() {
     const step = this.chosen;
-    fill(this.detail, step ? stepView(step, this.context) : h("p.empty", "Choose a step to see what it did.")).scrollTop = 0;
+    fill(
+      this.detail,
+      step ? stepView(step, this.context) : h("p.empty", "Choose a step to see what it did."),
+    ).scrollTop = 0;
     fill(this.actions, step && this.actionsFor?.(step));
   }
 
@@ -98,9 +122,20 @@ class Viewer {
     const stopped = (name) => stops.filter(([, each]) => each === name).map(([key]) => key);
     const last = this.steps.at(-1);
     const ending = step.run?.status === "completed" && last?.graph === step.graph ? last.passed : [];
-    const own = [Object.keys(step.ran ?? {}), stops.map(([key]) => key), step.around, step.passed, step.failed, step.undone, ending];
+    const own = [
+      Object.keys(step.ran ?? {}),
+      stops.map(([key]) => key),
+      step.around,
+      step.passed,
+      step.failed,
+      step.undone,
+      ending,
+    ];
     this.graph.showGraph(step.graph);
-    this.graph.mark("lit", own.flatMap((keys) => keys ?? []));
+    this.graph.mark(
+      "lit",
+      own.flatMap((keys) => keys ?? []),
+    );
     this.graph.mark("failed", step.failed ?? stopped("failed"));
     this.graph.mark("undone", step.undone ?? []);
     for (const name of ["paused", "next"]) this.graph.mark(name, stopped(name));

@@ -25,4 +25,5 @@ class Axis {
   }
 }
 
-const taskTime = (task) => h("span.time", hasTimes(task) && task.ended !== undefined && duration(task.ended - task.began));
+const taskTime = (task) =>
+  h("span.time", hasTimes(task) && task.ended !== undefined && duration(task.ended - task.began));
