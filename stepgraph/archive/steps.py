@@ -99,28 +99,37 @@ class TaskInfo:
         self.address = f"{step.scope}{step.number}.{task.index}"
         self.item: Any = copy_of(task.item)
         self.label = label_of(task)
-        self.began, self.ended = _times(task, log, finished, len(step.states))
         self.update: dict[str, Any] | None = thaw(task.finished.result.update.value) if task.finished else None
-        failure = next((each for each in reversed(own_records) if isinstance(each, records.TaskFailed)), None)
+        failure = _last_failure(own_records)
         self.error = failure.error if failure else None
         self.traceback = failure.traceback if failure else ""
         self.took_error_edge = _took_error_edge(task, finished)
         self.status = _status(task, failure, finished)
-        self.notes = [
-            Note(each.name, copy_of(each.value)) for each in own_records if isinstance(each, records.NoteAdded)
-        ]
+        self.began, self.ended = _times(task, log, finished, len(step.states))
+        self.notes = _notes(own_records)
         self.usage, self.cost = total_usage(own_records)
         self.pause: Pause | None = pause_of(step.thread, step.where, task) if task.pause else None
         self.answers = [answer for index, answer in log.answers if index == task.index]
-        child = log.children.get(task.index)
-        self.child = child.step.graph.scope if child else None
-        if self.began is None and child and child.step.graph.entered:
-            self.began = child.step.graph.entered.at
-        if self.ended is None and failure and self.status == "failed":
+        self.child: str | None = None
+        self.open_child: StepInfo | None = None
+        if task.index in log.children:
+            self._note_child(step.thread, log.children[task.index].step)
+        if failure:
+            self._note_failure(failure, step)
+
+    def _note_child(self, thread: str, child: StepLog) -> None:
+        self.child = child.graph.scope
+        if self.began is None and child.graph.entered:
+            self.began = child.graph.entered.at
+        if child.graph.next.ready:
+            self.open_child = StepInfo(thread, child)
+
+    def _note_failure(self, failure: records.TaskFailed, step: "StepInfo") -> None:
+        """A task that raised left no times. If it was alone in its step, it began with the step."""
+        if self.ended is None and self.status == "failed":
             self.ended = failure.at
-            self.began = log.began if len(step.states) == 1 else self.began
-        is_open = child is not None and bool(child.step.graph.next.ready)
-        self.open_child = StepInfo(step.thread, child.step) if child and is_open else None
+            if len(step.states) == 1:
+                self.began = step.began
 
     def __repr__(self) -> str:
         return f"TaskInfo(node={self.node!r}, label={self.label!r}, status={self.status!r})"
@@ -133,6 +142,14 @@ def label_of(task: TaskState) -> str:
     item = copy_of(task.item)
     text = item if isinstance(item, str) else repr(item)
     return text if len(text) <= MAX_LABEL else text[: MAX_LABEL - 1] + "…"
+
+
+def _last_failure(own_records: Sequence[Record]) -> records.TaskFailed | None:
+    return next((each for each in reversed(own_records) if isinstance(each, records.TaskFailed)), None)
+
+
+def _notes(own_records: Sequence[Record]) -> list[Note]:
+    return [Note(each.name, copy_of(each.value)) for each in own_records if isinstance(each, records.NoteAdded)]
 
 
 def _took_error_edge(task: TaskState, step: StepFinished | None) -> bool:

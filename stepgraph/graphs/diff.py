@@ -42,17 +42,25 @@ def changed_nodes(old: GraphBuilder, new: GraphBuilder) -> dict[NodePath, tuple[
         before = old.nodes.get(name)
         if before is None:
             continue
-        is_replaced = not _Comparison().same(type(before), type(after))
-        attributes = [] if is_replaced else _changed_attributes(before, after)
-        options = list(_options_behind(attributes, before, after, _option_names(after)))
+        options = _changed_options(before, after)
         if _router_differs(old, new, name):
-            options.append("router")
-        if is_replaced or attributes or options:
-            changes[(name,)] = tuple(dict.fromkeys(options))
+            options = (*(options or ()), "router")
+        if options is not None:
+            changes[(name,)] = options
         for key in after.graphs.keys() & before.graphs.keys():
             inside = changed_nodes(before.graphs[key], after.graphs[key])
             changes |= {(key or name, *path): names for path, names in inside.items()}
     return changes
+
+
+def _changed_options(old: Node, new: Node) -> tuple[str, ...] | None:
+    """The options in which two nodes differ, which may be none that has a name. None if they do not differ."""
+    if not _Comparison().same(type(old), type(new)):
+        return ()
+    attributes = _changed_attributes(old, new)
+    if not attributes:
+        return None
+    return tuple(dict.fromkeys(_options_behind(attributes, old, new, _option_names(new))))
 
 
 def _router_differs(old: GraphBuilder, new: GraphBuilder, source: str) -> bool:

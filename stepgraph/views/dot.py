@@ -89,20 +89,26 @@ def _add_arrow(graph: graphviz.Digraph, arrow: Arrow, straight: bool) -> None:
 
 def _main_ways(scene: Scene) -> set[Arrow]:
     """From each start, always the first arrow to a box not yet passed. These are drawn straight."""
-    exits = defaultdict(list)
-    for arrow in (arrow for arrow in scene.arrows if arrow.kind not in ("error", "call")):
-        exits[arrow.source].append(arrow)
-    ways, passed = set(), set()
+    exits: defaultdict[str, list[Arrow]] = defaultdict(list)
+    for arrow in scene.arrows:
+        if arrow.kind not in ("error", "call"):
+            exits[arrow.source].append(arrow)
+    ways: set[Arrow] = set()
+    passed: set[str] = set()
     for name in [scene.root.boxes[0].name, *(arrow.target for arrow in scene.arrows if arrow.enters)]:
-        way = []
-        while name not in passed:
-            passed.add(name)
-            if onward := next((each for each in exits[name] if each.target not in passed), None):
-                way.append(onward)
-                name = onward.target
-        # A last box that only leads back, such as handle_error, is a side trip.
-        ways.update(way[:-1] if exits[name] else way)
+        ways.update(_way_from(name, exits, passed))
     return ways
+
+
+def _way_from(name: str, exits: defaultdict[str, list[Arrow]], passed: set[str]) -> list[Arrow]:
+    way = []
+    while name not in passed:
+        passed.add(name)
+        if onward := next((each for each in exits[name] if each.target not in passed), None):
+            way.append(onward)
+            name = onward.target
+    # A last box that only leads back, such as handle_error, is a side trip.
+    return way[:-1] if exits[name] else way
 
 
 def to_dot(scene: Scene) -> str:

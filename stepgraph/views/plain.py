@@ -59,8 +59,6 @@ def plain(value: object, *, file: Callable[[File], Json] | None = None) -> Json:
         return [plain(item, file=file) for item in value]
     if isinstance(value, Mapping):
         return {_plain_atom(str(key)): plain(item, file=file) for key, item in value.items()}
-    if isinstance(value, Enum):
-        return plain(value.value)
     if file and isinstance(value, File):
         return file(value)
     return plain(_simpler(value), file=file)
@@ -77,8 +75,10 @@ def _plain_atom(value: str | int | float | None) -> Json:
     return value
 
 
-def _simpler(value: object) -> Mapping[str, object] | str:
+def _simpler(value: object) -> object:
     """An object as a dict of its parts, or else as text."""
+    if isinstance(value, Enum):
+        return value.value
     for known, names in ((Run, _RUN), (ThreadInfo, _THREAD), (Checkpoint, _CHECKPOINT)):
         if isinstance(value, known):
             return {name: getattr(value, name) for name in names}

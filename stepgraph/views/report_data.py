@@ -127,7 +127,6 @@ class ThreadWriter:
         shown = self._version(run.head.graph, run)
         names = ("thread", "status", "created", "updated", "metadata", "error", "next", "checkpoint", "grants")
         shown |= {name: plain(getattr(run, name)) for name in names}
-        failures = [task for step in run.open_steps for task in step.tasks if task.status == "failed"]
         begun = [step for step in reversed(run.open_steps) if _has_begun(step)]
         return shown | {
             **_spent(run.usage, run.cost),
@@ -136,7 +135,7 @@ class ThreadWriter:
             "inbox": [self._arrival(item) for item in run.inbox],
             "waiting": run.head.waiting,
             "source": _source(run.forked_from),
-            "traceback": plain("\n".join(dict.fromkeys(task.traceback for task in failures)).strip()),
+            "traceback": plain(_tracebacks(run.open_steps)),
             "stops": {key: mark.tone for key, mark in stops(run).items()},
             "open_steps": [self._open_step(step, run.head.graph) for step in begun],
         }
@@ -168,7 +167,7 @@ class ThreadWriter:
             shown["error"] = plain(_cause(task))
         if task.node == UNDO:
             shown["label"] = plain(task.item["undo"])
-        elif task.item is not None and not (isinstance(task.item, str) and task.item == task.label):
+        elif _says_more_than_its_label(task):
             shown["item"] = self._values.value(task.item)
         shown["notes"] = [[note.name, self._values.value(note.value)] for note in task.notes]
         if with_result and task.update:
@@ -187,6 +186,17 @@ class ThreadWriter:
         if item.kind == "signal":
             return shown | {"value": self._values.value(item.value)}
         return shown | self._values.returned(item.value)
+
+
+def _says_more_than_its_label(task: TaskInfo) -> bool:
+    """Whether the task's item is worth showing beside its label."""
+    return task.item != task.label if isinstance(task.item, str) else task.item is not None
+
+
+def _tracebacks(steps: Iterable[StepInfo]) -> str:
+    """The distinct tracebacks of the failed tasks of these steps."""
+    failures = (task for step in steps for task in step.tasks if task.status == "failed")
+    return "\n".join(dict.fromkeys(task.traceback for task in failures)).strip()
 
 
 def _cause(task: TaskInfo) -> str:

@@ -110,10 +110,16 @@ def open_within(topology: Topology, most: int) -> set[Where]:
 
 def open_children(topology: Topology, fold: Fold) -> set[Where]:
     """The child graphs that `fold` leaves open."""
-    if fold is None or fold is True:
-        return set() if fold else open_within(topology, COMFORTABLE)
-    known = {"/".join(where): where for where in open_within(topology, 1 << 20)}
-    names = [] if fold is False else [fold] if isinstance(fold, str) else list(fold)
+    if fold is None:
+        return open_within(topology, COMFORTABLE)
+    everything = open_within(topology, 1 << 20)
+    if isinstance(fold, bool):
+        return set() if fold else everything
+    return _all_but([fold] if isinstance(fold, str) else list(fold), everything)
+
+
+def _all_but(names: list[str], children: set[Where]) -> set[Where]:
+    known = {"/".join(where): where for where in children}
     if wrong := [name for name in names if name not in known]:
         raise GraphError(
             *(f"fold names {name!r}, which is no child graph.{did_you_mean(name, known)}" for name in wrong)
@@ -154,15 +160,18 @@ class Scene:
         for name, node in topology.nodes.items():
             ports[name] = self._node(group, name, node, where)
         ports[END] = self._place(group, self._box(key_of(where, END), "" if where else "END", "end"))
-        if any(edge.target == UNDO for edge in topology.edges):
-            ports[UNDO] = self._place(group, self._box(key_of(where, UNDO), "UNDO", "end"))
         for edge in topology.edges:
-            # A graph that is still being built may name nodes that it lacks.
-            for name in (name for name in edge[:2] if name not in ports):
-                missing = self._box(key_of(where, name), name, "node")._replace(mark=Mark("failed", "not defined"))
-                ports[name] = self._place(group, missing)
+            for name in edge.source, edge.target:
+                if name not in ports:
+                    ports[name] = self._place(group, self._box_without_node(name, where))
             self._arrow(edge, key_of(where, edge), ports[edge.source], ports[edge.target])
         return Ports(ports[START].entry, ports[END].exit, group.box.name if group.box else None)
+
+    def _box_without_node(self, name: str, where: Where) -> Box:
+        if name == UNDO:
+            return self._box(key_of(where, UNDO), "UNDO", "end")
+        # A graph that is still being built may name nodes that it lacks.
+        return self._box(key_of(where, name), name, "node")._replace(mark=Mark("failed", "not defined"))
 
     def _arrow(self, edge: EdgeShape, key: str, source: Ports, target: Ports) -> None:
         text = _label_of(edge)
