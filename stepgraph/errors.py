@@ -111,7 +111,7 @@ class StoreError(StepgraphError):
 
 
 class WorkerError(StepgraphError):
-    """Temporal cannot be reached, or the workers cannot go on with a thread."""
+    """A worker or a schedule is set up wrongly, Temporal cannot be reached, or the workers gave up on a thread."""
 
 
 class ToolError(StepgraphError):

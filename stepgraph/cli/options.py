@@ -67,5 +67,5 @@ Events = Annotated[bool, Option("--events", help="Print every event as a line of
 State = Annotated[bool, Option("--state", help="Print the whole state too.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Do not show steps and tokens.")]
 Debug = Annotated[bool, Option("--debug", callback=debug, help="Show tracebacks and the library's log.")]
-Queue = Annotated[str, Option("--queue", metavar="NAME", help="The Temporal task queue.")]
-Namespace = Annotated[str, Option("--namespace", metavar="NAME", help="The Temporal namespace.")]
+Queue = Annotated[str, Option("--queue", metavar="NAME", help="The workers' queue.")]
+Namespace = Annotated[str | None, Option("--namespace", metavar="NAME", help="The Temporal namespace.")]

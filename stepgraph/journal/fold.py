@@ -45,7 +45,7 @@ def _applies(kind: type[R]) -> Callable[[Handler[R]], Handler[R]]:
 
 
 def _change_state(thread: ThreadState, graph: GraphState, record: records.CheckpointRecord) -> None:
-    thread.checkpoint = record.id
+    thread.checkpoint, thread.worker_tries = record.id, 0
     graph.values = graph.values.after(record.changes)
 
 
@@ -230,6 +230,7 @@ def _task_failed(thread: ThreadState, graph: GraphState, record: records.TaskFai
 @_applies(records.TaskFinished)
 def _task_finished(thread: ThreadState, graph: GraphState, record: records.TaskFinished) -> None:
     _move_task(graph, record.task, record).finished = record
+    thread.worker_tries = 0
 
 
 @_applies(records.TaskGivenUp)
@@ -252,6 +253,7 @@ def _task_interrupted(thread: ThreadState, graph: GraphState, record: records.Ta
 def _pause_opened(thread: ThreadState, graph: GraphState, record: records.PauseOpened) -> None:
     task = _move_task(graph, record.task, record)
     task.pause, task.answers = record, ()
+    thread.worker_tries = 0
 
 
 @_applies(records.AnswerStored)
@@ -324,6 +326,7 @@ def _run_failed(thread: ThreadState, graph: GraphState, record: records.RunFaile
 @_applies(records.RunResumed)
 def _run_resumed(thread: ThreadState, root: GraphState, record: records.RunResumed) -> None:
     thread.failed_at, thread.is_streamed = [], False
+    thread.worker_tries = thread.worker_tries + 1 if record.by_worker else 0
 
 
 @_applies(records.StreamOpened)

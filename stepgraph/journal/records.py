@@ -320,6 +320,7 @@ class RunFailed(Record, frozen=True, tag="fail"):
 
 class RunResumed(Record, frozen=True, tag="resume"):
     at: float
+    by_worker: bool = False
 
 
 class StreamOpened(Record, frozen=True, tag="stream"):

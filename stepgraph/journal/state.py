@@ -131,6 +131,8 @@ class ThreadState:
         self.turn = -1
         self.started_by: str | None = None
         self.cancelled = False
+        self.worker_tries = 0
+        """How often workers have gone on with it since it last got anywhere."""
         self.is_streamed = False
         self.failed_at: list[tuple[str, ...]] = []
         self.requests: dict[str, int] = {}

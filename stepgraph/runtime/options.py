@@ -21,6 +21,7 @@ class InputOptions(TypedDict, total=False):
         by: Who starts the turn. That person cannot approve its calls at a gate with a role or a quorum.
         deps: What nodes and tools find as `ctx.deps`. It is never stored.
         steps: Pause at a breakpoint after this many steps.
+        queue: Hand the thread to the workers of this queue. They then do whatever this call leaves due.
     """
 
     thread: str | None
@@ -29,6 +30,7 @@ class InputOptions(TypedDict, total=False):
     by: str | None
     deps: object
     steps: int | None
+    queue: str | None
 
 
 class RunOptions(InputOptions, total=False):
@@ -50,12 +52,10 @@ class AcceptOptions(InputOptions, total=False):
             that turn before its next model call, or becomes the next turn if it comes too late. With "queue" it waits
             until the turns before it have ended.
         delay: Keep the input in the inbox for this long first, in seconds or as a `timedelta`.
-        queue: The name of the workers' queue that is to run the thread.
     """
 
     if_busy: IfBusy | Literal["steer", "queue"]
     delay: Duration
-    queue: str | None
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -67,6 +67,7 @@ class ResumeOptions(TypedDict, total=False):
         roles: The roles that this person has, for gates that need one.
         if_busy: While another caller runs the thread, "reject" raises ThreadBusyError and "wait" waits.
         steps: Pause at a breakpoint after this many steps.
+        queue: Hand the thread to the workers of this queue. They then do whatever this call leaves due.
     """
 
     deps: object
@@ -74,6 +75,7 @@ class ResumeOptions(TypedDict, total=False):
     roles: Iterable[str]
     if_busy: Literal["reject", "wait"]
     steps: int | None
+    queue: str | None
 
 
 def check_names(options: Mapping[str, object], known: type) -> None:

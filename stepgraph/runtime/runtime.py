@@ -457,6 +457,7 @@ class Runtime(Archive[S]):
             self._ephemeral.put_back(name)
         call = self._call(driver, name, deps=options.get("deps"), steps=options.get("steps"), **settings)
         call.ephemeral = ephemeral
+        call.session.queue = optional_name(options.get("queue"), "queue")
         metadata, by = checked_metadata(options.get("metadata")), optional_name(options.get("by"), "by")
         return call, starting.NewInput(value, metadata, request_id, by)
 
@@ -473,7 +474,6 @@ class Runtime(Archive[S]):
         if delay and if_busy != "queue":
             raise ThreadError(f"A delay needs if_busy='queue'; got {if_busy!r}.")
         call, given = self._input(driver, value, options, only_store=True)
-        call.session.queue = optional_name(options.get("queue"), "queue")
         if if_busy in ("steer", "queue"):
             return starting.accept_in_line(call, given, steers=if_busy == "steer", delay=delay)
         return starting.run(call, given, if_busy)
@@ -486,6 +486,7 @@ class Runtime(Archive[S]):
             raise ThreadError("resume takes if_busy='reject' or 'wait': a cancelled turn leaves nothing to resume.")
         check_if_busy(if_busy, ("reject", "wait"))
         call = self._call(driver, thread, deps=options.get("deps"), steps=options.get("steps"), **settings)
+        call.session.queue = optional_name(options.get("queue"), "queue")
         return call, if_busy == "wait"
 
     def _resume(

@@ -4,11 +4,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Depends, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepgraph.durations import Duration
 from stepgraph.runtime.runtime import Runtime
@@ -17,13 +18,15 @@ from stepgraph.server.callers import Caller
 from stepgraph.server.chat import ag_ui, ai_sdk
 from stepgraph.server.chat.chats import Chats, WhenBusy
 from stepgraph.server.dependencies import identify, sees_everything
+from stepgraph.server.deps import MakeDeps
 from stepgraph.server.inputs import InputRules
 from stepgraph.server.inspector import InspectorState, inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api
-from stepgraph.server.runs import MakeDeps, Runs, Workers
+from stepgraph.server.runs import Runs, Workers
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import Show, ShowOption, Visibility, check_fields
+from stepgraph.workers.settings import DEFAULT_QUEUE
 
 MAX_BODY = 2**20
 MAX_CHAT_BODY = 32 * 2**20
@@ -41,8 +44,20 @@ async def _token_holder(_: Annotated[object, Depends(HTTPBearer(auto_error=False
 async def _lifespan(runs: Runs, _: FastAPI) -> AsyncIterator[None]:
     """It takes nothing from its application, so that one that mounts this can use it as its own."""
     runs.closing = False
+    runs.open()
     yield
     await runs.close(PATIENCE)
+
+
+def _starting_the_worker(app: ASGIApp, runs: Runs) -> ASGIApp:
+    """An application that is mounted in another hears of no start-up, so there its first request starts the worker."""
+
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            runs.open()
+        await app(scope, receive, send)
+
+    return middleware
 
 
 def _names(given: Collection[str]) -> list[str]:
@@ -53,7 +68,8 @@ def create_app(
     runtime: Runtime,
     *,
     deps: MakeDeps | None = None,
-    workers: Workers | None = None,
+    workers: Workers | Literal[False] | None = None,
+    queue: str = DEFAULT_QUEUE,
     auth: Callable[..., object] | None = None,
     token: str | None = None,
     hosts: Collection[str] | None = None,
@@ -72,7 +88,10 @@ def create_app(
         runtime: The graph and its store.
         deps: A function that makes the `deps` of each run or resume in this process. It may take the `Caller`, and
             may be async.
-        workers: A `stepgraph.workers.Client` that takes the runs that nobody waits for.
+        workers: A `stepgraph.workers.Client` that takes the runs that nobody waits for. By default the application
+            runs an embedded worker, which goes on after a crash and keeps deadlines, timers and schedules. With False
+            there is no worker at all.
+        queue: The embedded worker's queue. Give each graph in a store its own.
         auth: A FastAPI dependency that returns a `Caller` or raises. It takes the place of the token, and leaves the
             check of the Host to your application.
         token: What every request must send as a Bearer. Without `auth` one is generated, and is in `app.state.token`.
@@ -104,7 +123,7 @@ def create_app(
     check_fields("fields", _names(fields), runtime.topology)
     rules = InputRules(runtime.graph, _names(fields), trusts_callers=auth is None)
     visibility = Visibility(runtime.topology, rules.field, show or Show())
-    service = Service(runtime, Runs(runtime, deps, workers), rules, visibility)
+    service = Service(runtime, Runs(runtime, deps, workers, queue), rules, visibility)
     app = FastAPI(
         title="stepgraph",
         summary="Start, follow, answer, cancel and fork the runs of one graph.",
@@ -128,6 +147,7 @@ def create_app(
         max_chat_body=max_chat_body,
     )
     _allow_origins(app, _names(origins))
+    app.add_middleware(_starting_the_worker, runs=service.runs)
     explain_errors(app)
     app.include_router(inspector, dependencies=[Depends(sees_everything)])
     for router in api, ai_sdk.router, ag_ui.router:

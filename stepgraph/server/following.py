@@ -22,6 +22,7 @@ from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
 from stepgraph.server.live import Listener
 from stepgraph.server.runs import Runs
+from stepgraph.workers.watcher import Changes
 
 T = TypeVar("T")
 PING_SECONDS = 15.0
@@ -53,13 +54,18 @@ class Follower(Generic[T]):
         The last item is `Finished`, once the thread is at rest. There is none if the thread is deleted or the server
         stops. `listener` belongs to a run that the same request started.
         """
+        if listener:
+            async for batch in self._along(listener):
+                yield batch
+        with self._runs.changes(self.thread) as changes:
+            async for batch in self._until_at_rest(changes):
+                yield batch
+
+    async def _until_at_rest(self, changes: Changes) -> AsyncIterator[list[T | Event]]:
         while not self._runs.closing:
-            if listener is None and self.thread in self._runs.live:
-                listener = self._runs.live[self.thread].listen()
-            if listener:
-                async for batch in self._along(listener):
+            if self.thread in self._runs.live:
+                async for batch in self._along(self._runs.live[self.thread].listen()):
                     yield batch
-                listener = None
                 continue
             try:
                 # The status is read first, so that all that led to it is sent before it.
@@ -72,7 +78,8 @@ class Follower(Generic[T]):
                 yield [Finished(run)]
                 return
             yield []
-            await self._runs.wait_for_change(self.thread)
+            while not await changes.wait(PING_SECONDS):
+                yield []
 
     def _is_due_elsewhere(self, run: Run | None, stored: Stored[T]) -> bool:
         """A run that has begun here in the meantime will announce its own checkpoints."""

@@ -46,6 +46,7 @@ class LiveRun:
         began: When it began, in Unix seconds.
         has_begun: Whether it has run anything. A repeated request only reports on its first try.
         is_over: Whether it has stopped.
+        is_halted: Whether its caller has given it up, so that no worker is to go on with it.
         result: The run as it stopped. It stays None if the run fails.
     """
 
@@ -55,6 +56,7 @@ class LiveRun:
         self.began = time.time()
         self.has_begun = False
         self.is_over = False
+        self.is_halted = False
         self.result: Run | None = None
         self._settled = -1
         self._open_step: deque[Event] = deque(maxlen=BACKLOG)

@@ -1,34 +1,36 @@
 """Where the server's runs are carried out: in this process, or by workers. Nothing else starts one or waits for one.
 
-A run in this process is a task of its own, so a caller who hangs up does not stop it.
+A run in this process is a task of its own, so a caller who hangs up does not stop it. Its thread is handed to a
+queue, so that a worker goes on after a crash, and at a deadline. By default that worker is in this process too.
 """
 
 import asyncio
-import inspect
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, Protocol
 from weakref import WeakValueDictionary
 
-from stepgraph.archive.results import FINISHED, Run
+from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.background import in_thread
 from stepgraph.errors import ThreadBusyError, ThreadError
-from stepgraph.graphs.callbacks import signature_of
 from stepgraph.runtime.events import Event, Finished, Paused
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.callers import Caller
+from stepgraph.server.deps import DepsMaker
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.problems import log
-from stepgraph.stores.base import Head
+from stepgraph.stores.base import Head, busy
+from stepgraph.workers.client import Client
+from stepgraph.workers.due import has_work, is_set_aside, set_aside
+from stepgraph.workers.lifecycle import WorkerTask
+from stepgraph.workers.settings import WorkerOptions
+from stepgraph.workers.watcher import Changes, changes_of
 
-POLL_SECONDS = 0.2
-"""How often a stream looks at a thread that another process runs."""
 BUSY_TRIES, BUSY_SECONDS = 50, 0.02
-
-MakeDeps = Callable[[], object] | Callable[[Caller], object]
+HALTED = "Its caller gave it up."
 
 
 class Workers(Protocol):
@@ -41,11 +43,18 @@ class Workers(Protocol):
         thread: str | None = None,
         metadata: Mapping[str, object] | None = None,
         request_id: str | None = None,
+        if_busy: Literal["queue", "steer", "cancel", "reject"] = "queue",
+        by: str | None = None,
     ) -> str:
         """Store a turn for a worker to run, and return its thread."""
 
     async def aanswer(
-        self, thread: str, answers: Mapping[str, object] | None = None, *, by: str | None = None
+        self,
+        thread: str,
+        answers: Mapping[str, object] | None = None,
+        *,
+        by: str | None = None,
+        roles: Iterable[str] = (),
     ) -> object:
         """Store answers, for a worker to go on from."""
 
@@ -66,31 +75,10 @@ class Turn:
     if_busy: Literal["reject", "steer", "queue", "cancel"] = "reject"
 
 
-def wants_caller(make_deps: Callable[..., object]) -> bool:
-    """Whether a `deps` function takes the caller: its first parameter has no default, or is named `caller`.
-
-    Raises:
-        TypeError: If it is no function, or needs more than the caller.
-    """
-    if not callable(make_deps):
-        raise TypeError(f"deps is a function that makes a run's deps, not a {type(make_deps).__name__}.")
-    signature = signature_of(make_deps)
-    if signature is None:
+def _is_due(head: Head | None) -> bool:
+    if head is None or head.due is None or is_set_aside(head):
         return False
-    with suppress(TypeError):
-        signature.bind()
-        return next(iter(signature.parameters), None) == "caller"
-    try:
-        signature.bind(None)
-    except TypeError:
-        raise TypeError(f"deps must take () or (caller), but takes {signature}.") from None
-    return True
-
-
-def _has_work(head: Head | None) -> bool:
-    if head and head.status == "paused":
-        return head.due is not None and head.due <= time.time()
-    return head is not None and head.status == "stalled"
+    return head.status in ("stalled", "paused") and head.due <= time.time()
 
 
 class Runs:
@@ -104,10 +92,17 @@ class Runs:
         closing: Whether the server is stopping.
     """
 
-    def __init__(self, runtime: Runtime, deps: Callable[..., object] | None, workers: Workers | None) -> None:
-        self._runtime, self._workers = runtime, workers
-        self._make_deps = deps
-        self._deps_wants_caller = deps is not None and wants_caller(deps)
+    def __init__(
+        self, runtime: Runtime, deps: Callable[..., object] | None, workers: Workers | Literal[False] | None, queue: str
+    ) -> None:
+        self._runtime, self._workers = runtime, workers or None
+        self._deps = DepsMaker(deps)
+        self._own_worker = WorkerOptions(queue) if workers is None else None
+        self._work: WorkerTask | None = None
+        self._queue = queue if self._own_worker else None
+        if isinstance(workers, Client):
+            self._queue = workers.queue
+        self._followers: dict[str, set[Changes]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_hand: Counter[str] = Counter()
         self._storing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -115,11 +110,38 @@ class Runs:
         self.live: dict[str, LiveRun] = {}
         self.closing = False
 
+    def open(self) -> None:
+        """Start the server's own worker on the running event loop, unless it is at work or the server is stopping."""
+        if self._own_worker and not self.closing and not (self._work and self._work.is_working):
+            self._work = WorkerTask(self._runtime, self._own_worker, self._run_for_worker)
+
+    async def _run_for_worker(self, thread: str) -> None:
+        """Do what is due as a live run, so that followers get its tokens. No request asked for it."""
+        if thread in self._in_hand:
+            raise busy(thread)
+        caller = self._senders.get(thread) or Caller(None, scope={})
+        if self._deps.wants_caller and thread not in self._senders:
+            run = await self._runtime.aget(thread)
+            caller = Caller(run.started_by, scope=run.metadata)
+        events = self._runtime.astream_due(thread, deps=await self._deps.make(caller))
+        live = (await self._launch(caller, thread, events)).live
+        await asyncio.wait([live.task])
+
+    async def _queue_for(self, thread: str) -> str | None:
+        """The queue to hand a thread to. One that has a queue keeps it."""
+        head = await in_thread(self._runtime.store.head, thread) if self._queue else None
+        return None if head and head.queue else self._queue
+
     async def start(self, caller: Caller, turn: Turn, *, background: bool = False) -> Listener | None:
         """Add a turn to a thread, or start one. A run in the `background` goes to the workers, if there are any."""
         if self._workers and background:
             await self._workers.asubmit(
-                turn.input, thread=turn.thread, metadata=caller.scope, request_id=turn.request_id
+                turn.input,
+                thread=turn.thread,
+                metadata=caller.scope,
+                request_id=turn.request_id,
+                if_busy="queue" if turn.if_busy == "reject" else turn.if_busy,
+                by=caller.name,
             )
             return None
         if turn.if_busy not in ("steer", "queue"):
@@ -143,6 +165,7 @@ class Runs:
             request_id=turn.request_id,
             if_busy=turn.if_busy,
             by=caller.name,
+            queue=await self._queue_for(turn.thread),
         )
 
     async def _start_here(self, caller: Caller, turn: Turn) -> Listener:
@@ -153,7 +176,8 @@ class Runs:
             request_id=turn.request_id,
             if_busy="cancel" if turn.if_busy == "cancel" else "reject",
             by=caller.name,
-            deps=await self._deps(caller),
+            deps=await self._deps.make(caller),
+            queue=await self._queue_for(turn.thread),
         )
         return await self._launch(caller, turn.thread, events)
 
@@ -162,24 +186,35 @@ class Runs:
     ) -> Listener | None:
         """Store the caller's answers, if there are any, and go on."""
         if self._workers and background:
-            await self._workers.aanswer(thread, answers, by=caller.name)
+            await self._workers.aanswer(thread, answers, by=caller.name, roles=caller.roles)
             return None
+        deps, queue = await self._deps.make(caller), await self._queue_for(thread)
         events = self._runtime.astream_resume(
-            thread, answers, by=caller.name, roles=caller.roles, deps=await self._deps(caller)
+            thread, answers, by=caller.name, roles=caller.roles, deps=deps, queue=queue
         )
         return await self._launch(caller, thread, events)
 
     async def signal(self, caller: Caller, thread: str, name: str, value: object, request_id: str | None) -> None:
         """Store a signal, and go on if the thread was waiting for it."""
         with self._holding(thread):
-            await self._runtime.asignal(thread, name, value, request_id=request_id)
-            await self.go_on(caller, thread)
+            if queue := await self._queue_for(thread):
+                await in_thread(self._runtime.store.assign, thread, queue, None)
+            run = await self._runtime.asignal(thread, name, value, request_id=request_id)
+            await self._have_it_go_on(caller, run)
 
     async def undo(self, caller: Caller, thread: str) -> None:
         """Begin to undo the thread's latest turn."""
         with self._holding(thread):
-            await self._runtime.arequest_undo(thread, by=caller.name, roles=caller.roles)
-            await self.go_on(caller, thread)
+            async with self._turn_to_store(thread):
+                queue = await self._queue_for(thread)
+                run = await self._runtime.arequest_undo(thread, by=caller.name, roles=caller.roles, queue=queue)
+            await self._have_it_go_on(caller, run)
+
+    async def _have_it_go_on(self, caller: Caller, run: Run) -> None:
+        if not self._workers:
+            await self.go_on(caller, run.thread)
+        elif not is_set_aside(run.head):
+            await self._tell_workers(run.thread, self._workers)
 
     async def go_on(self, caller: Caller, thread: str) -> None:
         """Start whatever the thread can do by itself, such as its next queued turn, unless somebody else runs it.
@@ -192,10 +227,11 @@ class Runs:
         else:
             caller = self._senders.get(thread, caller)
         for _ in range(BUSY_TRIES):
-            if self.closing or not _has_work(head):
+            if self.closing or not _is_due(head):
                 return
             with suppress(ThreadBusyError):
-                await self._launch(caller, thread, self._runtime.astream_due(thread, deps=await self._deps(caller)))
+                deps = await self._deps.make(caller)
+                await self._launch(caller, thread, self._runtime.astream_due(thread, deps=deps))
                 return
             # Whoever has the thread may only be storing something, and leave without running it.
             await asyncio.sleep(BUSY_SECONDS)
@@ -208,50 +244,81 @@ class Runs:
             await self.go_on(caller, thread)
         return run
 
+    def halt(self, thread: str) -> None:
+        """Stop a live run after its current step, and have it stay there until somebody resumes it."""
+        if thread in self.live:
+            self.live[thread].is_halted = True
+            self._runtime.stop(thread)
+
     async def at_rest(self, thread: str) -> Run | None:
         """The thread as it stands, or None if it is about to move on. Raises UnknownThreadError."""
         was_in_hand = thread in self._in_hand
-        head = await in_thread(self._runtime.store.head, thread)
-        if head and self.will_go_on(head.status):
+        run = await in_thread(self._unless_going_on, thread)
+        if run is None:
             return None
-        run = await self._runtime.aget(thread)
         has_next_turn = run.status == "stalled" or (run.status in FINISHED and run.head.waiting > 0)
         is_between_turns = has_next_turn and (was_in_hand or thread in self._in_hand)
-        return None if is_between_turns or self.will_go_on(run.status) else run
+        return None if is_between_turns else run
+
+    def _unless_going_on(self, thread: str) -> Run | None:
+        while True:
+            info = self._runtime.info(thread)
+            if info and self.will_go_on(info):
+                return None
+            run = self._runtime.get(thread)
+            # The inbox was read after the head, so a worker may have taken something from it in between.
+            if info and run.head == info.head:
+                return run
 
     async def wait_for_rest(self, thread: str) -> Run:
         """The thread once it is at rest, or as it stands when the server stops."""
-        while not self.closing:
-            if thread in self.live:
-                await asyncio.wait([self.live[thread].task])
-            elif run := await self.at_rest(thread):
-                return run
-            else:
-                await self.wait_for_change(thread)
+        with self.changes(thread) as changes:
+            while not self.closing:
+                if thread in self.live:
+                    await asyncio.wait([self.live[thread].task])
+                elif run := await self.at_rest(thread):
+                    return run
+                else:
+                    await changes.wait()
         return await self._runtime.aget(thread)
 
-    def will_go_on(self, status: str) -> bool:
-        """Whether a thread with this status moves on by itself. One that waits for a worker is stalled."""
-        return status == "running" or (status == "stalled" and self._workers is not None)
+    def will_go_on(self, info: ThreadInfo) -> bool:
+        """Whether a thread moves on by itself. Unless it is running or stalled, this may read its inbox."""
+        if info.status == "running":
+            return True
+        if self._workers:
+            has_worker = info.status == "stalled" or info.queue is not None
+        else:
+            has_worker = self._own_worker is not None and info.queue == self._queue
+        return has_worker and not is_set_aside(info.head) and has_work(info)
 
-    async def wait_for_change(self, thread: str) -> None:
-        """Return when a thread that another process runs may have changed. Returning early does no harm."""
-        await asyncio.sleep(POLL_SECONDS)
+    @contextmanager
+    def changes(self, thread: str) -> Iterator[Changes]:
+        """Subscribe to whatever may move a thread on, in this process or another."""
+        with changes_of(self._runtime.store) as changes:
+            followers = self._followers.setdefault(thread, set())
+            followers.add(changes)
+            try:
+                yield changes
+            finally:
+                followers.remove(changes)
+                if not followers:
+                    del self._followers[thread]
+
+    def _tell_followers(self, thread: str) -> None:
+        for changes in self._followers.get(thread, ()):
+            changes.hurry()
 
     async def close(self, patience: float) -> None:
         """Stop each run after its step, or in mid-step once `patience` is spent. Their threads can be resumed."""
         self.closing = True
         for thread in self.live:
             self._runtime.stop(thread)
+        for thread in self._followers:
+            self._tell_followers(thread)
+        worker_stops = [self._work.stop(patience)] if self._work else []
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*self._tasks), patience)
-
-    async def _deps(self, caller: Caller) -> object:
-        if self._make_deps is None:
-            return None
-        arguments = [caller] if self._deps_wants_caller else []
-        deps = await in_thread(self._make_deps, *arguments)
-        return await deps if inspect.iscoroutine(deps) else deps
+            await asyncio.wait_for(asyncio.gather(*self._tasks, *worker_stops), patience)
 
     @contextmanager
     def _holding(self, thread: str) -> Iterator[None]:
@@ -263,13 +330,17 @@ class Runs:
             self._in_hand[thread] -= 1
             if not self._in_hand[thread]:
                 del self._in_hand[thread]
+                self._tell_followers(thread)
+
+    def _turn_to_store(self, thread: str) -> asyncio.Lock:
+        """One at a time, so that a repeated request finds its first try stored, and none meets the worker's look."""
+        return self._storing.setdefault(thread, asyncio.Lock())
 
     async def _launch(self, caller: Caller, thread: str, events: AsyncGenerator[Event, None]) -> Listener:
         live = LiveRun()
         listener = live.listen()
         stored = asyncio.get_running_loop().create_future()
-        # One at a time, so that a repeated request finds its first try stored, and does not cancel it.
-        async with self._storing.setdefault(thread, asyncio.Lock()):
+        async with self._turn_to_store(thread):
             live.task = self.spawn(self._carry_out(caller, thread, events, live, stored))
             await asyncio.shield(stored)
         return listener
@@ -291,6 +362,8 @@ class Runs:
     ) -> None:
         with self._holding(thread):
             await self._publish(thread, events, live, stored)
+            if live.is_halted and live.result and live.result.status == "stalled":
+                await in_thread(set_aside, self._runtime.store, live.result.head, HALTED)
             if live.has_begun and live.result and live.result.status in FINISHED:
                 try:
                     await self.go_on(caller, thread)
@@ -306,7 +379,7 @@ class Runs:
                     if not live.has_begun:
                         self._note_first_event(thread, event, live, stored)
                     live.publish(event)
-            if self._workers:
+            if self._workers and not live.is_halted:
                 self.spawn(self._tell_workers(thread, self._workers))
         except Exception as error:
             if stored.done():
@@ -327,6 +400,7 @@ class Runs:
         if not isinstance(event, Finished | Paused):
             live.has_begun = True
             self.live[thread] = live
+            self._tell_followers(thread)
 
     async def _tell_workers(self, thread: str, workers: Workers) -> None:
         """The workers keep the thread's deadlines and the inputs that wait behind it, and did not see it move."""

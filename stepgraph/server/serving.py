@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Literal
 from urllib.parse import urlencode
 
 import uvicorn
@@ -12,8 +13,10 @@ from fastapi import FastAPI
 from stepgraph.errors import StepgraphError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
-from stepgraph.server.runs import MakeDeps, Workers
+from stepgraph.server.deps import MakeDeps
+from stepgraph.server.runs import Workers
 from stepgraph.server.tokens import lasting_token
+from stepgraph.workers.settings import DEFAULT_QUEUE
 
 
 class Server(uvicorn.Server):
@@ -57,7 +60,8 @@ def serve(
     *,
     port: int = 8642,
     deps: MakeDeps | None = None,
-    workers: Workers | None = None,
+    workers: Workers | Literal[False] | None = None,
+    queue: str = DEFAULT_QUEUE,
     on_ready: Callable[[str], object] | None = None,
     fields: Collection[str] = (),
     token: str | None = None,
@@ -69,7 +73,9 @@ def serve(
         runtime: The graph and its store.
         port: The port to listen on. 0 takes any free one.
         deps: A function that makes the `deps` of each run or resume.
-        workers: A `stepgraph.workers.Client` that takes the runs that nobody waits for.
+        workers: A `stepgraph.workers.Client` that takes the runs that nobody waits for. By default the server runs an
+            embedded worker. With False there is no worker at all.
+        queue: The embedded worker's queue.
         on_ready: Is given the inspector's address, with the token in it, once the server listens. By default that
             address is printed.
         fields: The fields of the state that requests may set with `fields`.
@@ -82,6 +88,6 @@ def serve(
     with listen(port) as listener, suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         token = lasting_token(port) if token is None else token
-        app = create_app(runtime, deps=deps, workers=workers, fields=fields, token=token, origins=origins)
+        app = create_app(runtime, deps=deps, workers=workers, queue=queue, fields=fields, token=token, origins=origins)
         url = f"http://127.0.0.1:{port}/?{urlencode({'token': app.state.token})}"
         Server(app, lambda: (on_ready or _announce)(url)).run([listener])

@@ -1,15 +1,13 @@
-"""Background runs on Temporal workers, which take over from each other.
+"""Background runs: workers that take submissions, go on after a crash, and keep deadlines, timers and schedules.
 
-The store stays the one record of a thread. Temporal learns a thread's name and when to look at it, and nothing else.
+Whatever is due is stored with its thread, so a worker holds nothing that another could miss. The embedded worker
+watches the store. With a Temporal address, Temporal wakes the workers, and learns only a thread's name and its times.
 """
 
-try:
-    import temporalio  # noqa: F401
-except ImportError as error:
-    raise ImportError("Workers need the 'temporal' extra: pip install 'stepgraph[temporal]'.") from error
-
+from stepgraph.archive.schedules import Schedule
 from stepgraph.errors import WorkerError
 from stepgraph.workers.client import Client
-from stepgraph.workers.worker import run_worker
+from stepgraph.workers.process import run_worker
+from stepgraph.workers.worker import Worker
 
-__all__ = ["Client", "WorkerError", "run_worker"]
+__all__ = ["Client", "Schedule", "Worker", "WorkerError", "run_worker"]

@@ -18,9 +18,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, is_cancelled_exception
 
 ADVANCE, CANCEL = "stepgraph.advance", "stepgraph.cancel"
-SILENCE = timedelta(seconds=5)
-"""A worker that has not been heard from for this long is taken to be dead."""
+SILENCE = timedelta(seconds=60)
+"""When Temporal gives up on a silent activity. Its thread is taken over much sooner, by another worker's sweep."""
+TASK_TIMEOUT = timedelta(seconds=5)
 LOOKS_PER_HISTORY = 20
+EVENTS_PER_HISTORY = 300
 
 
 async def _on_a_worker(activity: str, thread: str) -> float | None:
@@ -59,6 +61,8 @@ class ThreadWorkflow:
             seconds = await _on_a_worker(ADVANCE, thread)
             if seconds is None and not self._woken:
                 return
+            if workflow.info().get_current_history_length() > EVENTS_PER_HISTORY and workflow.patched("short-history"):
+                break
             if seconds:
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=seconds)
@@ -77,7 +81,7 @@ async def wake(client: Client, queue: str, thread: str) -> None:
         thread,
         id=workflow_id(queue, thread),
         task_queue=queue,
-        task_timeout=SILENCE,
+        task_timeout=TASK_TIMEOUT,
         start_signal="wake",
         rpc_timeout=timedelta(seconds=30),
     )

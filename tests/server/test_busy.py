@@ -97,7 +97,7 @@ def test_usage_is_given_to_those_who_may_see_it(show, tokens):
 
 
 def test_pauses_come_in_pages_for_which_only_their_threads_are_read(shop, store, monkeypatch):
-    with Runtime(shop.graph(), store) as runtime, served(runtime) as client:
+    with Runtime(shop.graph(), store) as runtime, served(runtime, workers=False) as client:
         ids = [runtime.run("refund").pauses[0].id for _ in range(7)]
         heads, read = runtime.store.heads, []
         monkeypatch.setattr(runtime.store, "heads", lambda query: read.append(heads(query)) or read[-1])

@@ -178,7 +178,7 @@ def test_a_forked_process_has_its_own_connections_and_both_exit_without_closing(
     ("package", "code", "extra"),
     [
         ("psycopg", "import stepgraph; stepgraph.Archive('postgresql://127.0.0.1:9')", "postgres"),
-        ("temporalio", "import stepgraph.workers", "temporal"),
+        ("temporalio", "from stepgraph.workers import Client; Client(None, '127.0.0.1:9')", "temporal"),
     ],
 )
 def test_a_missing_package_names_its_extra(package, code, extra):

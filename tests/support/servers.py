@@ -202,5 +202,5 @@ class Command(Server):
 
 
 def worker(app, store, temporal, queue, **variables):
-    options = ["--store", store, "--temporal", temporal.address, "--queue", queue]
+    options = ["--store", store, "--queue", queue, *(["--temporal", temporal.address] if temporal else [])]
     return Command("-m", "stepgraph", "worker", app, *options, ready="Working on", **variables)

@@ -1,10 +1,12 @@
 """What the workers run. Each word of a message is one round, and files in the folder LEDGER are the outside world."""
 
 import os
+import signal
+import time
 from pathlib import Path
 
 from benchmarks.crashes import Ledger
-from stepgraph import Approval, Context, Runtime, ToolCall, tool_loop
+from stepgraph import Approval, Context, Runtime, Sleep, ToolCall, WaitFor, tool, tool_loop
 from stepgraph.testing import ScriptedModel
 from stepgraph.workers import run_worker
 from tests.support.servers import until
@@ -38,7 +40,40 @@ def remember(word: str, ctx: Context) -> str:
     return str(count)
 
 
-TOOLS = {each.__name__: each for each in (note, hold, pay, hurry, remember)}
+def hook(word: str) -> str:
+    return WaitFor("hook")
+
+
+def nap(word: str) -> str:
+    return Sleep(0.2)
+
+
+def release(word: str, ctx: Context) -> None:
+    note("release", ctx)
+
+
+@tool(undo=release)
+def book(word: str, ctx: Context) -> str:
+    return note(word, ctx)
+
+
+@tool(idempotent=True)
+def die(word: str, ctx: Context) -> str:
+    note(word, ctx)
+    if not (ctx.deps / "die.go").exists():
+        os.kill(os.getpid(), signal.SIGKILL)
+    return word
+
+
+@tool(idempotent=True)
+def dawdle(word: str, ctx: Context) -> str:
+    """Slow enough to be under way whenever `die` is."""
+    time.sleep(0.4)
+    return word
+
+
+TOOLS = {each.__name__: each for each in (note, hold, pay, hurry, remember, hook, nap)}
+TOOLS |= {each.name: each for each in (book, die, dawdle)}
 
 
 def reply(messages):
@@ -60,13 +95,12 @@ graph = tool_loop(ScriptedModel(reply), list(TOOLS.values()), approve=["pay"], m
 graph.insert_before("approval", "deadline", Approval(["hurry"], timeout=0.5))
 
 if __name__ == "__main__":
-    # A worker with room for one thread, and no patience.
     run_worker(
         Runtime(graph, os.environ["STORE"]),
-        os.environ["TEMPORAL"],
+        os.environ["TEMPORAL"] or None,
         queue=os.environ["QUEUE"],
         deps=make_deps,
         on_ready=lambda: print("Ready."),
-        concurrency=1,
-        max_attempts=2,
+        concurrency=int(os.environ["CONCURRENCY"]),
+        max_attempts=int(os.environ["MAX_ATTEMPTS"]),
     )

@@ -16,18 +16,22 @@ def temporal():
         yield server
 
 
-@pytest.fixture(scope="session", params=["postgres", "sqlite"])
-def fleet(request, temporal, tmp_path_factory):
+def new_fleet(request, folder):
+    engine, kind = request.param.split("-")
+    store = request.getfixturevalue("postgres").new_store() if kind == "postgres" else folder / "runs.db"
+    return Fleet(store, request.getfixturevalue("temporal") if engine == "temporal" else None, folder)
+
+
+@pytest.fixture(scope="session", params=["embedded-sqlite", "embedded-postgres", "temporal-postgres"])
+def fleet(request, tmp_path_factory):
     """With one worker, which the tests share."""
-    folder = tmp_path_factory.mktemp("fleet")
-    store = request.getfixturevalue("postgres").new_store() if request.param == "postgres" else folder / "runs.db"
-    with Fleet(store, temporal, folder) as fleet:
+    with new_fleet(request, tmp_path_factory.mktemp("fleet")) as fleet:
         fleet.start()
         yield fleet
 
 
-@pytest.fixture
-def idle(postgres, temporal, tmp_path):
+@pytest.fixture(params=["embedded-sqlite", "temporal-sqlite"])
+def idle(request, tmp_path):
     """With no worker yet."""
-    with Fleet(postgres.new_store(), temporal, tmp_path) as fleet:
+    with new_fleet(request, tmp_path) as fleet:
         yield fleet

@@ -3,6 +3,7 @@
 import uuid
 from contextlib import ExitStack
 
+import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from benchmarks.crashes import Ledger
@@ -15,6 +16,8 @@ from tests.support.servers import Command, until, worker
 from tests.workers import app
 
 PATIENCE = 90
+ON_TEMPORAL = pytest.mark.parametrize("fleet", ["temporal-postgres"], indirect=True, scope="session")
+IDLE_ON_TEMPORAL = pytest.mark.parametrize("idle", ["temporal-sqlite"], indirect=True)
 
 
 class Fleet(ExitStack):
@@ -22,14 +25,16 @@ class Fleet(ExitStack):
         super().__init__()
         self.store, self.temporal, self.folder, self.queue = str(store), temporal, folder, uuid.uuid4().hex
         self.runtime = self.enter_context(Runtime(app.graph, store))
-        self.client = Client(self.runtime, temporal.address, queue=self.queue)
-        self.sdk = wait_for(connect(temporal.address, "default"))
+        self.address = temporal.address if temporal else None
+        self.client = Client(self.runtime, self.address, queue=self.queue)
+        self.sdk = wait_for(connect(self.address, "default")) if temporal else None
 
     def start(self):
         return self.enter_context(worker(app.__file__, self.store, self.temporal, self.queue, LEDGER=str(self.folder)))
 
-    def start_small(self):
-        settings = {"STORE": self.store, "TEMPORAL": self.temporal.address, "QUEUE": self.queue}
+    def start_small(self, concurrency=1, max_attempts=2):
+        settings = {"STORE": self.store, "TEMPORAL": self.address or "", "QUEUE": self.queue}
+        settings |= {"CONCURRENCY": str(concurrency), "MAX_ATTEMPTS": str(max_attempts)}
         return self.enter_context(Command(app.__file__, ready="Ready.", LEDGER=str(self.folder), **settings))
 
     def wait(self, thread):
@@ -52,6 +57,12 @@ class Fleet(ExitStack):
 
     def workflow(self, thread):
         return self.sdk.get_workflow_handle(workflow_id(self.queue, thread))
+
+    def left_alone(self, thread):
+        """Wait until the workers have nothing more to do with the thread."""
+        until(lambda: self.runtime.info(thread).due is None)
+        if self.temporal:
+            self.ended(thread)
 
     def ended(self, thread):
         """The history of the thread's latest workflow, once that has ended."""

@@ -1,4 +1,4 @@
-"""Submitting, answering, cancelling, waiting and following, with a real worker behind a real Temporal server."""
+"""Submitting, answering, cancelling, waiting and following, with a real worker of each engine."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from stepgraph.errors import PauseClosedError
 from stepgraph.stores.base import Claim, Commit
 from stepgraph.workers import Client, WorkerError
 from tests.support.servers import until
-from tests.workers.fleet import PATIENCE
+from tests.workers.fleet import ON_TEMPORAL, PATIENCE
 
 
 def asked(run):
@@ -30,7 +30,8 @@ def test_a_worker_runs_what_is_submitted(fleet):
 def test_a_paused_thread_has_no_workflow_and_its_answer_is_used_once(fleet):
     thread = fleet.client.submit("pay a")
     (pause,) = fleet.wait(thread).pauses
-    assert fleet.ended(thread).events[-1].HasField("workflow_execution_completed_event_attributes")
+    if fleet.temporal:
+        assert fleet.ended(thread).events[-1].HasField("workflow_execution_completed_event_attributes")
     with pytest.raises(PauseError, match="refused"):
         fleet.client.answer(thread, {pause.id: "perhaps"})
     assert fleet.wait(thread).pauses == [pause]
@@ -101,7 +102,7 @@ def test_a_delayed_run_starts_no_sooner_and_keeps_its_place(fleet):
     thread = fleet.client.submit("a", delay=timedelta(seconds=0.5))
     fleet.client.submit("b", thread=thread)
     run = fleet.wait(thread)
-    assert run.created >= due
+    assert next(run.history()).at >= due
     assert asked(run) == ["a", "b"]
 
 
@@ -116,6 +117,8 @@ def test_a_delayed_run_can_be_cancelled_before_it_starts(fleet):
 
 @pytest.mark.parametrize("through", ["client", "temporal"])
 def test_cancelling_ends_the_turn_and_drops_what_waits(fleet, through):
+    if through == "temporal" and not fleet.temporal:
+        pytest.skip("Only Temporal has workflows.")
     thread = fleet.held("hold a")
     fleet.client.submit("b", thread=thread)
     if through == "client":
@@ -124,7 +127,7 @@ def test_cancelling_ends_the_turn_and_drops_what_waits(fleet, through):
         wait_for(fleet.workflow(thread).cancel())
     assert fleet.wait(thread).status == "cancelled"
     fleet.let_go(thread)
-    fleet.ended(thread)
+    fleet.left_alone(thread)
     fleet.client.submit("c", thread=thread)
     assert (fleet.wait(thread).status, fleet.did(thread)) == ("completed", ["hold", "c"])
 
@@ -132,7 +135,7 @@ def test_cancelling_ends_the_turn_and_drops_what_waits(fleet, through):
 def test_a_node_s_failure_is_not_retried_until_someone_asks(fleet):
     word = f"break-{uuid.uuid4().hex}"
     run = fleet.wait(thread := fleet.client.submit(f"a {word}"))
-    fleet.ended(thread)
+    fleet.left_alone(thread)
     assert (run.status, fleet.did(word)) == ("failed", ["raise"])
     assert "The secret model broke." in run.error
     fleet.let_go(word)
@@ -142,7 +145,7 @@ def test_a_node_s_failure_is_not_retried_until_someone_asks(fleet):
 
 def test_going_on_after_a_failure_is_not_lost_to_a_caller_that_has_the_thread_for_a_moment(fleet, monkeypatch):
     word = f"break-{uuid.uuid4().hex}"
-    fleet.ended(thread := fleet.client.submit(word))
+    fleet.left_alone(thread := fleet.client.submit(word))
     fleet.let_go(word)
     store, answer = fleet.runtime.store, fleet.runtime.answer
     (lease,) = store.claim([Claim(thread)])
@@ -185,6 +188,7 @@ def test_every_call_has_an_async_form(fleet):
     assert asyncio.run(main()) == ("paused", "cancelled", ["pay"])
 
 
+@ON_TEMPORAL
 def test_only_the_thread_s_name_reaches_temporal(fleet):
     thread = fleet.client.submit("hold secret hurry break-secret", metadata={"secret": "secret"})
     fleet.client.submit("secret", thread=thread)

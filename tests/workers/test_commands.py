@@ -9,7 +9,7 @@ import pytest
 from stepgraph.cli import main
 from tests.support.servers import PASSWORD, Command, program, until
 from tests.workers import app
-from tests.workers.fleet import PATIENCE
+from tests.workers.fleet import IDLE_ON_TEMPORAL, PATIENCE
 
 
 @pytest.fixture
@@ -48,8 +48,9 @@ def test_the_command_line_works_on_postgresql(cli, postgres):
     assert [each["thread"] for each in cli("threads")] == ["copy"]
 
 
+@IDLE_ON_TEMPORAL
 def test_the_server_hands_background_runs_to_a_worker(idle):
-    options = ["--port", "0", "--store", idle.store, "--temporal", idle.temporal.address, "--queue", idle.queue]
+    options = ["--port", "0", "--store", idle.store, "--temporal", idle.address, "--queue", idle.queue]
     serve = Command("-m", "stepgraph", "serve", app.__file__, *options, ready="Ctrl-C", LEDGER=str(idle.folder))
     server = idle.enter_context(serve)
     url, token = re.search(r"(http://\S+)/\?token=(\S+)", server.log).groups()

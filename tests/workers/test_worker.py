@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from stepgraph.workers.activities import Activities
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.testing import ActivityEnvironment
 
@@ -13,7 +14,6 @@ from benchmarks import takeover
 from stepgraph import Runtime
 from stepgraph.background import wait_for
 from stepgraph.workers import Client, WorkerError, run_worker
-from stepgraph.workers.activities import Activities
 from stepgraph.workers.workflow import wake
 from tests.support.servers import Postgres, free_port, until
 from tests.workers import app

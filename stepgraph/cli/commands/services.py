@@ -6,9 +6,17 @@ from typing import Annotated
 from typer import Option
 
 from stepgraph.cli import options as opt
-from stepgraph.cli.exits import needs_extra
+from stepgraph.cli.exits import CommandError, needs_extra
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.screen import Screen
+
+
+def _check_temporal(temporal: str | None, namespace: str | None) -> None:
+    if temporal is not None:
+        with needs_extra("temporal"):
+            import temporalio  # noqa: F401
+    elif namespace is not None:
+        raise CommandError("--namespace is a setting of Temporal, so give --temporal too.")
 
 
 def serve(
@@ -22,7 +30,7 @@ def serve(
         str | None, Option("--temporal", metavar="HOST:PORT", help="Hand background runs to workers through it.")
     ] = None,
     queue: opt.Queue = "stepgraph",
-    namespace: opt.Namespace = "default",
+    namespace: opt.Namespace = None,
     store: opt.Store = None,
     deps: opt.Deps = None,
     debug: opt.Debug = False,
@@ -34,9 +42,9 @@ def serve(
         from stepgraph.cli.reloading import serve_with_reload
 
         return serve_with_reload(app, port)
-    if temporal:
-        with needs_extra("temporal"):
-            from stepgraph.workers import Client
+    from stepgraph.workers import Client
+
+    _check_temporal(temporal, namespace)
     target, screen = Target(app), Screen(sys.stdout)
     make_deps = target.deps(deps)
 
@@ -46,21 +54,26 @@ def serve(
 
     with target.runtime(store, create=True) as runtime:
         workers = Client(runtime, temporal, queue=queue, namespace=namespace) if temporal else None
-        run_server(runtime, port=port, deps=make_deps, workers=workers, on_ready=announce, origins=origin or ())
+        run_server(
+            runtime, port=port, deps=make_deps, workers=workers, queue=queue, on_ready=announce, origins=origin or ()
+        )
 
 
 def worker(
     app: opt.App,
-    temporal: Annotated[str, Option("--temporal", metavar="HOST:PORT", help="The Temporal server.")],
+    temporal: Annotated[
+        str | None, Option("--temporal", metavar="HOST:PORT", help="Be woken through it, as one of a fleet.")
+    ] = None,
     queue: opt.Queue = "stepgraph",
-    namespace: opt.Namespace = "default",
+    namespace: opt.Namespace = None,
     store: opt.Store = None,
     deps: opt.Deps = None,
     debug: opt.Debug = False,
 ) -> None:
-    """Run the threads that are submitted through Temporal."""
-    with needs_extra("temporal"):
-        from stepgraph.workers import run_worker
+    """Run submitted threads, and keep timers and schedules."""
+    from stepgraph.workers import run_worker
+
+    _check_temporal(temporal, namespace)
     target, screen = Target(app), Screen(sys.stdout)
     make_deps = target.deps(deps)
 

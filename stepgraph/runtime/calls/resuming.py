@@ -69,9 +69,14 @@ def run_due(call: Call) -> Steps[Run]:
             has_work = False
         else:
             has_work = close_due_pauses(session) or head.status == "stalled"
-        if has_work:
-            return (yield from _go_on(call))
-        return Ending((yield from finish(call, head.status, head.error, is_change=False)))
+        if not has_work:
+            return Ending((yield from finish(call, head.status, head.error, is_change=False)))
+        # The try is stored before any of the graph's code runs, so that it counts even if that ends the process.
+        session.record(RunResumed(time.time(), by_worker=True))
+        session.mark_running()
+        if write := session.commit():
+            yield write
+        return (yield from advance(call))
 
     return (yield from reported(call, session.hold(body())))
 

@@ -311,8 +311,9 @@ class Chats:
         run = chat.run
         if run is None:
             return None
-        is_stuck = run.status == "stalled" and not self._runs.will_go_on(run.status)
-        has_failed = retry and run.status == "failed"
+        is_stuck = run.status == "stalled" and not (run.error or self._runs.will_go_on(run))
+        # A thread that the workers have set aside has an error too.
+        has_failed = retry and run.error is not None
         if not (answers or is_stuck or has_failed or any(map(_is_overdue, run.pauses))):
             return None
         try:

@@ -230,7 +230,7 @@ class _Call:
                 else:
                     await listener.wait()
         except asyncio.CancelledError:
-            self.service.runtime.stop(self.thread)
+            self.service.runs.halt(self.thread)
             raise
 
     async def _report(self, event: Event) -> None:

@@ -21,8 +21,8 @@ from stepgraph.server.access import LOOPBACK
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.callers import Caller
 from stepgraph.server.dependencies import Seen
+from stepgraph.server.deps import MakeDeps
 from stepgraph.server.mcp.agent import DEFAULT_DESCRIPTION, DEFAULT_NAME, AgentTool, RequestContext
-from stepgraph.server.runs import MakeDeps
 from stepgraph.server.service import Service, within_scope
 from stepgraph.server.serving import Server, listen
 from stepgraph.server.visibility import View
@@ -180,7 +180,8 @@ def serve_mcp_stdio(
     Raises:
         GraphError: The name is not one that MCP allows, or `fields` names a field that the state lacks.
     """
-    service: Service = create_app(runtime, deps=deps, fields=fields).state.service
+    # A client starts and kills this process as it likes, so it should not take on other threads' work.
+    service: Service = create_app(runtime, deps=deps, fields=fields, workers=False).state.service
     view = service.visibility.view(Caller(by, scope={}, roles=roles))
     server = _sdk_server(AgentTool(service, name, description), lambda ctx: view)
 

@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from stepgraph import Runtime
 from stepgraph.workers.inbox import Inbox
+
+from stepgraph import Runtime
 from tests.durability.version_1 import make
 from tests.support.servers import Postgres, program
 

@@ -1,0 +1,81 @@
+"""Going through the store's index of due threads, and keeping the schedules.
+
+This is all the waking that the embedded worker has, so it sweeps whenever the store changes. A worker on Temporal
+sweeps once a second, for the threads that are late: their waker or their worker has died.
+"""
+
+import asyncio
+import time
+from functools import partial
+
+from stepgraph.background import in_thread
+from stepgraph.redaction import describe_error
+from stepgraph.runtime.runtime import Runtime
+from stepgraph.stores.base import Head, Query
+from stepgraph.workers.runner import OUTAGE_SECONDS, Runner, Setback, logger, seconds_until
+from stepgraph.workers.settings import WorkerOptions
+from stepgraph.workers.timetable import Timetable
+from stepgraph.workers.watcher import is_set_within
+
+SWEEP_SECONDS = 1.0
+"""The longest time between two sweeps. A dead writer's threads become due without any write to the store."""
+
+
+class Sweeper:
+    """Gives a `Runner` the threads of one queue that have been due for `lag` seconds, as far as it has room.
+
+    Attributes:
+        alarm: Set it to have the next sweep at once.
+    """
+
+    def __init__(self, runtime: Runtime, runner: Runner, options: WorkerOptions, lag: float = 0.0) -> None:
+        self._store, self._runner = runtime.store, runner
+        self._queue, self._concurrency, self._lag = options.queue, options.concurrency, lag
+        self._timetable = Timetable(runtime, options.queue)
+        self._resting: dict[str, float] = {}
+        """When to try again, for each thread whose last try got nowhere."""
+        self.alarm = asyncio.Event()
+
+    async def run(self) -> None:
+        """Sweep until this is cancelled."""
+        while True:
+            self.alarm.clear()
+            try:
+                next_time = await self._sweep()
+            except Exception as error:
+                # Nobody would hear of it if this ended, and nothing would run any more.
+                logger.warning("The worker waits for the store. %s", describe_error(error))
+                await asyncio.sleep(OUTAGE_SECONDS)
+            else:
+                await is_set_within(self.alarm, seconds_until(next_time))
+
+    async def _sweep(self) -> float:
+        """Start what is due, and return when something next will be."""
+        now = time.time()
+        self._resting = {thread: until for thread, until in self._resting.items() if until > now}
+        # A head that is read while its thread is in hand may be out of date by the time that try has ended.
+        passed_over = {*self._resting, *self._runner.in_hand}
+        heads, next_tick = await in_thread(self._read, now + SWEEP_SECONDS, self._concurrency + len(self._resting))
+        times = [now + SWEEP_SECONDS, next_tick, *self._resting.values()]
+        for head in heads:
+            assert head.due is not None
+            if len(self._runner.in_hand) >= self._concurrency or self._runner.is_stopping:
+                break
+            if head.due + self._lag > time.time():
+                times.append(head.due + self._lag)
+                break
+            if head.thread not in passed_over:
+                self._runner.attend(head).add_done_callback(partial(self._ended, head.thread))
+        return min(times)
+
+    def _read(self, horizon: float, limit: int) -> tuple[list[Head], float]:
+        next_tick = self._timetable.start_due()
+        if len(self._runner.in_hand) >= self._concurrency:
+            return [], next_tick
+        return self._store.heads(Query(queue=self._queue, due_before=horizon, limit=limit)), next_tick
+
+    def _ended(self, thread: str, task: "asyncio.Task[Setback | None]") -> None:
+        setback = None if task.cancelled() else task.result()
+        if setback:
+            self._resting[thread] = time.time() + setback.retry_in
+        self.alarm.set()
