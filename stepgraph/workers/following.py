@@ -70,11 +70,13 @@ def wait(runtime: Runtime, driver: Driver, thread: str, seconds: float) -> Steps
     if run:
         return run
     with _changes(runtime, driver) as next_change:
-        while not (run := (yield look)):
+        while True:
+            run = yield look
+            if run:
+                return run
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Thread {thread!r} is still under way after {seconds:g} seconds.")
             yield from next_change(deadline)
-    return run
 
 
 def events(runtime: Runtime, driver: Driver, thread: str, after: int) -> Steps[None]:

@@ -3,21 +3,17 @@
 import asyncio
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
-from stepgraph.workers.activities import Activities
-from temporalio.service import RPCError, RPCStatusCode
-from temporalio.testing import ActivityEnvironment
 
 from benchmarks import takeover
-from stepgraph import Runtime
-from stepgraph.background import wait_for
-from stepgraph.workers import Client, WorkerError, run_worker
-from stepgraph.workers.workflow import wake
+from stepgraph import Runtime, UnknownThreadError
+from stepgraph.workers import Client, Worker, WorkerError, run_worker
 from tests.support.servers import Postgres, free_port, until
 from tests.workers import app
 from tests.workers.fleet import PATIENCE, Fleet
+
+EMBEDDED = pytest.mark.parametrize("idle", ["embedded-sqlite"], indirect=True)
 
 
 def test_threads_that_wait_take_up_no_room_on_a_worker(idle):
@@ -43,6 +39,7 @@ def test_sigterm_stops_at_the_end_of_the_step_and_another_worker_goes_on(idle):
     assert idle.doers(thread) == [first.process.pid, second.process.pid]
 
 
+@EMBEDDED
 def test_a_second_signal_ends_a_worker_at_once(idle):
     worker = idle.start()
     idle.held("hold")
@@ -70,57 +67,81 @@ def test_the_workers_give_up_on_a_thread_that_their_graph_cannot_resume(idle):
     worker = idle.start_small()
     with pytest.raises(WorkerError, match=r"gave up on thread.*GraphChangedError.*secret"):
         client.wait(thread, PATIENCE)
-    history = b"".join(event.SerializeToString() for event in idle.ended(thread).events)
-    assert b"GraphChangedError" in history
-    assert b"secret" not in history
+    if idle.temporal:
+        assert b"secret" not in b"".join(event.SerializeToString() for event in idle.ended(thread).events)
     assert "Gave up on thread" in worker.log
     assert client.cancel(thread).status == client.wait(thread).status == "cancelled"
 
 
-@pytest.mark.parametrize("gets_on", [False, True])
-def test_a_thread_whose_workers_keep_dying_is_given_up_only_if_it_gets_nowhere(tmp_path, gets_on):
-    def attempt(number, *, is_cut_short):
-        activities, setting = Activities(runtime, tmp_path, max_attempts=2), ActivityEnvironment()
-        setting.info = replace(setting.info, attempt=number)
-        if is_cut_short:
-            activities.stop()
-        asyncio.run(setting.run(activities.advance, "t"))
+def restart_until(fleet, condition, **options):
+    """Start a worker whenever the last has died, as a supervisor would, and return the one that is alive."""
+    while True:
+        worker = fleet.start_small(**options)
+        until(lambda: condition() or worker.process.poll() is not None)  # noqa: B023
+        if worker.process.poll() is None:
+            return worker
+
+
+def test_a_thread_that_keeps_killing_its_worker_is_set_aside_and_the_others_finish(idle):
+    innocent = [idle.client.submit("dawdle a") for _ in range(3)]
+    guilty = idle.client.submit("die")
+    innocent += [idle.client.submit("dawdle a") for _ in range(3)]
+    restart_until(idle, lambda: idle.runtime.info(guilty).error, concurrency=20, max_attempts=3)
+
+    assert [idle.wait(thread).output for thread in innocent] == ["Did dawdle a."] * 6
+    (info,) = idle.runtime.threads("stalled")
+    assert (info.thread, info.due) == (guilty, None)
+    assert info.error.startswith("Set aside by the workers. It got no further in 3 attempts. Its worker died")
+    with pytest.raises(WorkerError, match="Its worker died or fell silent"):
+        idle.wait(guilty)
+
+    # More input does not bring it back, but `wake` does.
+    idle.client.submit("b", thread=guilty)
+    idle.left_alone(guilty)
+    assert idle.did(guilty) == ["die"] * 3
+    idle.let_go("die")
+    idle.client.wake(guilty)
+    assert (idle.wait(guilty).output, idle.runtime.get(guilty).error) == ("Did b.", None)
+
+
+def test_a_thread_that_gets_further_between_interruptions_is_not_set_aside(tmp_path):
+    async def interrupt_in_each_step(runtime):
+        for _ in range(3):
+            async for event in (events := runtime.astream_due("t", deps=tmp_path)):
+                if event.type == "node_finished":
+                    await events.aclose()
+        async with Worker(runtime, deps=lambda: tmp_path, max_attempts=1):
+            return await Client(runtime).await_("t", PATIENCE)
 
     with Runtime(app.graph, tmp_path / "runs.db") as runtime:
-        runtime.accept("a", thread="t")
-        attempt(2, is_cut_short=True)
-        if gets_on:
-            runtime.resume("t", steps=1)
-            runtime.answer("t", None)
-        attempt(3, is_cut_short=False)
-        client = Client(runtime, "127.0.0.1:9")
-        if gets_on:
-            assert client.wait("t", 0).output == "Did a."
-        else:
-            with pytest.raises(WorkerError, match="Its worker died or fell silent"):
-                client.wait("t", 0)
+        Client(runtime).submit("dawdle", thread="t")
+        assert asyncio.run(interrupt_in_each_step(runtime)).output == "Did dawdle."
 
 
-def test_a_worker_outlasts_an_outage_of_the_database(temporal, tmp_path):
+def test_a_worker_touches_only_what_was_handed_to_its_queue(idle):
+    unqueued = idle.runtime.accept("a").thread
+    others = Client(idle.runtime, queue="other").submit("a")
+    # A submitter that dies before it has woken anybody leaves just this.
+    unannounced = idle.runtime.accept("a", queue=idle.queue).thread
+    deleted = idle.client.submit("a", delay=0.1)
+    idle.runtime.delete(deleted)
+    idle.start()
+    assert idle.wait(unannounced).status == idle.wait(idle.client.submit("a", delay=0.2)).status == "completed"
+    assert [idle.runtime.get(thread).path for thread in (unqueued, others)] == [[], []]
+    with pytest.raises(UnknownThreadError):
+        idle.runtime.get(deleted)
+
+
+@pytest.mark.parametrize("engine", ["embedded", "temporal"])
+def test_a_worker_outlasts_an_outage_of_the_database(request, tmp_path, engine):
+    temporal = request.getfixturevalue("temporal") if engine == "temporal" else None
     with Postgres() as database, Fleet(database.new_store(retry_seconds=0.2), temporal, tmp_path) as fleet:
         worker = fleet.start_small()
-        thread = fleet.runtime.accept("a").thread
+        thread = fleet.client.submit("a", delay=1)
         database.stop()
-        wait_for(wake(fleet.sdk, fleet.queue, thread))
         until(lambda: "waits for the store" in worker.log)
         database.start()
         assert (fleet.wait(thread).status, fleet.did(thread)) == ("completed", ["a"])
-
-
-def test_a_turn_that_temporal_did_not_hear_of_is_kept_and_can_be_handed_over_again(fleet, monkeypatch):
-    async def refuse(*_, **__):
-        raise RPCError("It is down.", RPCStatusCode.UNAVAILABLE, b"")
-
-    with monkeypatch.context() as patch, pytest.raises(WorkerError, match=r"is stored.*call wake") as caught:
-        patch.setattr(fleet.sdk, "start_workflow", refuse)
-        Client(fleet.runtime, fleet.sdk, queue=fleet.queue).submit("a")
-    fleet.client.wake(caught.value.thread)
-    assert fleet.wait(caught.value.thread).output == "Did a."
 
 
 def test_nothing_is_stored_if_temporal_cannot_be_reached(tmp_path):
@@ -152,16 +173,9 @@ def test_a_worker_needs_the_main_thread(tmp_path):
         assert "main thread" in str(pool.submit(run_worker, runtime, "127.0.0.1:9").exception())
 
 
-def test_a_namespace_that_does_not_exist_is_named(idle):
-    with pytest.raises(WorkerError, match="absent"):
-        Client(idle.runtime, idle.temporal.address, namespace="absent").submit("a")
-    with pytest.raises(WorkerError, match="absent"):
-        run_worker(idle.runtime, idle.temporal.address, namespace="absent")
-    assert idle.runtime.threads() == []
-
-
 @pytest.mark.parametrize("queue", ["", "q" * 300])
-def test_a_wrong_queue_is_refused(idle, queue):
-    for make in (Client, run_worker):
-        with pytest.raises(WorkerError, match="queue"):
-            make(idle.runtime, idle.temporal.address, queue=queue)
+def test_a_wrong_queue_is_refused(tmp_path, queue):
+    with Runtime(app.graph, tmp_path / "runs.db") as runtime:
+        for make in (Client, run_worker, Worker):
+            with pytest.raises(WorkerError, match="queue"):
+                make(runtime, queue=queue)
