@@ -78,7 +78,8 @@ def test_a_line_that_is_typed_during_a_turn_reaches_it(terminal, paid):
 
 
 def test_a_pasted_line_does_not_approve(terminal, paid):
-    chat = terminal("chat", "apps.py:gated")
+    # If the second line steered the turn, it could reach the model first, and no approval would be asked.
+    chat = terminal("chat", "apps.py:gated", "--if-busy", "queue")
     reply(chat, "you> ", "80\na")
     choose(chat, "l")
     assert (ending(chat), paid()) == (3, [])
