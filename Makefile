@@ -41,5 +41,5 @@ $(CLIENTS)/node_modules: $(CLIENTS)/package.json
 
 $(BENCH)/.ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/python -m pip install -q -e '.[server]' -r benchmarks/requirements.txt
+	$(BENCH)/bin/python -m pip install -q -e '.[server,postgres]' -r benchmarks/requirements.txt
 	touch $@
