@@ -227,9 +227,9 @@ class Archive(Generic[S]):
             raise unknown(thread, self.store)
         tail = Tail(thread, partial(self.store.read, thread), self.reader, children, after)
         if after >= 0:
-            # Whoever follows a long chat from its end need not read all of it again.
+            # Whoever follows a long thread, or reads it page by page, need not read all of it again.
             _, loaded = self.reader.load(thread)
-            tail.skip(loaded)
+            tail.use_bookmarks(loaded.bookmarks, loaded.length)
             self.reader.cache.put(thread, loaded)
         return tail
 

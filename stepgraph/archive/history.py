@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Protocol
 
+from stepgraph.archive.bookmarks import Bookmark, Bookmarks
 from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, label_of
-from stepgraph.archive.thread_cache import LoadedThread
 from stepgraph.errors import StoreError
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
@@ -209,13 +209,14 @@ class Tail:
         self._records: deque[Record] = deque()
         self._visits = {"": VisitLog(StepLog(self._state.root, 0.0))}
         self._new_migrations: Sequence[str] = ()
+        self._bookmarks: Bookmarks | None = None
 
-    def skip(self, loaded: LoadedThread) -> None:
-        """Start after the entries of a loaded thread, if it is between turns and has no checkpoint that is wanted."""
-        state = loaded.state
-        if loaded.position and state.is_finished and 0 <= state.checkpoint <= self._after:
-            apply(self._state, state.snapshot())
-            self._seen, self._entries_read = loaded.seen_bytes.copy(), loaded.position.length
+    def use_bookmarks(self, bookmarks: Bookmarks, length: int) -> None:
+        """Start at the last bookmark before what is wanted, within `length` entries, and leave new ones on the way."""
+        self._bookmarks = bookmarks
+        if mark := bookmarks.latest(checkpoint=self._after, length=length):
+            self._state, self._seen, self._entries_read = mark.state.copy_for_history(), mark.seen.copy(), mark.length
+            self._visits = {"": VisitLog(StepLog(self._state.root, mark.began))}
 
     def read(self, limit: int | None = None) -> list[Checkpoint]:
         """The checkpoints that were stored since the last call, oldest first.
@@ -236,7 +237,15 @@ class Tail:
         graphs = [graph for graph in self._state.root.walk() if graph.next.ready]
         return [StepInfo(self._thread, self._visits[graph.scope].step) for graph in graphs]
 
+    def _leave_bookmark(self, bookmarks: Bookmarks) -> None:
+        step = self._visits[""].step
+        if self._state.checkpoint >= 0 and not step.records and self._state.root.open_step is None:
+            length = self._entries_read - len(self._entries)
+            bookmarks.last_read = Bookmark(length, self._state.copy_for_history(), self._seen, step.began)
+
     def _fetch(self) -> bool:
+        if self._bookmarks:
+            self._leave_bookmark(self._bookmarks)
         if not self._entries:
             self._entries += self._read_entries(self._entries_read, PAGE)
             self._entries_read += len(self._entries)

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import orjson
 
+from stepgraph.archive.bookmarks import Bookmarks
 from stepgraph.archive.history import read_records
 from stepgraph.archive.results import InboxItem, Run, RunSnapshot
 from stepgraph.archive.thread_cache import LoadedThread, ThreadCache
@@ -53,17 +54,15 @@ class ThreadReader:
         """
         loaded = self.cache.take(thread)
         if loaded and loaded.position == known:
+            loaded.mark_turn_end()
             return None, loaded
         stored = self.store.load(thread, loaded.position if loaded else None)
         if stored is None:
             raise unknown(thread, self.store)
         if loaded is None or not stored.is_continuation:
             loaded = LoadedThread()
-        if stored.snapshot is not None:
-            loaded.read(stored.snapshot, self.format)
-        for entry in stored.entries:
-            loaded.read(entry, self.format)
-        loaded.position = stored.position
+        loaded.catch_up(stored, self.format, partial(self.store.read, thread))
+        loaded.mark_turn_end()
         return stored.head, loaded
 
     def run(self, thread: str) -> Run[Any]:
@@ -74,7 +73,7 @@ class ThreadReader:
         """The thread as it stands, and what `look` finds in its state. It must not keep that state."""
         head, loaded = self.load(thread)
         assert head and loaded.position
-        run = Run[Any](head, self, RunSnapshot.of(loaded.state, loaded.position.length))
+        run = Run[Any](head, self, RunSnapshot.of(loaded.state, loaded.position.length, loaded.bookmarks))
         found = look(loaded.state)
         self.cache.put(thread, loaded)
         return run, found
@@ -90,7 +89,7 @@ class ThreadReader:
             apply(state, record)
         status: Status = "cancelled" if state.cancelled else "completed"
         head = latest.head._replace(status=status, pauses=None, error=None, graph=state.graph.digest)
-        return Run(head, self, RunSnapshot.of(state, length=2**62))
+        return Run(head, self, RunSnapshot.of(state, 2**62, Bookmarks()))
 
     def records(self, thread: str) -> Iterator[Record]:
         """All of a thread's records."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol
 
 from typing_extensions import TypeVar
 
+from stepgraph.archive.bookmarks import Bookmarks
 from stepgraph.archive.history import Checkpoint, HistorySource, Tail
 from stepgraph.archive.steps import StepInfo
 from stepgraph.frozen import thaw
@@ -52,6 +53,7 @@ class RunSnapshot(NamedTuple):
     """What a `Run` keeps of a thread's state, which itself goes on changing. `length` counts the thread's entries."""
 
     length: int
+    bookmarks: Bookmarks
     values: StateValues
     graph: GraphChosen
     path: list[str]
@@ -67,10 +69,11 @@ class RunSnapshot(NamedTuple):
     attachments: Mapping[str, Payload[object] | None]
 
     @classmethod
-    def of(cls, thread: ThreadState, length: int) -> "RunSnapshot":
+    def of(cls, thread: ThreadState, length: int, bookmarks: Bookmarks) -> "RunSnapshot":
         root = thread.root
         return cls(
             length,
+            bookmarks,
             root.values,
             thread.graph,
             root.path.copy(),
@@ -268,12 +271,13 @@ class Run(ThreadInfo, Drawable, Generic[S]):
         """The steps that have not finished, with their tasks: the outermost graph's, then its children's."""
         if not self._snapshot.next.ready:
             return []
-        tail = self._tail(children=False)
+        tail = self._tail(children=False, after=self.checkpoint)
+        tail.use_bookmarks(self._snapshot.bookmarks, self._snapshot.length)
         tail.read()
         return tail.open_steps()
 
-    def _tail(self, children: bool) -> Tail:
-        return Tail(self.thread, self._read_entries, self._source, children, after=-1)
+    def _tail(self, children: bool, after: int = -1) -> Tail:
+        return Tail(self.thread, self._read_entries, self._source, children, after)
 
     def _read_entries(self, start: int, limit: int) -> Sequence[Packed]:
         limit = min(limit, self._snapshot.length - start)

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import zlib
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, get_args
 
 import msgspec
@@ -12,7 +13,7 @@ from stepgraph.errors import StoreError
 from stepgraph.frozen import detach
 from stepgraph.journal.codec import Codec, check_size, refusal
 from stepgraph.journal.inbox import AnyEntry, InboxEntry
-from stepgraph.journal.payload import Payload, StoredPayload
+from stepgraph.journal.payload import Payload, StoredChanges, StoredPayload
 from stepgraph.journal.records import AnyRecord, CheckpointRecord, Record, Snapshot
 from stepgraph.journal.tags import UnstorableError
 from stepgraph.state.changes import Change, Changes
@@ -29,33 +30,49 @@ class SeenBytes:
     """The large `bytes` values among a thread's entries, such as images, so that each is stored once.
 
     It works on an entry's JSON. A quote inside text is escaped there, so no user's text can match these patterns.
+
+    Attributes:
+        holders: The numbers of the entries that hold the values, where those were given.
     """
 
     def __init__(self) -> None:
         self._values: dict[bytes, bytes] = {}
+        self.holders: set[int] = set()
 
     def copy(self) -> "SeenBytes":
         twin = SeenBytes()
         twin._values = self._values.copy()
         return twin
 
-    def shorten(self, entry: bytes) -> bytes:
+    @property
+    def size(self) -> int:
+        """The bytes of all the values."""
+        return sum(map(len, self._values.values()))
+
+    def shorten(self, entry: bytes, number: int | None = None) -> bytes:
         """The entry with a reference in place of each value that an earlier one holds."""
         if len(entry) < LARGE_BYTES or b'"$":"bytes"' not in entry:
             return entry
-        return _LARGE.sub(self._first_or_reference, entry)
+        return _LARGE.sub(partial(self._first_or_reference, number), entry)
 
-    def _first_or_reference(self, match: re.Match[bytes]) -> bytes:
+    def _first_or_reference(self, number: int | None, match: re.Match[bytes]) -> bytes:
         digest = hashlib.sha256(match[2]).hexdigest()[:32].encode()
         if digest in self._values:
             return b'{"$":"seen","v":"%b"}' % digest
-        self._values[digest] = b'{"$":"bytes","id":"%b","v":"%b"}' % (digest, match[2])
+        self._add(digest, b'{"$":"bytes","id":"%b","v":"%b"}' % (digest, match[2]), number)
         return self._values[digest]
 
-    def restore(self, entry: bytes) -> bytes:
+    def _add(self, digest: bytes, value: bytes, number: int | None) -> None:
+        self._values[digest] = value
+        if number is not None:
+            self.holders.add(number)
+
+    def restore(self, entry: bytes, number: int | None = None) -> bytes:
         """The reverse of `shorten`. Entries must come in order."""
         if len(entry) >= LARGE_BYTES and b'"$":"bytes","id"' in entry:
-            self._values.update((match[1], match[0]) for match in _LARGE.finditer(entry) if match[1])
+            for match in _LARGE.finditer(entry):
+                if match[1]:
+                    self._add(match[1], match[0], number)
         if b'{"$":"seen"' not in entry:
             return entry
         try:
@@ -71,13 +88,25 @@ class ObjectFormat:
         """One record, ready for `join`. Raises StateError if it holds a value that cannot be stored."""
         return record
 
-    def join(self, packed: list[Packed], seen: SeenBytes) -> Packed:
-        """The entry that holds these packed records."""
+    def join(self, packed: list[Packed], seen: SeenBytes, number: int | None = None) -> Packed:
+        """The entry that holds these packed records. `number` is its place in the thread, for `seen` to note."""
         return packed
 
-    def records(self, entry: Packed, seen: SeenBytes) -> Sequence[Record]:
+    def records(self, entry: Packed, seen: SeenBytes, number: int | None = None) -> Sequence[Record]:
         """The records of an entry. Raises StoreError if it is damaged."""
         return entry  # type: ignore[no-any-return]
+
+    def snapshot_entry(self, snapshot: Snapshot, seen: SeenBytes) -> Packed:
+        """The entry for a snapshot. It refers to the large values that other entries hold, and adds none to `seen`."""
+        return self.join([self.pack(snapshot)], seen.copy())
+
+    def pack_snapshot(self, entry: Packed, seen: SeenBytes) -> Packed:
+        """A snapshot's entry as a store takes it."""
+        return entry
+
+    def unpack_snapshot(self, packed: Packed) -> tuple[Packed, list[int]]:
+        """A snapshot's entry, and the numbers of the earlier entries that hold large values."""
+        return packed, []
 
     def pack_inbox_entry(self, entry: InboxEntry) -> Packed:
         return entry
@@ -115,7 +144,7 @@ class JsonFormat(ObjectFormat):
 
     def _payload_from_json(self, kind: object, data: object) -> Payload[object]:
         if _holds_changes(kind):
-            return StoredPayload(data, self.changes_from_json)
+            return StoredChanges(data, self.changes_from_json)
         return StoredPayload(data, self.codec.decode)
 
     def _changes_to_json(self, changes: Changes) -> dict[str, object]:
@@ -147,16 +176,27 @@ class JsonFormat(ObjectFormat):
         except (UnstorableError, RecursionError, UnicodeEncodeError) as error:
             raise refusal(error, _VALUE_NAMES.get(type(structure).__name__, "value"), None) from None
 
-    def join(self, packed: list[bytes], seen: SeenBytes) -> bytes:
-        return seen.shorten(b"[%b]" % b",".join(packed))
+    def join(self, packed: list[bytes], seen: SeenBytes, number: int | None = None) -> bytes:
+        return seen.shorten(b"[%b]" % b",".join(packed), number)
 
-    def records(self, entry: bytes, seen: SeenBytes) -> Sequence[Record]:
+    def records(self, entry: bytes, seen: SeenBytes, number: int | None = None) -> Sequence[Record]:
         try:
-            return self._entry_decoder.decode(seen.restore(entry))
+            return self._entry_decoder.decode(seen.restore(entry, number))
         except msgspec.ValidationError as error:
             raise _invalid_record(str(error)) from None
         except msgspec.DecodeError as error:
             raise StoreError(f"The store is damaged: an entry is not JSON ({error}).") from None
+
+    def pack_snapshot(self, entry: bytes, seen: SeenBytes) -> bytes:
+        # It repeats text that the entries hold, so it is compressed.
+        return msgspec.json.encode(sorted(seen.holders)) + b"\n" + zlib.compress(entry, 1)
+
+    def unpack_snapshot(self, packed: bytes) -> tuple[bytes, list[int]]:
+        holders, _, compressed = packed.partition(b"\n")
+        try:
+            return zlib.decompress(compressed), msgspec.json.decode(holders, type=list[int])
+        except (zlib.error, msgspec.DecodeError) as error:
+            raise StoreError(f"The store is damaged: a snapshot cannot be read ({error}).") from None
 
     def pack_inbox_entry(self, entry: InboxEntry) -> bytes:
         return self._encode(entry)

@@ -162,6 +162,18 @@ class ThreadState:
                 found += [pause_of(thread, graph.where, task) for task in step.tasks if task.pause]
         return found
 
+    def copy_for_history(self) -> "ThreadState":
+        """A copy that later records can move on. The outermost graph must be between steps.
+
+        It lacks what grows with the thread and no checkpoint shows: the path and the request ids. The attachments are
+        shared, since a key always stands for the same value.
+        """
+        twin, root = object.__new__(ThreadState), GraphState()
+        root.values, root.next, root.step = self.root.values, self.root.next, self.root.step
+        twin.__dict__.update(self.__dict__, root=root, graphs={"": root}, requests={})
+        twin.earlier_runs = self.earlier_runs.copy()
+        return twin
+
     def snapshot(self) -> Snapshot:
         """One record that stands for all records so far. The thread must be between turns."""
         changes: Changes = {name: [Change("set", (), value)] for name, value in self.root.values.get().items()}

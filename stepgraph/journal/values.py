@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from stepgraph.errors import StoreError
-from stepgraph.journal.payload import Payload
+from stepgraph.journal.payload import Payload, StoredChanges
 from stepgraph.state.changes import Changes, apply_changes
 from stepgraph.state.schema import Values
 
@@ -40,7 +40,7 @@ class StateValues(Struct, eq=False):
             pending.append(state._changes)
             state = previous
         try:
-            return apply_changes(known, [changes.value for changes in reversed(pending)])
+            return apply_changes(known, reversed(_decoded(pending)))
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise StoreError(f"The state cannot be read, since it is damaged ({error!r}).") from error
 
@@ -56,3 +56,9 @@ class StateValues(Struct, eq=False):
             return StateValues(None, self, changes)
         values, self._proposed_values, self._proposed = self._proposed_values, None, None
         return StateValues(values)
+
+
+def _decoded(newest_first: list[Payload[Changes]]) -> list[Changes]:
+    """The changes that still count. A stored value that a later one replaces is never decoded."""
+    replaced: set[str] = set()
+    return [each.unless_replaced(replaced) if isinstance(each, StoredChanges) else each.value for each in newest_first]

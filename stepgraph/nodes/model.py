@@ -146,7 +146,8 @@ class CallModel(LoopNode):
         if not thread:
             raise StateError("There is no message to send to the model. Give the run a question as its input.")
         summary = valid_summary(state.get("summary"), thread)
-        transcript = ctx.scratch[self] = self._limits.transcript(thread, summary, ctx.scratch.get(self))
+        transcript = self._limits.transcript(thread, summary, ctx.lasting_scratch.pop(self, None))
+        ctx.lasting_scratch[self] = ctx.scratch[self] = transcript
         system = self._system_now(ctx)
         messages = self._limits.request(system, thread, transcript, summary, counters.replies)
 
@@ -193,7 +194,7 @@ class CallModel(LoopNode):
         if reply.tool_calls:
             reply = _with_distinct_call_ids(reply, transcript.call_ids)
         # A message with an id that the thread holds would not be added.
-        if reply.id and any(message.id == reply.id for message in ctx.state["messages"]):
+        if reply.id and not add_messages.unseen(ctx.state["messages"], [reply]):
             reply = replace(reply, id=None)
         is_fixed = self._has_fixed_prompt and not ctx.state.get("client_tools")
         reply = reply.labelled(prompt=exchange.store_prompt(shared=is_fixed))

@@ -61,6 +61,19 @@ def _is_refusal(message: Message) -> bool:
     return type(message) is AssistantMessage and message.finish_reason == INPUT_REFUSED
 
 
+def _changes_earlier_messages(new: Sequence[Message]) -> bool:
+    """Whether these hold a refusal, which withholds earlier messages, or a late result of an earlier call."""
+    has_reply = False
+    for message in new:
+        if type(message) is AssistantMessage:
+            if message.finish_reason == INPUT_REFUSED:
+                return True
+            has_reply = has_reply or message.finish_reason not in _NOT_SENT
+        elif type(message) is ToolMessage and not has_reply:
+            return True
+    return False
+
+
 def refusal_mark(messages: Sequence[Message]) -> AssistantMessage:
     """The message that keeps what the provider has just refused from being sent again.
 
@@ -125,7 +138,7 @@ class Transcript:
     def follow(self, thread: list[Message]) -> bool:
         """Take in the messages that are new. False if they change earlier ones, which takes a new Transcript."""
         new = thread[self.start + len(self._seen) :]
-        if self._seen and any(map(_is_refusal, new)):
+        if self._seen and _changes_earlier_messages(new):
             return False
         self._seen += new
         if self._seen != (thread[self.start :] if self.start else thread):

@@ -168,6 +168,12 @@ class Context(ContextBase, Generic[Deps]):
         return self.task.frame.scratch
 
     @property
+    def lasting_scratch(self) -> dict[object, Value]:
+        """Like `scratch`, but the outermost graph's is kept for later turns while this process remembers the thread."""
+        frame = self.task.frame
+        return frame.scratch if frame.parent else frame.session.loaded.scratch
+
+    @property
     def streaming(self) -> bool:
         """Whether anybody listens to `emit`."""
         return self.task.frame.session.stream is not None

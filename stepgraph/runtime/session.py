@@ -23,7 +23,7 @@ from stepgraph.runtime.batcher import Batcher, Write
 from stepgraph.runtime.config import RuntimeConfig
 from stepgraph.runtime.inbox import Inbox
 from stepgraph.runtime.instructions import Read, Steps, Wait
-from stepgraph.runtime.snapshots import snapshot_if_worthwhile
+from stepgraph.runtime.snapshots import is_snapshot_due, snapshot_if_worthwhile
 from stepgraph.runtime.stream import Stream
 from stepgraph.stores.base import Claim, Commit, Head, Lease, Metadata, Status, lost
 
@@ -246,7 +246,8 @@ class Session:
             # In memory, an entry is just the list of its records.
             self._expected_length += 1
             entry, self._pending = self._pending, []
-            self.loaded.records += len(entry)
+            self.loaded.length += 1
+            self.loaded.cost += len(entry)
             self.store.append(self.lease, entry)
             return None
         write = Write(self.config.commits, self._commit(self._next_head))
@@ -257,7 +258,7 @@ class Session:
 
     def _entry(self) -> Packed:
         pending, self._pending = self._pending, []
-        entry = self.config.reader.format.join(pending, self.loaded.seen_bytes)
+        entry = self.config.reader.format.join(pending, self.loaded.seen_bytes, self.loaded.length)
         self.loaded.count(entry, len(pending))
         return entry
 
@@ -273,8 +274,8 @@ class Session:
         """Commit what is pending with the thread's new head, and let the thread go."""
         commit = self._commit(head)
         snapshot = None
-        if keep_in_cache and self.state.is_finished:
-            snapshot = snapshot_if_worthwhile(self.loaded, self.config.reader.format)
+        if keep_in_cache and is_snapshot_due(self.loaded):
+            snapshot = yield from self.read(partial(snapshot_if_worthwhile, self.loaded, self.config.reader.format))
         yield from self._write(self.config.commits, commit._replace(snapshot=snapshot, release=True))
         self._is_released = True
         if keep_in_cache:

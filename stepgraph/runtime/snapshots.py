@@ -1,31 +1,33 @@
-"""When a thread gets a snapshot, from which a new process can start instead of reading every record."""
+"""When a thread gets a snapshot, from which a new process can start instead of reading every record.
 
-from stepgraph.archive.thread_cache import LoadedThread
+A snapshot is written once it would at least halve the cost of reading the thread. The longer a chat grows, the rarer
+they are, so writing them adds a constant to the cost of each turn. Costs are counted in records.
+"""
+
+from stepgraph.archive.thread_cache import LoadedThread, reading_cost, snapshot_cost
 from stepgraph.errors import StepgraphError
-from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes
+from stepgraph.journal.entries import ObjectFormat, Packed
 
-SNAPSHOT_COST = 200
-"""Reading fewer records than this is quick enough."""
+QUICK_ENOUGH = 200
+
+
+def is_snapshot_due(loaded: LoadedThread) -> bool:
+    """Whether a snapshot is worth a try, judging by the number of items in the state."""
+    if loaded.cost < max(QUICK_ENOUGH, 2 * loaded.cost_at_last_try) or not loaded.state.is_finished:
+        return False
+    return loaded.cost >= 2 * snapshot_cost(loaded.state)
 
 
 def snapshot_if_worthwhile(loaded: LoadedThread, format: ObjectFormat) -> Packed | None:
-    """An entry that stands for all the others, if that would be clearly quicker to read. The caller must store it."""
-    # Parsing a kilobyte costs about as much as applying a record.
-    cost = loaded.records + loaded.size // 1024
-    if cost < SNAPSHOT_COST:
-        return None
-    sizes = [len(value) for value in loaded.state.root.values.get().values() if isinstance(value, list | dict | set)]
-    items = sum(sizes) + len(loaded.state.requests)
-    if cost < 8 * items:
-        return None
-    seen = SeenBytes()
+    """What can stand for all the entries, if that would be twice as quick to read. The caller must store it."""
+    loaded.cost_at_last_try = loaded.cost
     try:
-        entry = format.join([format.pack(loaded.state.snapshot())], seen)
+        entry = format.snapshot_entry(loaded.state.snapshot(), loaded.seen_bytes)
     except StepgraphError:
         # The state as a whole may be over the size limit of one record.
         return None
-    size = len(entry) if isinstance(entry, bytes) else 0
-    if 4 * (items + size // 1024) >= cost:
+    cost = snapshot_cost(loaded.state) + reading_cost(entry)
+    if 2 * cost > loaded.cost:
         return None
-    loaded.seen_bytes, loaded.size, loaded.records = seen, size, 1
-    return entry
+    loaded.count_snapshot(entry)
+    return format.pack_snapshot(entry, loaded.seen_bytes)

@@ -11,6 +11,7 @@ from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, 
 from stepgraph.hints import Hint, named_classes
 from stepgraph.state.changes import Change, diff
 from stepgraph.state.field_types import FieldType, is_anything, options, unwrap
+from stepgraph.state.item_keys import held_keys
 from stepgraph.state.updates import Entries, Overwrite, Writes
 
 MISSING: Value = object()
@@ -57,7 +58,7 @@ class Append:
         """The items that are to be added to `old`. That is searched only if one of them has an id."""
         if self.key is None or not any(map(self.key, items)):
             return items
-        seen, new = set(map(self.key, old)), []
+        seen, new = held_keys(old, self.key, map(self.key, items)), []
         for item in items:
             key = self.key(item)
             if key is None or key not in seen:

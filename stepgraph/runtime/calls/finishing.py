@@ -24,7 +24,9 @@ def status_between_turns(state: ThreadState) -> Status:
 
 
 def current_run(session: Session, head: Head) -> Run:
-    return Run(head, session.config.reader, RunSnapshot.of(session.state, session.lease.length))
+    return Run(
+        head, session.config.reader, RunSnapshot.of(session.state, session.lease.length, session.loaded.bookmarks)
+    )
 
 
 def finish(call: Call, status: Status, error: str | None = None, *, is_change: bool = True) -> Steps[Run]:
@@ -36,7 +38,7 @@ def finish(call: Call, status: Status, error: str | None = None, *, is_change: b
     session = call.session
     if session.has_mail:
         yield from session.read(session.refresh_inbox)
-    snapshot = RunSnapshot.of(session.state, 0)
+    snapshot = RunSnapshot.of(session.state, 0, session.loaded.bookmarks)
     head = stored_head = _head(session, status, error, is_change)
     is_ours = session.state.graph.digest == session.config.version.digest
     if session.inbox and session.state.is_finished and is_ours:
