@@ -39,7 +39,6 @@ from stepgraph.graphs.topology import Drawable
 from stepgraph.journal.outcomes import Failure, Pause
 from stepgraph.journal.version import Migration
 from stepgraph.models.chat import ChatModel, Delta, Request
-from stepgraph.models.fallback import Fallback
 from stepgraph.models.files import File, Image
 from stepgraph.models.messages import (
     AssistantMessage,
@@ -60,7 +59,6 @@ from stepgraph.nodes.loop import tool_loop
 from stepgraph.nodes.model import CallModel
 from stepgraph.nodes.outcomes import HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState, OpenCall, add_messages
-from stepgraph.nodes.summarize import Summarize
 from stepgraph.nodes.tools import RunTools
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
@@ -71,14 +69,10 @@ from stepgraph.stores import rekey
 from stepgraph.stores.base import Store
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.memory import MemoryStore
-from stepgraph.stores.sqlite import SQLiteStore
-from stepgraph.tools.mcp import Elicitation, MCPTools
 from stepgraph.tools.tool import Tool, ToolResult, tool
-from stepgraph.views.picture import Picture, draw
-from stepgraph.views.reports import Report, report
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
-Drawable.painter = lambda thing: draw(thing).svg
+Drawable.painter = lambda thing: importlib.import_module("stepgraph.views.picture").draw(thing).svg
 
 _ELSEWHERE = {
     "ScriptedModel": "stepgraph.testing.ScriptedModel",
@@ -95,16 +89,31 @@ _LOADED_ON_USE = {
     "DashScopeChat": "stepgraph.models.dashscope",
     "OpenAIChat": "stepgraph.models.openai",
     "OpenAIResponses": "stepgraph.models.responses",
+    "Summarize": "stepgraph.nodes.summarize",
+    "Fallback": "stepgraph.models.fallback",
     "model_named": "stepgraph.models.named",
+    "SQLiteStore": "stepgraph.stores.sqlite",
+    "Elicitation": "stepgraph.tools.mcp",
+    "MCPTools": "stepgraph.tools.mcp",
+    "Picture": "stepgraph.views.picture",
+    "draw": "stepgraph.views.picture",
+    "Report": "stepgraph.views.reports",
+    "report": "stepgraph.views.reports",
 }
 """The names whose modules a program pays for only if it uses them."""
 
 if TYPE_CHECKING:
     from stepgraph.models.anthropic import AnthropicChat
     from stepgraph.models.dashscope import DashScopeChat
+    from stepgraph.models.fallback import Fallback
     from stepgraph.models.named import model_named
     from stepgraph.models.openai import OpenAIChat
     from stepgraph.models.responses import OpenAIResponses
+    from stepgraph.nodes.summarize import Summarize
+    from stepgraph.stores.sqlite import SQLiteStore
+    from stepgraph.tools.mcp import Elicitation, MCPTools
+    from stepgraph.views.picture import Picture, draw
+    from stepgraph.views.reports import Report, report
 else:
 
     def __dir__():

@@ -362,3 +362,14 @@ made.render(made.invoke(made.check({"order": "a", "amount": 1})))
 print(sorted({"pydantic", "jsonschema", "docstring_parser", "mcp", "asyncio"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_tool_loop_runs_without_importing_what_it_does_not_use():
+    code = """
+import sys
+from stepgraph import Runtime, tool_loop
+from stepgraph.testing import ScriptedModel
+print(Runtime(tool_loop(ScriptedModel(["Hello."]))).run("Hi").output)
+print(sorted({"networkx", "sqlite3", "stepgraph.views", "stepgraph.tools.mcp"} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["Hello.", "[]"]
