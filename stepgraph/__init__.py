@@ -95,6 +95,9 @@ _LOADED_ON_USE = {
     "SQLiteStore": "stepgraph.stores.sqlite",
     "Elicitation": "stepgraph.tools.mcp",
     "MCPTools": "stepgraph.tools.mcp",
+    "GatedCall": "stepgraph.views.audit",
+    "audit": "stepgraph.views.audit",
+    "write_audit": "stepgraph.views.audit_files",
     "Picture": "stepgraph.views.picture",
     "draw": "stepgraph.views.picture",
     "Report": "stepgraph.views.reports",
@@ -112,6 +115,8 @@ if TYPE_CHECKING:
     from stepgraph.nodes.summarize import Summarize
     from stepgraph.stores.sqlite import SQLiteStore
     from stepgraph.tools.mcp import Elicitation, MCPTools
+    from stepgraph.views.audit import GatedCall, audit
+    from stepgraph.views.audit_files import write_audit
     from stepgraph.views.picture import Picture, draw
     from stepgraph.views.reports import Report, report
 else:
@@ -159,6 +164,7 @@ __all__ = [
     "Fallback",
     "File",
     "Finished",
+    "GatedCall",
     "GiveUp",
     "GraphChangedError",
     "GraphError",
@@ -234,6 +240,7 @@ __all__ = [
     "add_messages",
     "agent_tool",
     "allow_only",
+    "audit",
     "draw",
     "generate_key",
     "handoff",
@@ -244,4 +251,5 @@ __all__ = [
     "team",
     "tool",
     "tool_loop",
+    "write_audit",
 ]

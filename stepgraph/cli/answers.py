@@ -3,10 +3,11 @@
 import getpass
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import json_object, pair
-from stepgraph.graphs.answers import Edit, GiveUp, RunAgain
+from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, RunAgain
 from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result
 
 Answer = tuple[str, Readings]
@@ -35,6 +36,7 @@ def _reply(text: str) -> Answer:
 
 READERS: dict[str, Callable[[str], Answer]] = {
     "approve": lambda pause: (pause, to_approve()),
+    "always": lambda pause: (pause, [Approve(remember=True)]),
     "run_again": lambda pause: (pause, [RunAgain()]),
     "give_up": lambda pause: (pause, [GiveUp()]),
     "reject": _rejection,
@@ -59,6 +61,16 @@ def from_options(options: Mapping[str, Iterable[str] | None], as_json: str | Non
             raise CommandError(f"The pause {pause!r} is answered twice. Give it one answer.")
         answers[pause] = readings
     return answers
+
+
+def with_note(answers: dict[str, Readings], note: str | None) -> dict[str, Readings]:
+    """The answers, with this note on each rejection."""
+    if note is None:
+        return answers
+    rejections = {pause: first for pause, (first, *_) in answers.items() if isinstance(first, Reject)}
+    if not rejections:
+        raise CommandError("--note goes with a rejection. Give --reject ID too.")
+    return answers | {pause: [replace(rejection, note=note)] for pause, rejection in rejections.items()}
 
 
 def signer(by: str | None, answers: Mapping[str, object]) -> str | None:

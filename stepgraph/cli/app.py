@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from stepgraph.cli.commands import (
+    approvals,
     changing,
     chat,
     check,
@@ -37,6 +38,9 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "threads": listing.threads,
     "pauses": listing.pauses,
     "show": show.show,
+    "audit": approvals.audit,
+    "grants": approvals.grants,
+    "revoke": approvals.revoke,
     "draw": pictures.draw,
     "report": pictures.report,
     "check": check.check,

@@ -15,7 +15,7 @@ from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reje
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import ToolCall
 
-KEYS = {"respond": "s", "run again": "u"}
+KEYS = {"respond": "s", "run again": "u", "always": "w"}
 """Keys other than a choice's first letter. "r" means reject, so pressing it from habit must never run a call again."""
 ALIASES = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 
@@ -31,6 +31,16 @@ def _menu(by_key: dict[str, str]) -> list[Part]:
         before, _, after = choice.partition(key)
         parts += ["  ", before, (f"[{key}]", "bold"), after]
     return parts[1:]
+
+
+def _choices(quorum: int, is_edited: bool) -> list[str]:
+    """What can be said about a call. One person can neither respond nor always allow where it takes several."""
+    choices = ["approve", "reject", "edit"]
+    if quorum == 1:
+        choices.append("respond")
+    if quorum == 1 and not is_edited:
+        choices.append("always")
+    return choices
 
 
 class Prompter:
@@ -76,7 +86,7 @@ class Prompter:
         if pause.kind == "question":
             return self._typed()
         if isinstance(pause.value, ToolCall):
-            return self._judge(pause.value)
+            return self._judge(pause.value, pause.details.get("quorum", 1))
         chosen = self.choose("approve", "reject", "type an answer")
         if chosen == "approve":
             return to_approve()
@@ -119,20 +129,22 @@ class Prompter:
     def _rejection(self) -> Readings:
         return to_reject(self.read("The reason (optional): ").strip())
 
-    def _judge(self, call: ToolCall) -> Readings:
-        shown = call
-        while (chosen := self.choose("approve", "reject", "edit", "respond")) == "edit":
+    def _judge(self, call: ToolCall, quorum: int) -> Readings:
+        shown, is_edited = call, False
+        while (chosen := self.choose(*_choices(quorum, is_edited))) == "edit":
             self._screen.line(("Type a new value, or press Enter to keep one.", "dim"))
             shown = replace(shown, arguments={key: self._edited(key, value) for key, value in shown.arguments.items()})
+            is_edited = json_text(shown.arguments) != json_text(call.arguments)
             self._screen.line(("The call is now:", "bold yellow"))
             show_value(self._screen, shown)
+        if chosen == "always":
+            return [Approve(remember=True)]
         if chosen == "approve":
-            unchanged = json_text(shown.arguments) == json_text(call.arguments)
-            return [Approve() if unchanged else Edit(dict(shown.arguments))]
+            return [Edit(dict(shown.arguments)) if is_edited else Approve()]
         return self._rejection() if chosen == "reject" else self._result()
 
     def _edited(self, name: str, value: object) -> object:
-        """Text stays text, with or without quotes. object other value is typed as JSON."""
+        """Text stays text, with or without quotes. Any other value is typed as JSON."""
         while text := self.read(f"  {name_text(name)} [{shortened(json_text(value), 40)}]: "):
             try:
                 return text if isinstance(value, str) and not text.startswith('"') else parse_json(text, "That")

@@ -17,7 +17,6 @@ from stepgraph.graphs.node import Action, NodeKind
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall
 from stepgraph.nodes.approvers import (
-    REMEMBERED,
     Approver,
     Requirement,
     approvers_at_other_gates,
@@ -159,7 +158,6 @@ class Approval(Gate):
         if needs.quorum == 1 and self._remember:
             for person in remembered_approvers(each, ctx):
                 if needs.accepts(person, ctx.started_by, elsewhere):
-                    ctx.note(REMEMBERED, {"by": person.name, "roles": list(person.roles)})
                     verdict = replace(self._allowed(each.call, needs, person, []), remembered=True)
                     return {"calls": {each.call.id: each.judged(verdict)}}
         details = needs.details([person.name for person in editors if person.name])

@@ -14,9 +14,6 @@ from stepgraph.frozen import Value
 from stepgraph.nodes.state import OpenCall
 from stepgraph.runtime.context import Context
 
-REMEMBERED = "remembered"
-"""The name of the note on a task whose call passed on a remembered approval. Its value says who gave that."""
-
 
 class Approver(NamedTuple):
     """A person who answers, as the caller described them."""
@@ -110,7 +107,8 @@ def approvers_at_other_gates(each: OpenCall | None, gate: str) -> dict[str, str]
 def remember(tool: str, person: Approver, ctx: Context) -> None:
     """Keep this person's approval for the tool's later calls, beside those that others have given."""
     place = {"by": person.name, "gate": ctx.node, "where": list(ctx.where)}
-    others = [grant for grant in _grants(tool, ctx) if any(grant[key] != value for key, value in place.items())]
+    kept = approvals_in(ctx.grants.get(tool))
+    others = [grant for grant in kept if any(grant[key] != value for key, value in place.items())]
     ctx.grant(tool, [*others, {**place, "roles": list(person.roles), "at": time.time()}])
 
 
@@ -121,7 +119,7 @@ def remembered_approvers(each: OpenCall, ctx: Context) -> Iterator[Approver]:
     gate for each call.
     """
     has_passed_a_gate = {verdict.by for verdict in each.verdicts if verdict.remembered}
-    for grant in _grants(each.call.name, ctx):
+    for grant in approvals_in(ctx.grants.get(each.call.name)):
         if tuple(grant["where"]) == ctx.where:
             stands = grant["gate"] == ctx.node
         else:
@@ -130,8 +128,8 @@ def remembered_approvers(each: OpenCall, ctx: Context) -> Iterator[Approver]:
             yield Approver(grant["by"], grant["roles"])
 
 
-def _grants(tool: str, ctx: Context) -> list[Mapping[str, Value]]:
-    """An application may use `ctx.grant` too, and what it keeps under a tool's name is no approval."""
-    kept = ctx.grants.get(tool)
-    entries = kept if isinstance(kept, list) else []
-    return [each for each in entries if isinstance(each, dict) and each.keys() >= {"by", "roles", "gate", "where"}]
+def approvals_in(grant: object) -> list[Mapping[str, Value]]:
+    """The remembered approvals in one value of a thread's grants. There are none in what an application keeps there."""
+    entries = grant if isinstance(grant, list) else []
+    keys = {"by", "roles", "gate", "where", "at"}
+    return [each for each in entries if isinstance(each, dict) and each.keys() >= keys]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from stepgraph.errors import MissingRoleError
+from stepgraph.errors import ApproverError, MissingRoleError
 from stepgraph.journal.outcomes import Pause
 
 APPROVER = "approver"
@@ -68,11 +68,15 @@ class Caller:
 
         Raises:
             MissingRoleError: If `may_answer` is false. The message names the role.
+            ApproverError: If the approval takes a role or a quorum, and the caller has a scope but no name.
         """
         if not self.may_answer(pause):
             what = "a call in doubt" if pause.kind == "in_doubt" else "this approval"
             message = f"It takes the role {role_needed(pause)!r} to answer {what}, and the caller does not have it."
             raise MissingRoleError(message, pause=pause.id)
+        if self.scope and not self.name and "quorum" in pause.details:
+            # The `by` inside an answer would otherwise stand in for the name, and one caller could be several people.
+            raise ApproverError("This approval takes a name, and the caller has none.", pause=pause.id)
 
 
 def role_needed(pause: Pause) -> str | None:

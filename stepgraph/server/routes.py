@@ -5,7 +5,7 @@ Routes that only read are plain functions, which FastAPI runs on worker threads.
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from fastapi.routing import APIRoute
 from starlette.routing import Match
@@ -90,6 +90,20 @@ async def signal(thread: OperatedThread, body: schemas.Signal, view: Seen, servi
 async def undo(thread: OperatedThread, view: Seen, service: Served, body: schemas.Undo | None = None) -> Response:
     """Undo the finished work of the latest turn, newest first."""
     return await _outcome(await service.undo(view.caller, thread, body or schemas.Undo()), view)
+
+
+@api.get(f"{THREAD}/grants", response_model=dict[str, Json])
+def grants(thread: Thread, view: Seen, service: Served) -> Response:
+    """The approvals that the thread remembers, by the name of their tool."""
+    return JSONResponse(view.grants(service.runtime.get(thread).grants))
+
+
+@api.post(f"{THREAD}/revoke", status_code=204)
+def revoke(thread: Thread, body: schemas.Revoke, view: Seen, service: Served) -> None:
+    """Take back one of the thread's grants, so that its tool is asked about again."""
+    if body.key not in view.grants(service.runtime.get(thread).grants):
+        raise HTTPException(422, f"The thread has no grant {body.key!r:.100}. Its route /grants lists them.")
+    service.runtime.revoke(thread, body.key)
 
 
 @api.post(f"{THREAD}/fork", response_model=schemas.Run, status_code=201)

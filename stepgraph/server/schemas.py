@@ -59,6 +59,12 @@ class Undo(Body):
     wait: Wait = True
 
 
+class Revoke(Body):
+    """Which grant to take back. That of a remembered approval is its tool's name."""
+
+    key: str
+
+
 class Fork(Body):
     """Where to fork, and what to change in the copy."""
 

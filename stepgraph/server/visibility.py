@@ -14,6 +14,7 @@ from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
+from stepgraph.nodes.approvers import approvals_in
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Event, NodeFinished, NodeStarted
 from stepgraph.server.callers import Caller, role_needed
@@ -192,6 +193,13 @@ class View:
         bare = Pause(pause.id, pause.node, value, pause.kind, pause.thread, pause.where, pause.created, pause.deadline)
         details = pause.details if self.show.answers else {}
         return dict(plain(replace(bare, into=pause.into, keyed=pause.keyed, details=details)))
+
+    def grants(self, granted: Mapping[str, object]) -> JsonObject:
+        """The tools whose approval is remembered, and if answers are shown, who gave it. Other grants stay hidden."""
+        if self.show.everything:
+            return dict(plain(granted))
+        approvals = {key: approvals_in(value) for key, value in granted.items()}
+        return {key: plain(given) if self.show.answers else [] for key, given in approvals.items() if given}
 
     def state(self, state: object) -> Json:
         """A thread's state."""

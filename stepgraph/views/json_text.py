@@ -17,7 +17,12 @@ def _spelled_out(match: re.Match[str]) -> str:
 
 def json_text(value: object, indent: int | None = None) -> str:
     """Any value as JSON in which nothing is invisible. It parses back to exactly the value's plain form."""
-    return _NOT_ASCII.sub(_spelled_out, json.dumps(plain(value), ensure_ascii=False, indent=indent))
+    return visible_text(json.dumps(plain(value), ensure_ascii=False, indent=indent))
+
+
+def visible_text(text: str) -> str:
+    """The text with each invisible character, other than a line break, spelled out as in JSON."""
+    return _NOT_ASCII.sub(_spelled_out, text)
 
 
 def as_text(value: object, indent: int | None = None) -> str:

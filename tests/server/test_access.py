@@ -119,6 +119,8 @@ TABLE = {
     "POST /threads/{thread}/fork": Row(201, 404, 201, lambda world: {}),
     "POST /threads/{thread}/signal": Row(403, 404, 403, lambda world: {"name": "paid"}),
     "POST /threads/{thread}/undo": Row(403, 404, 403),
+    "POST /threads/{thread}/revoke": Row(422, 404, 422, lambda world: {"key": "refund"}),
+    "GET /threads/{thread}/grants": READ,
     "DELETE /threads/{thread}": Row(204, 404, 204),
     "GET /threads": Row(200, 200, 200),
     "GET /pauses": Row(200, 200, 200),

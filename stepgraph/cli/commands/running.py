@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli import options as opt
-from stepgraph.cli.answers import from_options
+from stepgraph.cli.answers import from_options, with_note
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.parsing import json_option, metadata_pairs
@@ -130,7 +130,13 @@ def resume(
     app: opt.App,
     thread: opt.Thread,
     approve: Annotated[list[str] | None, Option("--approve", metavar="ID", help="Let the call run.")] = None,
+    always: Annotated[
+        list[str] | None, Option("--always", metavar="ID", help="Let the call run, and this tool's later calls.")
+    ] = None,
     reject: Annotated[list[str] | None, Option("--reject", metavar="ID[=REASON]", help="Refuse the call.")] = None,
+    note: Annotated[
+        str | None, Option("--note", metavar="TEXT", help="With --reject: a remark that the model never gets.")
+    ] = None,
     edit: Annotated[list[str] | None, Option("--edit", metavar="ID=JSON", help="Approve with these arguments.")] = None,
     respond: Annotated[
         list[str] | None, Option("--respond", metavar="ID=RESULT", help="Give the result yourself.")
@@ -160,7 +166,7 @@ def resume(
 
     Each answer names its pause by ID, and its option may be repeated. Pauses without an answer stay open.
     """
-    given = from_options(ctx.params, answers)
+    given = with_note(from_options(ctx.params, answers), note)
     return _carry_out(RunSettings.of(ctx), thread, lambda follower: follower.resume(given, steps), create=False)
 
 
