@@ -122,6 +122,10 @@ class Gate(LoopNode):
             raise GraphError(*problems)
         bound = copy.copy(self)
         bound._name, bound._tools, bound.each = name, tools, bound._to_judge
+        if self.names is not None:
+            # One of a server's tools may stand in the graph under another name.
+            listed = [each for followed in self._lists for each in followed]
+            bound.names = self.names | {own.name for own in tools.values() for each in listed if _same_tool(own, each)}
         return bound
 
 

@@ -9,6 +9,7 @@ from typing import TypedDict
 from stepgraph import (
     END,
     START,
+    Approval,
     Ask,
     ChatModel,
     Delta,
@@ -44,6 +45,7 @@ def payer(messages):
 
 
 gated = tool_loop(ScriptedModel(payer), [pay], approve=[pay])
+by_two = tool_loop(ScriptedModel(payer), [pay], approve=Approval(role="manager", quorum=2))
 ungated = tool_loop(ScriptedModel(payer), [pay])
 
 

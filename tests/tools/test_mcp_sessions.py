@@ -10,7 +10,19 @@ import threading
 import pytest
 from mcp.client.oauth import BearerAuth, ClientCredentialsAuth
 
-from stepgraph import Approval, Approve, MCPTools, Runtime, ToolCall, tool, tool_loop
+from stepgraph import (
+    Approval,
+    Approve,
+    Edit,
+    GraphError,
+    MCPTools,
+    Respond,
+    Runtime,
+    ToolCall,
+    agent_tool,
+    tool,
+    tool_loop,
+)
 from stepgraph.background import wait_for
 from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
 from stepgraph.testing import ScriptedModel
@@ -187,6 +199,49 @@ def test_the_list_follows_the_server(plain, path):
         with pytest.raises(ToolError, match="no longer offers it"):
             call(go)
     assert [each["name"] for each in plain.calls] == ["stay", "pay"]
+
+
+@pytest.mark.parametrize("given", ["the list", "the object", "among names"])
+def test_a_gate_on_a_servers_tools_covers_one_that_is_added_later(plain, given):
+    def local() -> str:
+        return "read"
+
+    change_tools_on_the_next_call(plain, listed("refund"))
+    model = ScriptedModel([ToolCall("local"), ToolCall("pay"), ToolCall("refund")])
+    server = MCPTools(f"{plain.url}/mcp")
+    with server as tools:
+        approve = {"the list": tools, "the object": server, "among names": ["pay", tools]}[given]
+        runtime = Runtime(tool_loop(model, [local, tools], approve=approve))
+        run = runtime.resume("t", {runtime.run("Go", thread="t").pauses[0].id: Approve()})
+    assert ([each["name"] for each in plain.calls], run.pauses[0].value.name) == (["pay"], "refund")
+    with pytest.raises(ToolError, match="inside its `with` block"):
+        Approval(server)
+
+
+def test_a_gate_on_a_servers_tools_covers_a_renamed_one_and_must_be_repeated_in_a_sub_agent(plain):
+    with MCPTools(f"{plain.url}/mcp") as tools:
+        renamed = tool_loop(ScriptedModel([ToolCall("settle")]), [tool(tools[0], name="settle")], approve=tools)
+        assert Runtime(renamed).run("Go").status == "paused"
+
+        def with_helper(**options):
+            helper = agent_tool(tool_loop(ScriptedModel([]), tools, **options), "helper", "Helps.")
+            return Runtime(tool_loop(ScriptedModel([]), [tools, helper], approve=tools))
+
+        with pytest.raises(GraphError, match="'helper/tools' would run one that the server adds"):
+            with_helper(approve=["pay"])
+        with_helper(approve=tools)
+        with_helper(ungated=tools)
+
+
+@pytest.mark.parametrize(("answer", "result"), [(Edit({}), "There is no tool 'pay'."), (Respond({"ok": 1}), '{"ok":')])
+def test_an_approval_can_be_answered_after_its_tool_has_gone(plain, answer, result):
+    plain.tools = [listed("pay"), listed("stay")]
+    with MCPTools(f"{plain.url}/mcp") as tools:
+        runtime = Runtime(tool_loop(ScriptedModel([ToolCall("pay"), "Done."]), tools, approve=tools))
+        run = runtime.run("Go")
+        change_tools_on_the_next_call(plain, listed("stay"))
+        call(tools[1])
+        assert result in runtime.resume(run.thread, {run.pauses[0].id: answer}).state["messages"][-2].content
 
 
 def test_a_running_loop_offers_a_new_tool_and_gates_it(plain):
