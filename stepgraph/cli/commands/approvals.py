@@ -75,11 +75,11 @@ def grants(thread: opt.Thread, store: opt.Store = None, json: opt.Json = False) 
         return Screen(sys.stderr).line("No grants.")
     rows: list[list[Part]] = []
     for key, value in granted.items():
-        given = [
+        given: list[list[Part]] = [
             [key, each["by"] or "", ", ".join(each["roles"]), place(each["where"], each["gate"]), moment(each["at"])]
             for each in approvals_in(value)
         ]
-        rows += given or [[key, "", "", "", ""]]
+        rows.extend(given or [[key, "", "", "", ""]])
     Screen(sys.stdout).table(["KEY", "BY", "ROLES", "GATE", "GIVEN"], rows)
 
 
