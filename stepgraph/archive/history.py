@@ -13,7 +13,7 @@ from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal import records
 from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes
-from stepgraph.journal.fold import apply
+from stepgraph.journal.fold import apply, begins_step
 from stepgraph.journal.outcomes import Answered
 from stepgraph.journal.records import CHECKPOINT_KINDS, CheckpointKind, CheckpointRecord, NextTasks, Record, node_names
 from stepgraph.journal.state import ThreadState
@@ -270,13 +270,13 @@ class Tail:
 
     def _checkpoint(self, record: CheckpointRecord, visit: VisitLog) -> Checkpoint:
         graph, step = visit.step.graph, None
-        if _ends_step(record) and graph.next.ready:
+        if begins_step(record) and graph.next.ready:
             finished = record if isinstance(record, records.StepFinished) else None
             step = StepInfo(self._thread, visit.step, finished)
         apply(self._state, record)
         if isinstance(record, records.ChildEntered):
             visit = self._enter(visit.step, record)
-        elif _ends_step(record):
+        elif begins_step(record):
             for child in visit.step.children.values():
                 self._visits.pop(child.step.graph.scope, None)
             visit.step = StepLog(graph, record.at, visit.step.labels)
@@ -289,9 +289,3 @@ class Tail:
         labels = (*parent.labels, label) if label else parent.labels
         visit = parent.children[record.task] = self._visits[child.scope] = VisitLog(StepLog(child, record.at, labels))
         return visit
-
-
-def _ends_step(record: CheckpointRecord) -> bool:
-    if isinstance(record, records.Migrated):
-        return record.restart
-    return not isinstance(record, records.StateUpdated | records.ChildEntered)

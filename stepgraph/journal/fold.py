@@ -33,6 +33,14 @@ def apply(thread: ThreadState, record: Record) -> None:
         raise StoreError(f"The store is damaged: a record is not whole ({error!r}).") from error
 
 
+def begins_step(record: Record) -> bool:
+    """Whether the record ends its graph's open step. A caller's update, and most migrations, leave that as it is."""
+    if isinstance(record, records.Migrated):
+        return record.restart
+    is_checkpoint = isinstance(record, records.CheckpointRecord)
+    return is_checkpoint and not isinstance(record, records.StateUpdated | records.ChildEntered)
+
+
 def _applies(kind: type[R]) -> Callable[[Handler[R]], Handler[R]]:
     def register(handler: Handler[R]) -> Handler[R]:
         _HANDLERS[kind] = handler

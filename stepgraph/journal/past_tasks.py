@@ -23,6 +23,8 @@ class PastTask:
     """The state that its step found."""
     started_at: int | None = None
     """The position of its start record, if it must not be repeated and did not raise."""
+    doubted_at: int | None = None
+    """The position of the last answer to the question whether it had run before. That answer is for this one run."""
     returned_at: int | None = None
     """The position of the record that shows that its code ran to the end."""
     result: TaskResult | None = None
@@ -48,7 +50,11 @@ class PastTasks:
         if isinstance(record, records.StepFinished):
             self._finish_step(record, graph)
             return
-        if isinstance(record, records.TaskRecord | records.ChildEntered):
+        if isinstance(record, records.PauseAnswered):
+            pause = graph.current_step().tasks[record.task].pause
+            if pause and pause.kind == "in_doubt":
+                self._task(graph, record.task).doubted_at = self._position
+        elif isinstance(record, records.TaskRecord | records.ChildEntered):
             self._note(record, self._task(graph, record.task))
         elif isinstance(record, records.TurnStarted | records.Forked):
             self.turn_began = self._position
@@ -103,8 +109,8 @@ class PastTasks:
                 task.where, task.node = tuple(path[:-1]), path[-1]
 
     def started_since(self, position: int) -> list[PastTask]:
-        """The unrepeatable tasks that began after this position, and so may have had their effect."""
-        return [task for task in self.tasks.values() if task.started_at is not None and task.started_at > position]
+        """The unrepeatable tasks that began or were in doubt after this position, and so may have had an effect."""
+        return [task for task in self.tasks.values() if max(task.started_at or -1, task.doubted_at or -1) > position]
 
     def done_in_this_turn(self) -> list[PastTask]:
         """The tasks of the latest turn whose code ran to its end, newest first. A fork leaves out its source's."""

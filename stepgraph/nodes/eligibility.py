@@ -245,7 +245,8 @@ def _after_review(before: OpenCall, tools: Mapping[str, Tool], ctx: Context) -> 
     if edit is None:
         return replace(before, verdicts=tuple(each for each in before.verdicts if each.decision != "outdated"))
     after = replace(_validated(replace(before.call, arguments=edit.arguments or {}), tools, ctx), edited=True)
-    if after.closing:
+    # If a deploy has given the tool more parameters since the edit, the editor has not seen the final arguments.
+    if after.closing or before.completed(tools) is not before:
         return after
     if edit.roles is None:
         return after.judged(Verdict(edit.gate, "allow", digest(after.call), by=edit.by))

@@ -72,10 +72,12 @@ class Session:
         """Whether no further step is to begin."""
         self.has_ended = False
         """Whether nobody waits for its tasks any more."""
+        self.has_lapsed_pauses = False
+        """Whether a migration has just moved the thread back, away from its open pauses."""
         self.inbox = Inbox(self.config.reader, self.thread)
         self._pending: list[Packed] = []
         self._copied: list[Packed] = []
-        self._next_head: Head | None = None
+        self._needs_running_head = False
         self._expected_length = 0
         self._is_released = False
 
@@ -92,7 +94,7 @@ class Session:
             yield from self._claim(claim, wait)
             result = yield from body
             if not self._is_released:
-                yield from self._release()
+                yield from self._release(claim)
             self.host.still_wanted = None
             return result
         except BaseException as error:
@@ -129,9 +131,11 @@ class Session:
             self.metadata, self.title = self.head.metadata, self.head.title
         self.host.still_wanted = self.check_lease
 
-    def _release(self) -> Steps[None]:
-        with suppress(StepgraphError):
+    def _release(self, claim: Claim) -> Steps[None]:
+        try:
             yield from self._write(self.config.commits, Commit(self.lease, release=True))
+        except StepgraphError:
+            self.host.clean_up(partial(self._withdraw, claim))
         self._is_released = True
 
     def check_lease(self) -> None:
@@ -169,12 +173,21 @@ class Session:
 
     def migrate(self) -> None:
         """Carry the thread over to this Runtime's graph. Raises GraphChangedError."""
-        if migrator := self.config.reader.migrator(self.thread, self.state.graph):
-            migrator.migrate(self.state, self.record, self.past_tasks)
+        migrator = self.config.reader.migrator(self.thread, self.state.graph)
+        if migrator is None:
+            return
+        waited_for = len(self.state.pauses(self.thread))
+        migrator.migrate(self.state, self.record, self.past_tasks)
+        self.has_lapsed_pauses = len(self.state.pauses(self.thread)) < waited_for
+        if self.has_lapsed_pauses and self.head and self.head.status == "paused":
+            self.head = self.head._replace(status="stalled")
 
-    def open(self) -> None:
+    def open(self) -> Head:
+        """Read and migrate a thread that exists. Returns its head, which a restart turns from paused to stalled."""
         self.load()
         self.migrate()
+        assert self.head
+        return self.head
 
     def load_again(self) -> None:
         """Forget the records that wait for a commit, and read the thread as it is stored."""
@@ -234,15 +247,18 @@ class Session:
         )
 
     def mark_running(self) -> None:
-        """From the next commit on, the thread is `running`. If this process then dies, it is due at once."""
-        self._next_head = self.new_head("running", due=time.time())
+        """Have the next commit store a `running` head, with the pauses that are open then.
+
+        If this process dies, the thread is due at once. Call it again when a pause closes, so that none stays listed.
+        """
+        self._needs_running_head = True
 
     def commit(self) -> Write | None:
         """Make the pending records durable: at once in memory, or else by yielding the write that this returns.
 
         With no records it still proves that the thread is ours.
         """
-        if self._pending and not (self.store.encoded or self._next_head or self.inbox.taken):
+        if self._pending and not (self.store.encoded or self._needs_running_head or self.inbox.taken):
             # In memory, an entry is just the list of its records.
             self._expected_length += 1
             entry, self._pending = self._pending, []
@@ -250,7 +266,8 @@ class Session:
             self.loaded.cost += len(entry)
             self.store.append(self.lease, entry)
             return None
-        write = Write(self.config.commits, self._commit(self._next_head))
+        head = self.new_head("running", due=time.time()) if self._needs_running_head else None
+        write = Write(self.config.commits, self._commit(head))
         if self.store.encoded:
             return write
         write.batcher.wait(write)
@@ -267,7 +284,7 @@ class Session:
         entries, self._copied = self._copied, []
         if self._pending:
             entries.append(self._entry())
-        self.head, self._next_head = head or self.head, None
+        self.head, self._needs_running_head = head or self.head, False
         return Commit(self.lease, entries, head, taken=self.inbox.pop_taken(), seen=self.inbox.seen)
 
     def finish(self, head: Head, *, keep_in_cache: bool = True) -> Steps[None]:

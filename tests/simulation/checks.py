@@ -52,7 +52,9 @@ class Audit:
         outermost = [each for each in history if not each.scope]
         assert outermost[-1].state == self.state, "History ends with another state"
         open_pauses = {task.pause.id for step in run.open_steps for task in step.tasks if task.pause}
-        assert open_pauses == {pause.id for pause in run.pauses if pause.kind != "breakpoint"}
+        listed = {pause.id for pause in run.pauses if pause.kind != "breakpoint"}
+        assert listed <= open_pauses, "The thread lists a pause that has closed"
+        assert listed == open_pauses or run.status == "stalled", "The thread does not list an open pause"
         assert not (run.status in FINISHED and (run.pauses or run.next)), "A finished thread has work left"
         is_new_fork = run.forked_from is not None
         assert run.status != "paused" or run.pauses or is_new_fork, "The thread is paused, and waits for nothing"

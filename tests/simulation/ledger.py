@@ -125,9 +125,10 @@ class Ledger:
             if order_of(label) not in self.restarted:
                 if label in account.undone or (label in account.undone_by_source and label not in account.own):
                     self.expect(account.may_repeat[key] > 0, f"{label} was undone twice unasked")
-                older = account.before.get(label, set()).intersection(account.undone)
+                seen = account.before.get(label, set())
+                older = [each for each in account.undone if each in seen and order_of(each) == order_of(label)]
                 is_in_order = not older or label in account.undone or account.undos_answered[node]
-                self.expect(is_in_order, f"{label} was undone after the older {sorted(older)}")
+                self.expect(is_in_order, f"{label} was undone after the older {older}")
             account.may_repeat[key] = 0
             account.undone.append(label)
             self._end(ctx, f"undo {label}", mishap)

@@ -86,8 +86,10 @@ def walk(blocks, inside=()):
 def outline(blocks, indent="  "):
     """A line for each block, for the report of a failure."""
     for block in blocks:
-        options = {name: value for name, value in vars(block).items() if name not in ("name", "work", "lines", "blocks")}
-        yield f"{indent}{block.name} {({name: value for name, value in options.items() if value is not None})}"
+        options = {
+            name: value for name, value in vars(block).items() if name not in ("name", "work", "lines", "blocks")
+        }
+        yield f"{indent}{block.name} { ({name: value for name, value in options.items() if value is not None}) }"
         for number, line in enumerate(block.lines if isinstance(block, Branches) else [block.parts()]):
             yield from outline(line, f"{indent}{number}   " if isinstance(block, Branches) else f"{indent}    ")
 
@@ -140,7 +142,12 @@ class Work(Fallible):
 
     def add(self, graph, release):
         ledger, name = release.ledger, release.name(self.name)
-        mishaps = ("raise", "raise", "wrong value", *(() if self.repeatable else ("lose the reply", "lose the request")))
+        mishaps = (
+            "raise",
+            "raise",
+            "wrong value",
+            *(() if self.repeatable else ("lose the reply", "lose the request")),
+        )
 
         def work(subject, ctx: Context):
             order = ctx.state["order"]
@@ -174,7 +181,9 @@ class Work(Fallible):
         return [label_of(order, self.name, item) for item in (range(self.width) if self.fan_out else [None])]
 
     def missing(self, state, ledger):
-        return [] if self.has_failed(state) else [each for each in self.labels(state["order"]) if each not in state["log"]]
+        return (
+            [] if self.has_failed(state) else [each for each in self.labels(state["order"]) if each not in state["log"]]
+        )
 
 
 @dataclass

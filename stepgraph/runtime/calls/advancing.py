@@ -70,13 +70,13 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
     """An engine runs until nothing can. A signal that has come meanwhile, or an undo, then gives work to another."""
     session, state = call.session, call.session.state
     root, opener = Frame.root_of(session), StepOpener(session, call.steps)
-    session.mark_running()
     if session.stream:
         session.record(StreamOpened())
         partial_results.register(session)
     while True:
         if state.wants_undo and not (yield from session.read(partial(begin_undo, root))):
             return Progress("paused")
+        session.mark_running()
         stepper = Stepper(session, opener, watch)
         interrupt = yield from _run_engine(session, Engine(session, call.driver, stepper), root)
         if stepper.failure:

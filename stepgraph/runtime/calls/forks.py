@@ -15,7 +15,7 @@ from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.graphs.control import END
 from stepgraph.journal import records
 from stepgraph.journal.earlier_runs import earlier_runs
-from stepgraph.journal.fold import apply
+from stepgraph.journal.fold import apply, begins_step
 from stepgraph.journal.past_tasks import PastTasks
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import NextTasks, Record, node_names
@@ -158,15 +158,24 @@ def _is_unused(approval: _Approval, state: ThreadState, graph: CompiledGraph) ->
     return any(target not in since and graph.paths.around(approval.node, due, target) for target in guarded)
 
 
+def _start_of_open_step(history: Sequence[Record]) -> int:
+    """The position of the record that began the root's open step. A fork begins that step afresh."""
+    for position in reversed(range(len(history))):
+        record = history[position]
+        if _is_root_checkpoint(record) and begins_step(record):
+            return position
+    return 0
+
+
 def _remember_later_work(session: Session, source: str, history: Sequence[Record], end: int) -> None:
-    """Record the unrepeatable work that the source did after the copy's end, or knew that its own source had done."""
+    """Record the unrepeatable work that the source did and the copy lacks, or knew that its own source had done."""
     version, past = session.config.version, PastTasks(history)
     for migration in version.migrations:
         if migration.name not in past.thread.graph.migrations:
             past.rename(tuple(migration.inside), migration.nodes)
     inherited = [record for record in history[end:] if isinstance(record, records.EarlierRunsFound)]
     runs = [run for record in inherited for run in record.runs if run.source]
-    runs += earlier_runs(version, past.started_since(end - 1), source)
+    runs += earlier_runs(version, past.started_since(_start_of_open_step(history[:end])), source)
     if runs:
         session.record(records.EarlierRunsFound(tuple(runs)))
 

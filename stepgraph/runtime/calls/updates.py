@@ -21,9 +21,7 @@ def update(call: Call, changes: Mapping[str, object]) -> Steps[Run]:
     session = call.session
 
     def body() -> Steps[Run]:
-        head = session.head
-        assert head
-        yield from session.read(session.open)
+        head = yield from session.read(session.open)
         write_update(session, changes)
         return (yield from finish(call, head.status, head.error))
 

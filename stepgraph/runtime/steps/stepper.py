@@ -337,6 +337,8 @@ class Stepper:
         """Take the error edges of the failed children in which nothing is in doubt. Returns whether there were any."""
         settled = [task for task in self.failed_children if not failures.has_unsettled_effects(task)]
         for task in settled:
+            # The child's pauses lapse with it.
+            self._session.mark_running()
             error = self.failed_children.pop(task)
             if not task.frame.is_dropped:
                 self._leave_failed_child(task, error)
