@@ -6,7 +6,7 @@ BENCH := .venv-bench
 CLIENTS := tests/server/clients
 HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 22 || ""' 2>/dev/null)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/stepgraph demo
@@ -19,6 +19,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Random graphs, operations and crashes. To see one seed again: make simulate SEEDS=1 ARGS="--first 4711"
+SEEDS ?= 1000
+simulate: $(VENV)/.dev
+	$(BIN)/python -m tests.simulation --seeds $(SEEDS) $(ARGS)
 
 # For less: make bench ARGS="--only rounds"
 bench: $(BENCH)/.ready

@@ -166,7 +166,6 @@ def _migrated(thread: ThreadState, graph: GraphState, record: records.Migrated) 
     graph.wrote = [_with_renamed_keys(wrote, fields) for wrote in graph.wrote]
     if graph.first_values and fields:
         graph.first_values = StateValues(_with_renamed_keys(Payload(graph.first_values.get()), fields).value)
-    _rename_earlier_runs(thread, graph.where, nodes)
     if record.restart:
         _begin_step(graph, record.next)
     elif graph.open_step:
@@ -177,15 +176,6 @@ def _with_renamed_keys(payload: Payload[Any], names: dict[str, str]) -> Payload[
     if not names:
         return payload
     return Payload({names.get(name, name): value for name, value in payload.value.items()})
-
-
-def _rename_earlier_runs(thread: ThreadState, where: tuple[str, ...], nodes: dict[str, str]) -> None:
-    depth = len(where)
-    for place, run in enumerate(thread.earlier_runs):
-        if run and run.where[:depth] == where:
-            path = [*run.where, run.node]
-            path[depth] = nodes.get(path[depth], path[depth])
-            thread.earlier_runs[place] = replace(run, where=tuple(path[:-1]), node=path[-1])
 
 
 def _rename_in_step(graph: GraphState, step: OpenStep, record: records.Migrated) -> None:
@@ -303,6 +293,14 @@ def _note_added(thread: ThreadState, graph: GraphState, record: records.NoteAdde
 def _graph_chosen(thread: ThreadState, root: GraphState, record: records.GraphChosen) -> None:
     thread.graph = record
     thread.uid = record.uid or thread.uid
+
+
+@_applies(records.NodesRenamed)
+def _nodes_renamed(thread: ThreadState, root: GraphState, record: records.NodesRenamed) -> None:
+    for place, run in enumerate(thread.earlier_runs):
+        if run:
+            where, node = record.path_of(run.where, run.node)
+            thread.earlier_runs[place] = replace(run, where=where, node=node)
 
 
 @_applies(records.ItemsPlanned)

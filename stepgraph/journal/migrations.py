@@ -21,6 +21,7 @@ from stepgraph.journal.records import (
     GraphChosen,
     Migrated,
     NextTasks,
+    NodesRenamed,
     Record,
     Sent,
     node_names,
@@ -31,6 +32,12 @@ from stepgraph.journal.tasks import IN_CHILD, PAUSED, PENDING, TaskState
 from stepgraph.journal.version import Description, GraphVersion, Migration
 from stepgraph.state.schema import Values
 from stepgraph.state.updates import Entries, Overwrite, Writes
+
+
+def renamings(migrations: Sequence[Migration]) -> Iterator[NodesRenamed]:
+    """What these migrations rename in each graph. The outermost comes first, since `inside` uses today's names."""
+    for where in sorted({tuple(each.inside) for each in migrations if each.nodes}, key=lambda path: (len(path), path)):
+        yield NodesRenamed(where, composed([each.nodes for each in migrations if each.inside == where]))
 
 
 class Migrator:
@@ -63,6 +70,8 @@ class Migrator:
         self._raise_problems()
         self._thread, self._record, self._past = thread, record, past
         record(GraphChosen(self._version.digest, (*self._applied, *(each.name for each in self._due))))
+        for renamed in renamings(self._due):
+            record(renamed)
         self._move(thread.root, self._version.graph)
         self._raise_problems()
 
@@ -108,7 +117,9 @@ class Migrator:
         if migrated.next.ready or migrated.changes.value or self._due:
             self._record(migrated)
         if migrated.restart:
-            self._remember_effects(state, graph)
+            past = self._past()
+            self._remember_effects(state, past)
+            self._problems += _lacking_payloads(state, graph, past)
         self._problems += _skipped_requirements(state, graph)
         if state.open_step and state.open_step.has_begun:
             self._problems += self._open_step_problems(state, state.open_step, graph)
@@ -142,9 +153,8 @@ class Migrator:
         payloads = [entry.payload.value for entry in entries if isinstance(entry, Sent)]
         self._problems += self._checker.misfits(payloads, "A Send's payload")
 
-    def _remember_effects(self, state: GraphState, graph: CompiledGraph) -> None:
+    def _remember_effects(self, state: GraphState, past: PastTasks) -> None:
         """A restart goes back over finished work. What of that must not be repeated will ask first."""
-        past = self._past()
         tasks = [task for task in past.started_since(past.turn_began) if task.address.startswith(state.scope)]
         if runs := earlier_runs(self._version, tasks, source=None):
             self._record(EarlierRunsFound(runs))
@@ -213,6 +223,14 @@ def _after_restarts(
             restart = later_names.get(migration.restart_at, migration.restart_at)
             moved = restarted(graph, moved or due, restart, path) or moved
     return moved
+
+
+def _lacking_payloads(state: GraphState, graph: CompiledGraph, past: PastTasks) -> Iterator[str]:
+    """A restart hands its node the state, which one that is reached by `Send` cannot use."""
+    given_items = {task.node for task in past.tasks.values() if task.where == state.where and task.item}
+    for due in (*state.next.ready, *state.next.waiting):
+        if isinstance(due, str) and due in given_items and not graph.nodes[due].node.each:
+            yield f"It cannot be restarted at {due!r}, which gets a Send's payload. Restart at the node that sends."
 
 
 def _skipped_requirements(state: GraphState, graph: CompiledGraph) -> Iterator[str]:

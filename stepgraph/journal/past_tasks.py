@@ -1,6 +1,6 @@
 """The tasks that a thread has run, read back from its records. Forks, restarts and undo need to know them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stepgraph.journal import records
@@ -21,6 +21,8 @@ class PastTask:
     item: Payload[object] | None
     before: StateValues
     """The state that its step found."""
+    is_idle: bool
+    """Whether it stands for a node whose `each` gave no items, and so ran nothing."""
     started_at: int | None = None
     """The position of its start record, if it must not be repeated and did not raise."""
     doubted_at: int | None = None
@@ -41,12 +43,16 @@ class PastTasks:
         self.thread = ThreadState()
         self.tasks: dict[str, PastTask] = {}
         self.turn_began = 0
-        """The position of the record at which the latest turn, or the fork that goes on with it, began."""
-        self._position = 0
-        for self._position, record in enumerate(history):
-            self._take(record, self.thread.graphs[record.scope])
+        """The position of the record at which the latest turn began."""
+        self._forked_at = 0
+        self._position = -1
+        for record in history:
+            self.add(record)
 
-    def _take(self, record: Record, graph: GraphState) -> None:
+    def add(self, record: Record) -> None:
+        """Follow one more record."""
+        self._position += 1
+        graph = self.thread.graphs[record.scope]
         if isinstance(record, records.StepFinished):
             self._finish_step(record, graph)
             return
@@ -56,17 +62,20 @@ class PastTasks:
                 self._task(graph, record.task).doubted_at = self._position
         elif isinstance(record, records.TaskRecord | records.ChildEntered):
             self._note(record, self._task(graph, record.task))
-        elif isinstance(record, records.TurnStarted | records.Forked):
+        elif isinstance(record, records.TurnStarted):
             self.turn_began = self._position
-        elif isinstance(record, records.Migrated):
-            self.rename(graph.where, record.nodes)
+        elif isinstance(record, records.Forked):
+            self._forked_at = self._position
+        elif isinstance(record, records.NodesRenamed):
+            for task in self.tasks.values():
+                task.where, task.node = record.path_of(task.where, task.node)
         apply(self.thread, record)
 
     def _task(self, graph: GraphState, index: int) -> PastTask:
         address = graph.address(index)
         if address not in self.tasks:
             task = graph.current_step().tasks[index]
-            self.tasks[address] = PastTask(address, graph.where, task.node, task.item, graph.values)
+            self.tasks[address] = PastTask(address, graph.where, task.node, task.item, graph.values, task.is_idle)
         return self.tasks[address]
 
     def _note(self, record: Record, task: PastTask) -> None:
@@ -99,25 +108,14 @@ class PastTasks:
             self._end(task, has_failed=state.index in record.failed)
             task.after = graph.values
 
-    def rename(self, where: tuple[str, ...], nodes: Mapping[str, str]) -> None:
-        """Follow a migration that renames nodes of the graph at `where`."""
-        depth = len(where)
-        for task in self.tasks.values():
-            if nodes and task.where[:depth] == where:
-                path = [*task.where, task.node]
-                path[depth] = nodes.get(path[depth], path[depth])
-                task.where, task.node = tuple(path[:-1]), path[-1]
-
     def started_since(self, position: int) -> list[PastTask]:
         """The unrepeatable tasks that began or were in doubt after this position, and so may have had an effect."""
         return [task for task in self.tasks.values() if max(task.started_at or -1, task.doubted_at or -1) > position]
 
     def done_in_this_turn(self) -> list[PastTask]:
         """The tasks of the latest turn whose code ran to its end, newest first. A fork leaves out its source's."""
-        done = [
-            task
-            for task in self.tasks.values()
-            if task.returned_at is not None and task.returned_at > self.turn_began and not task.has_failed
-        ]
+        since = max(self.turn_began, self._forked_at)
+        ran = [task for task in self.tasks.values() if not (task.has_failed or task.is_idle)]
+        done = [task for task in ran if (task.returned_at or 0) > since]
         done.sort(key=lambda task: task.returned_at or 0)
         return done[::-1]

@@ -290,6 +290,20 @@ class GraphChosen(Record, frozen=True, tag="graph"):
     uid: str | None = None
 
 
+class NodesRenamed(Record, frozen=True, tag="rename"):
+    """The graph at `where` has new names for these nodes, so work that they have done goes by those from here on."""
+
+    where: tuple[str, ...]
+    nodes: dict[str, str]
+
+    def path_of(self, where: tuple[str, ...], node: str) -> tuple[tuple[str, ...], str]:
+        """Today's names for a node and the child graphs around it."""
+        path, depth = [*where, node], len(self.where)
+        if where[:depth] == self.where:
+            path[depth] = self.nodes.get(path[depth], path[depth])
+        return tuple(path[:-1]), path[-1]
+
+
 class ItemsPlanned(Record, frozen=True, tag="items"):
     """For each node that is due, the items that its `each` gave, or None if it has no `each`."""
 
@@ -402,6 +416,7 @@ AnyRecord = (
     | UsageRecorded
     | NoteAdded
     | GraphChosen
+    | NodesRenamed
     | ItemsPlanned
     | BreakpointReached
     | BreakpointPassed

@@ -186,6 +186,8 @@ class Upgrade:
     def _migrate(self, old: OldRecord, graph: GraphState) -> Iterator[Record]:
         if "graph" in old:
             yield records.GraphChosen(old["graph"], tuple(old["migrations"]))
+        if old["nodes"]:
+            yield records.NodesRenamed(graph.where, old["nodes"])
         restart = bool(old.get("restart"))
         yield records.Migrated(old["id"], old["at"], _changes(old), _next(old), old["nodes"], old["fields"], restart)
 

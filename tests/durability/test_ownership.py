@@ -130,15 +130,21 @@ def test_a_frozen_writer_that_lost_its_thread_commits_and_starts_nothing(db, spa
     assert (runtime.get("t").checkpoint, run.state["log"]) == (run.checkpoint, ["old", "new", "a", "b"])
 
 
+@pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("taken", [True, False])
-def test_a_writer_held_up_after_committing_a_start_begins_only_if_the_thread_is_still_its_own(way, monkeypatch, taken):
+def test_a_writer_held_up_after_committing_a_start_begins_only_if_the_thread_is_still_its_own(
+    way, monkeypatch, taken, is_async
+):
+    async def pay(_):
+        paid.append(1)
+
     def clock():
         """Read just before the task would begin. The first time, an hour has passed."""
         readings.append(taken and not readings and way.runtime(graph).cancel("t"))
         return time.monotonic() + 3600 * (len(readings) == 1)
 
     readings, paid = [], []
-    graph = line(("pay", lambda _: paid.append(1)), pay={"repeatable": False})
+    graph = line(("pay", pay if is_async else lambda _: paid.append(1)), pay={"repeatable": False})
     monkeypatch.setattr("stepgraph.runtime.attempts.monotonic", clock)
     assert (way.runtime(graph).run(thread="t").status, paid) == (("cancelled", []) if taken else ("completed", [1]))
 

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from stepgraph import START, Context, ToolCall, agent_tool, tool, tool_loop
 from stepgraph.testing import ScriptedModel
-from tests.simulation.ledger import PlannedError, label_of
+from tests.simulation.ledger import UNCERTAIN, PlannedError, label_of
 from tests.simulation.plans import Block, State, begin
 
 TOOLS = ("pay", "pay", "send", "look", "delegate")
-UNCERTAIN = ("raise", "lose the reply", "lose the request")
 
 
 def tools_of(release):

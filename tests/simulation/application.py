@@ -34,7 +34,11 @@ class Application:
         self._other = None
 
     def runtime_on(self, store):
-        options = {"migrations": self.migrations, "max_concurrency": self._max_concurrency, "key": self.key}
+        migrations = [
+            Migration(f"deploy{number}", **options | {"inside": list(map(self.release.name, options["inside"]))})
+            for number, options in enumerate(self.migrations)
+        ]
+        options = {"migrations": migrations, "max_concurrency": self._max_concurrency, "key": self.key}
         return Runtime(self._graph, store, on_pause=lambda pause: self._ledger.announced.add(pause.id), **options)
 
     @property
@@ -50,7 +54,7 @@ class Application:
     def deploy(self, migration=None, **changes):
         self.release = replace(self.release, **changes)
         if migration:
-            self.migrations = [*self.migrations, Migration(f"deploy{len(self.migrations)}", **migration)]
+            self.migrations = [*self.migrations, migration]
         self._graph = self._plan.graph(self.release)
         self.restart()
 

@@ -86,12 +86,13 @@ class Audit:
                 turns.append([])
             if turns and not checkpoint.scope:
                 turns[-1].append(checkpoint)
+        forked_at = max((each.id for each in self.history if each.forked_from), default=-1)
         for turn in turns if self.run.status in FINISHED else turns[:-1]:
-            endings = [each.kind for each in turn if each.kind in ("cancel", "undo", "fork")]
-            if not set(endings) - {"fork"}:
+            endings = [each.kind for each in turn if each.kind in ("cancel", "undo")]
+            if not endings:
                 missing = missing_in(self._plan.blocks, turn[-1].state, self._ledger)
                 assert not missing, f"A turn completed without {missing}"
-            elif endings[-1] == "undo" and "fork" not in endings:
+            elif endings[-1] == "undo" and turn[0].id > forked_at:
                 self._check_undone(turn[-1].state, order=user_texts(turn[0].state["messages"])[-1])
 
     def _check_undone(self, state, order):

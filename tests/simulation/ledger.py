@@ -1,7 +1,7 @@
 """The world outside the store: what really happened, and what people really allowed.
 
 A piece of work is known by its *label*, such as "in3/work2/0": the input that began the turn, the node and the item.
-Nodes and tools report here as they run. A broken promise is kept in `Ledger.broken`, since the run would catch an error.
+Nodes and tools report here as they run. A broken promise goes to `Ledger.broken`, since the run would catch an error.
 """
 
 import threading
@@ -10,6 +10,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from stepgraph import OutcomeUnknownError
+
+UNCERTAIN = ("raise", "lose the reply", "lose the request")
+"""What can go wrong in work that must not be repeated. Only with a lost reply has it had its effect."""
 
 
 class PlannedError(Exception):
@@ -97,7 +100,7 @@ class Ledger:
         return kinds[int(roll / self.trouble * len(kinds))] if roll < self.trouble else None
 
     def work(self, ctx, label, *, repeatable, arguments=None, needs=None, may_be_dropped=False, mishaps=("raise",)):
-        """Do a piece of work. `needs` is the approval that it takes. Returns False if its result is to be a wrong one."""
+        """Do a piece of work. `needs` is the approval that it takes. Returns whether its result is to be right."""
         with self.lock:
             call, account = ctx.deps, self.accounts[ctx.thread]
             mishap = self._begin(ctx, label, mishaps)
@@ -120,7 +123,7 @@ class Ledger:
     def undo(self, ctx, label, node):
         with self.lock:
             account, key = self.accounts[ctx.thread], ("undo", node)
-            mishap = self._begin(ctx, f"undo {label}", ("raise", "raise", "lose the reply", "lose the request"))
+            mishap = self._begin(ctx, f"undo {label}", UNCERTAIN)
             self.expect(label in account.done, f"{label} was undone, and never done")
             if order_of(label) not in self.restarted:
                 if label in account.undone or (label in account.undone_by_source and label not in account.own):

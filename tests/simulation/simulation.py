@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
 
+from stepgraph import UNDO
 from stepgraph.errors import (
     GraphChangedError,
     NodeError,
@@ -105,7 +106,10 @@ class Simulation:
             self.run("t0")
             return
         thread = self.random.choice([*self.runs, list(self.runs)[-1]])
-        weights = BETWEEN_TURNS if self.runs[thread].status in FINISHED else WITHIN_A_TURN
+        run = self.runs[thread]
+        weights = BETWEEN_TURNS if run.status in FINISHED else WITHIN_A_TURN
+        if run.status == "cancelled" or UNDO in run.next:
+            weights = weights | {"undo": 8, "cancel": 6}
         getattr(self, self.random.choices(list(weights), list(weights.values()))[0])(thread)
 
     def _finish(self, thread):
@@ -180,7 +184,7 @@ class Simulation:
         before = self.runs[thread]
         self._audit(thread)
         if not self.ledger.restarted and before.status not in FINISHED:
-            assert _pause_ids(self.runs[thread]) == _pause_ids(before), "An update changed the pauses"
+            assert _pause_ids(self.runs[thread]) >= _pause_ids(before), "An update closed a pause"
 
     def resume(self, thread):
         run, account, random = self.runs[thread], self.ledger.accounts[thread], self.random
@@ -236,7 +240,7 @@ class Simulation:
         random, release = self.random, self.app.release
         nodes = [(block.name, inside) for block, inside in walk(self.plan.blocks) if not isinstance(block, Begin)]
         node, inside = random.choice(nodes)
-        old, inside = release.name(node), [release.name(child) for child in inside]
+        old = release.name(node)
         kind = "currency" if self.plan.is_tool_loop else random.choice(["rename", "rename", "restart", "currency"])
         self.operations.append(f"deploy: {kind} {old} inside {inside}")
         if kind == "currency":
@@ -363,7 +367,7 @@ class Simulation:
                 other.signal(thread, SIGNAL, value)
                 account.signals[value] = "stored"
             else:
-                text = self._new_order(f"{kind}ed-meanwhile")
+                text = self._new_order(f"{kind}-meanwhile")
                 other.accept(text, thread=thread, if_busy=kind)
                 account.inputs[text] = "stored"
         except Exception as error:

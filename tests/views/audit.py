@@ -11,9 +11,6 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.simulation.processes import Machine
-from tests.simulation.simulation import simulated
-
 from stepgraph import END, START, UNDO, Usage, draw, report
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal import records
@@ -22,6 +19,8 @@ from stepgraph.journal.records import node_names
 from stepgraph.journal.state import ThreadState
 from stepgraph.journal.tasks import FINISHED
 from stepgraph.views.scene import children_of, key_of
+from tests.simulation.processes import Machine
+from tests.simulation.simulation import simulated
 from tests.views.browser import chromium
 
 # Steps through every row by keyboard, with each picture fully unfolded, and reads what the page then shows.

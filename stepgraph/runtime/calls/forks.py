@@ -16,6 +16,7 @@ from stepgraph.graphs.control import END
 from stepgraph.journal import records
 from stepgraph.journal.earlier_runs import earlier_runs
 from stepgraph.journal.fold import apply, begins_step
+from stepgraph.journal.migrations import renamings
 from stepgraph.journal.past_tasks import PastTasks
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import NextTasks, Record, node_names
@@ -170,11 +171,10 @@ def _start_of_open_step(history: Sequence[Record]) -> int:
 def _remember_later_work(session: Session, source: str, history: Sequence[Record], end: int) -> None:
     """Record the unrepeatable work that the source did and the copy lacks, or knew that its own source had done."""
     version, past = session.config.version, PastTasks(history)
-    for migration in version.migrations:
-        if migration.name not in past.thread.graph.migrations:
-            past.rename(tuple(migration.inside), migration.nodes)
-    inherited = [record for record in history[end:] if isinstance(record, records.EarlierRunsFound)]
-    runs = [run for record in inherited for run in record.runs if run.source]
+    for renamed in renamings([each for each in version.migrations if each.name not in past.thread.graph.migrations]):
+        past.add(renamed)
+    copied = sum(len(record.runs) for record in history[:end] if isinstance(record, records.EarlierRunsFound))
+    runs = [run for run in past.thread.earlier_runs[copied:] if run and run.source]
     runs += earlier_runs(version, past.started_since(_start_of_open_step(history[:end])), source)
     if runs:
         session.record(records.EarlierRunsFound(tuple(runs)))

@@ -11,10 +11,10 @@ from stepgraph.graphs.builder import Edge
 from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
 from stepgraph.graphs.control import END, UNDO, Command, Send
 from stepgraph.graphs.node import Node
-from stepgraph.journal.earlier_runs import values_after
+from stepgraph.journal.earlier_runs import earlier_runs, values_after
 from stepgraph.journal.past_tasks import PastTask, PastTasks
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import NextTasks, Sent, UndoStarted, UndoWork
+from stepgraph.journal.records import EarlierRunsFound, NextTasks, Sent, UndoStarted, UndoWork
 from stepgraph.journal.state import copy_of
 from stepgraph.journal.tasks import STARTED
 from stepgraph.runtime.calls.winding_up import wind_up
@@ -71,12 +71,22 @@ def begin_undo(root: Frame) -> bool:
     session = root.session
     if ask_about_tasks_in_doubt(root):
         return False
-    work = work_to_undo(session)
+    work, was_undone_before = work_to_undo(session), session.state.cancelled
     changes, took = wind_up(root, {}) if root.state.next.ready else ({}, ())
     due = NextTasks((Sent(UNDO, Payload(_item(work, 0))),) if work else ())
     session.record(UndoStarted(session.state.checkpoint + 1, time.time(), Payload(changes), due, work, took))
     session.inbox.take(took)
+    if was_undone_before:
+        _remember_unfinished_undos(session)
     return True
+
+
+def _remember_unfinished_undos(session: Session) -> None:
+    """An undo that was cancelled while it was in doubt may have had its effect, so it asks before it runs again."""
+    past = session.past_tasks()
+    tasks = [task for task in past.started_since(past.turn_began) if task.node == UNDO and task.returned_at is None]
+    if runs := earlier_runs(session.config.version, tasks, source=None):
+        session.record(EarlierRunsFound(runs))
 
 
 class UndoNode(Node):
