@@ -82,8 +82,13 @@ class Approval(Gate):
         self._when = None if when is None else Callback(when, "An Approval's when", ["call"])
         self._pick_role = Callback(role, "An Approval's role", ["call"]) if callable(role) else None
         self._pick_quorum = Callback(quorum, "An Approval's quorum", ["call"]) if callable(quorum) else None
-        self._fixed = Requirement(None if callable(role) else role, 1 if callable(quorum) else quorum)
+        # Fixed values are checked now, and those of a function when it gives them.
+        Requirement(None if callable(role) else role, 1 if callable(quorum) else quorum)
         self.pure = not self._callbacks()
+
+    @property
+    def _restricts_who(self) -> bool:
+        return self._role is not None or self._quorum != 1
 
     def _callbacks(self) -> list[Callback[Value]]:
         return [each for each in (self._when, self._pick_role, self._pick_quorum) if each]
@@ -92,6 +97,8 @@ class Approval(Gate):
         """Whether the other gate is an approval that asks for this one's role, and for at least its quorum."""
         if not isinstance(other, Approval):
             return False
+        if self._restricts_who and other._when and not (self._when and self._when.function == other._when.function):
+            return False  # Its own `when` could let through a call that this gate would ask about.
         if callable(self._quorum) or callable(other._quorum):
             has_quorum = self._quorum in (1, other._quorum)
         else:
@@ -100,9 +107,9 @@ class Approval(Gate):
 
     def advice(self, tools: str) -> str:
         """The option of `tool_loop` that gives a child graph such a gate."""
-        if self._role is None and self._quorum == 1:
+        if not self._restricts_who:
             return f"approve={tools}"
-        return f"approve=Approval({tools}, ...) with the same role and quorum"
+        return f"approve=Approval({tools}, ...) with the same role and quorum, and no other `when`"
 
     def route(self, state: AgentState) -> Literal["approved", "edited"]:
         """The label of the edge to take: "edited" if a call must be validated and judged again."""
@@ -218,8 +225,7 @@ class Approval(Gate):
         if tool := self._tools.get(call.name):
             tool.check(edit.arguments)
         # Other arguments may take another role or quorum, so such a gate counts the editor's approval afresh.
-        is_counted = self._role is not None or self._quorum != 1
-        roles = tuple(person.roles) if is_counted else None
+        roles = tuple(person.roles) if self._restricts_who else None
         return Verdict(self._name, "edit", digest(call), by=person.name, arguments=edit.arguments, roles=roles)
 
     def _responded(self, item: str, call: ToolCall, response: Respond, ctx: Context) -> Changes:

@@ -198,7 +198,14 @@ def test_the_starter_does_not_count_in_a_child_graph_or_a_fork_and_a_fork_counts
 
 
 @pytest.mark.parametrize(
-    "weaker", [["pay"], Approval(role="manager"), Approval(quorum=2), Approval(role="clerk", quorum=2)]
+    "weaker",
+    [
+        ["pay"],
+        Approval(role="manager"),
+        Approval(quorum=2),
+        Approval(role="clerk", quorum=2),
+        Approval(when=lambda call: False, role="manager", quorum=2),
+    ],
 )
 def test_a_sub_agent_cannot_run_the_tool_behind_a_weaker_gate(weaker):
     desk, gate = Desk(), Approval(["pay"], role="manager", quorum=2)
