@@ -7,17 +7,17 @@ from typing import Annotated, TypedDict
 from stepgraph import END, START, Runtime, StateGraph
 
 
-class State(TypedDict, total=False):
+class State(TypedDict):
     pages: list[str]
     counts: Annotated[list[dict[str, int]], operator.add]
     top: list[tuple[str, int]]
 
 
-def count(page: str) -> State:
+def count(page: str) -> dict[str, object]:
     return {"counts": [dict(Counter(page.lower().split()))]}
 
 
-def total(state: State) -> State:
+def total(state: State) -> dict[str, object]:
     words: Counter[str] = Counter()
     for counts in state["counts"]:
         words.update(counts)

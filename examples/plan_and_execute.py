@@ -6,7 +6,7 @@ from stepgraph import END, START, AgentState, Runtime, StateGraph, ToolCall, Use
 from stepgraph.testing import ScriptedModel
 
 
-class State(AgentState, total=False):
+class State(AgentState):
     plan: list[str]
 
 
@@ -25,12 +25,12 @@ worker = ScriptedModel(
 )
 
 
-def plan(state: State) -> State:
+def plan(state: State) -> dict[str, object]:
     reply = planner.call(f"List the steps, one a line, to answer: {state['messages'][-1].content}")
     return {"plan": reply.content.splitlines()}
 
 
-def assign(state: State) -> State:
+def assign(state: State) -> dict[str, object]:
     return {"messages": [UserMessage(state["plan"][0])], "plan": state["plan"][1:]}
 
 

@@ -70,6 +70,7 @@ from stepgraph.stores.base import Store
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.tools.tool import Tool, ToolResult, tool
+from stepgraph.unions import AnyEvent, AnyPause
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
 Drawable.painter = lambda thing: importlib.import_module("stepgraph.views.picture").draw(thing).svg
@@ -139,6 +140,8 @@ __all__ = [
     "AgentState",
     "AlreadyAnsweredError",
     "AnthropicChat",
+    "AnyEvent",
+    "AnyPause",
     "Approval",
     "Approve",
     "ApproverError",

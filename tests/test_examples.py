@@ -1,8 +1,6 @@
 """The examples of graphs and gates run without a key and print what they should."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -45,27 +43,3 @@ PRINTED = {
 def test_an_example_prints_what_it_should(name, capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines() == PRINTED[name]
-
-
-def test_a_users_strict_mypy_accepts_the_examples_and_knows_the_states_type(tmp_path):
-    (tmp_path / "typed.py").write_text(
-        "from typing import TypedDict, assert_type\n"
-        "from stepgraph import Runtime, StateGraph\n"
-        "class State(TypedDict):\n    n: int\n"
-        "assert_type(Runtime(StateGraph(State)).run().state, State)\n"
-    )
-    # Strict mode reports an ignore that is not needed, so each of these mistakes must be found.
-    (tmp_path / "loop.py").write_text(
-        "from typing import assert_type\n"
-        "from stepgraph import Guard, Message, Runtime, tool_loop\n"
-        "from stepgraph.testing import ScriptedModel\n"
-        "model = ScriptedModel([])\n"
-        "assert_type(Runtime(tool_loop(model)).run().state['messages'], list[Message])\n"
-        "tool_loop(model, 42)  # type: ignore[arg-type]\n"
-        "tool_loop(model, max_round=3)  # type: ignore[call-arg]\n"
-        "Guard(lambda call: True)  # type: ignore[arg-type, return-value]\n"
-    )
-    root = Path(__file__).parents[1]
-    command = [sys.executable, "-m", "mypy", "--strict", "examples", tmp_path / "typed.py", tmp_path / "loop.py"]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout

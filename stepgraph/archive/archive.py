@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
 
 import orjson
 
@@ -13,15 +13,17 @@ from stepgraph.archive.exports import File, Progress
 from stepgraph.archive.history import PAGE, Checkpoint, Tail
 from stepgraph.archive.memory import Embed, Memory, Namespace, check_name
 from stepgraph.archive.reader import ThreadReader
-from stepgraph.archive.results import FINISHED, Run, S, ThreadInfo
+from stepgraph.archive.results import FINISHED, Out, Run, S, ThreadInfo
 from stepgraph.background import in_thread
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ThreadError, did_you_mean
-from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.version import GraphVersion
 from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Durability, Metadata, Query, Status, Store, unknown
 from stepgraph.stores.encryption.keys import KeysLike
+
+if TYPE_CHECKING:
+    from stepgraph.unions import AnyPause
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,6 +37,8 @@ def async_form(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
         return await in_thread(method, self, *args, **keywords)
 
     form.__name__ = f"a{method.__name__}"
+    form.__qualname__ = f"{method.__qualname__.rpartition('.')[0]}.{form.__name__}"
+    vars(form)["__wrapped__"] = method  # For `inspect.signature`.
     details = (method.__doc__ or "").partition("\n")[2]
     form.__doc__ = f"`{method.__name__}` for async code.\n{details}"
     return form
@@ -57,7 +61,7 @@ def _check_count(count: int | None, option: str) -> None:
         raise ThreadError(f"{option} is a whole number of 0 or more, not {count!r}.")
 
 
-class Archive(Generic[S]):
+class Archive(Generic[S, Out]):
     """A store's threads, to read, remove, export and import. An object of your own classes reads as a dict.
 
     It is a context manager, plain or async, that calls `close` at its end.
@@ -112,7 +116,7 @@ class Archive(Generic[S]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def get(self, thread: str) -> Run[S]:
+    def get(self, thread: str) -> Run[S, Out]:
         """Read a thread as it stands.
 
         Args:
@@ -168,7 +172,7 @@ class Archive(Generic[S]):
 
     def pauses(
         self, *, metadata: Mapping[str, object] | None = None, limit: int | None = None, offset: int = 0
-    ) -> list[Pause]:
+    ) -> "list[AnyPause]":
         """List the store's open pauses, oldest first. A page costs the same however many there are after it.
 
         Args:

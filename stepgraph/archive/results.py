@@ -13,7 +13,6 @@ from stepgraph.archive.steps import StepInfo
 from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Drawable, Topology
 from stepgraph.journal.entries import Packed
-from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import GraphChosen, NextTasks, node_names
 from stepgraph.journal.state import ThreadState
@@ -22,7 +21,13 @@ from stepgraph.state.schema import Values
 from stepgraph.stores.base import Head, Status
 from stepgraph.usage import Usage
 
+if TYPE_CHECKING:
+    from stepgraph.unions import AnyPause
+
 S = TypeVar("S", default=Any, covariant=True)
+"""A graph's state class."""
+Out = TypeVar("Out", default=Any, covariant=True)
+"""The type of a run's output."""
 
 FINISHED = ("completed", "cancelled")
 """The statuses of a thread whose latest turn has ended."""
@@ -128,11 +133,11 @@ class ThreadInfo:
         self._source = source
 
     @cached_property
-    def pauses(self) -> list[Pause]:
+    def pauses(self) -> "list[AnyPause]":
         """What it waits for."""
         if self.head.pauses is None:
             return []
-        pauses: list[Pause] = thaw(self._source.format.loads(self.head.pauses))
+        pauses: list[AnyPause] = thaw(self._source.format.loads(self.head.pauses))
         return pauses
 
     @cached_property
@@ -149,7 +154,7 @@ class ThreadInfo:
         return f"{type(self).__name__}(thread={self.thread!r}, status={self.status!r})"
 
 
-class Run(ThreadInfo, Drawable, Generic[S]):
+class Run(ThreadInfo, Drawable, Generic[S, Out]):
     """A thread as it stood when a call returned. It has all that a `ThreadInfo` has.
 
     Attributes:
@@ -178,10 +183,15 @@ class Run(ThreadInfo, Drawable, Generic[S]):
         return state
 
     @cached_property
-    def output(self) -> Any:
-        """The value of the graph's `output` field, or None."""
+    def output(self) -> Out:
+        """The value of the graph's `output` field, or None if it has none.
+
+        In a tool loop it is the turn's answer, as the `output_type`. It is None until the turn has an answer, so look
+        at `status` first if the run can pause.
+        """
         field = self._source.output_field(self.head.graph)
-        return thaw(self._values.get(field)) if field else None
+        output: Out = thaw(self._values.get(field) if field else None)
+        return output
 
     @property
     def path(self) -> list[str]:

@@ -4,13 +4,15 @@ The picture, the checks and the runtime all read this one table: no jump exists 
 a `goto` names a *label*, and the edge with that label says where it leads, which is why edges can be moved freely.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeAlias, Union, Unpack, cast
+
+from typing_extensions import TypeVar
 
 from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.callbacks import check_takes_only, signature_of
-from stepgraph.graphs.control import END, START, UNDO
+from stepgraph.graphs.control import END, START, UNDO, Ask, Command, Enter, Sleep, WaitFor
 from stepgraph.graphs.function_node import FunctionNode, GraphNode, literal_values
 from stepgraph.graphs.node import Node, NodeOptions
 from stepgraph.hints import resolved
@@ -21,6 +23,11 @@ if TYPE_CHECKING:
 
 EdgeKind = Literal["plain", "route", "goto", "error"]
 Router = Callable[[Any], Any]
+S = TypeVar("S", default=Any)
+NodeResult: TypeAlias = Mapping[str, object] | S | Command | Ask | WaitFor | Sleep | Enter | None
+"""What a node returns: a dict of changes, an object of the state's class, a value that steers the run, or None."""
+Runnable: TypeAlias = Union[Callable[..., NodeResult[S] | Awaitable[NodeResult[S]]], Node, "GraphBuilder"]
+"""What can be a node: a plain or async function, a node object, or a graph."""
 
 
 def shown(name: str) -> str:
@@ -42,13 +49,13 @@ class Edge(NamedTuple):
     declared: str | None = None
 
 
-class GraphBuilder:
+class GraphBuilder(Generic[S]):
     """Nodes and edges over one kind of state. The methods return the graph, so calls can be chained."""
 
-    def __init__(self, state: type, input: str | None = None, output: str | None = None) -> None:
+    def __init__(self, state: type[S], input: str | None = None, output: str | None = None) -> None:
         if not isinstance(state, type):
             raise GraphError(f"The state must be a class, not a {type(state).__name__}.")
-        self.schema = schema_of(state)
+        self.schema = schema_of(cast(type, state))
         for role, field in (("input", input), ("output", output)):
             if field is not None and field not in self.schema.fields:
                 raise GraphError(f"{role}={field!r} is no field of the state.{did_you_mean(field, self.schema.fields)}")
@@ -66,9 +73,7 @@ class GraphBuilder:
     def edges_from(self, source: str) -> tuple[Edge, ...]:
         return self._out.get(source, ())
 
-    def add_node(
-        self, name: str, fn: "Callable[..., Any] | Node | GraphBuilder", **options: Unpack[NodeOptions]
-    ) -> Self:
+    def add_node(self, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
         """Add a function, a node object or another graph under `name`."""
         if not isinstance(name, str) or not name or name in (START, END, UNDO):
             raise GraphError(f"A node's name is text other than START and END, not {name!r}: add_node('name', fn).")

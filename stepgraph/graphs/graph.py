@@ -5,18 +5,19 @@ Each rewiring works on a copy, which replaces the table only if nothing raised. 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+
+from typing_extensions import TypeVar
 
 from stepgraph.errors import GraphError, did_you_mean, no_attribute
-from stepgraph.graphs.builder import Edge, GraphBuilder, shown
+from stepgraph.graphs.builder import Edge, GraphBuilder, Runnable, S, shown
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.diff import changed_nodes
-from stepgraph.graphs.node import Node, NodeOptions
+from stepgraph.graphs.node import NodeOptions
 from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
 
-S = TypeVar("S")
-Runnable = Callable[..., Any] | Node | GraphBuilder
+Out = TypeVar("Out", default=Any, covariant=True)
 
 _FROM_LANGGRAPH = {
     "compile": "Runtime(graph)",
@@ -29,7 +30,7 @@ _FROM_LANGGRAPH = {
 }
 
 
-class StateGraph(GraphBuilder, Drawable, Generic[S]):
+class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
     """A graph over `state`: a TypedDict, a dataclass or a pydantic model.
 
     `input` names the field that takes a bare input, and `output` the field behind `run.output`.
@@ -58,21 +59,23 @@ class StateGraph(GraphBuilder, Drawable, Generic[S]):
         def __getattr__(self, name):
             raise no_attribute(self, name, _FROM_LANGGRAPH)
 
-    def insert_before(self, target: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+    def insert_before(self, target: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
         """Put a new node on every edge into `target`, so that nothing reaches `target` around it."""
         with self._rewiring(target, also=END):
             self._retarget(lambda edge: edge.target == target, name, f"No edge leads to {shown(target)}.")
             self._insert(name, fn, options, target)
         return self
 
-    def insert_between(self, source: str, target: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+    def insert_between(
+        self, source: str, target: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]
+    ) -> Self:
         """Put a new node on the edges from `source` to `target`."""
         with self._rewiring():
             self._move(source, target, name)
             self._insert(name, fn, options, target)
         return self
 
-    def insert_after(self, source: str, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+    def insert_after(self, source: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
         """Run a new node after `source`, and hand it the plain edges or the router that `source` had."""
         with self._rewiring(source, also=START):
             if any(edge.kind == "goto" for edge in self.edges_from(source)):
@@ -104,7 +107,7 @@ class StateGraph(GraphBuilder, Drawable, Generic[S]):
             self._move(source, old, new, by_label=True)
         return self
 
-    def replace_node(self, name: str, fn: Runnable, **options: Unpack[NodeOptions]) -> Self:
+    def replace_node(self, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
         """Swap what a node runs. It keeps its edges, and takes its options and `goto` targets from the new one."""
         with self._rewiring(name):
             old, node = self.nodes[name], self._as_node(name, fn, options)
@@ -170,7 +173,7 @@ class StateGraph(GraphBuilder, Drawable, Generic[S]):
             vars(self).update(vars(before))
             raise
 
-    def _insert(self, name: str, fn: Runnable, options: NodeOptions, target: str) -> None:
+    def _insert(self, name: str, fn: Runnable[S], options: NodeOptions, target: str) -> None:
         self.add_node(name, fn, **options).add_edge(name, target)
         self.nodes[name].forwards = True
 

@@ -8,7 +8,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from stepgraph.frozen import Immutable, freeze
 from stepgraph.models.files import File, Image
@@ -118,7 +118,7 @@ class SystemMessage(Immutable):
         cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
     """
 
-    role: ClassVar[str] = "system"
+    role: ClassVar[Literal["system"]] = "system"
     content: str
     id: str | None = None
     cache: bool = False
@@ -149,7 +149,7 @@ class UserMessage(Immutable):
         cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
     """
 
-    role: ClassVar[str] = "user"
+    role: ClassVar[Literal["user"]] = "user"
     content: str
     images: tuple[str, ...] = ()
     files: tuple[File, ...] = ()
@@ -206,7 +206,7 @@ class AssistantMessage(Immutable):
         prompt: The key under which the tool loop stored the system prompt, tools and options of the request.
     """
 
-    role: ClassVar[str] = "assistant"
+    role: ClassVar[Literal["assistant"]] = "assistant"
     content: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
@@ -280,7 +280,7 @@ class ToolMessage(Immutable):
         id: An id of your choice. An input message whose id the thread holds is not added again.
     """
 
-    role: ClassVar[str] = "tool"
+    role: ClassVar[Literal["tool"]] = "tool"
     content: str
     call_id: str
     name: str = ""

@@ -4,7 +4,9 @@ import inspect
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, cast
+
+from typing_extensions import TypeVar
 
 from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.builder import GraphBuilder
@@ -15,6 +17,8 @@ from stepgraph.nodes.options import check_count
 from stepgraph.nodes.state import AgentState
 from stepgraph.state.fields import PerTurn
 from stepgraph.tools.tool import Tool, ToolResult
+
+T = TypeVar("T", bound="TeamState", default="TeamState")
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def _latest(_: str, new: str) -> str:
     return new
 
 
-class TeamState(AgentState, total=False):
+class TeamState(AgentState):
     """The state of a `team` and of its members. Subclass it to add fields.
 
     Attributes:
@@ -119,21 +123,19 @@ def handoff(to: str, description: str | None = None) -> Tool:
 
 
 @suggests_keywords
-def team(
-    agents: Mapping[str, GraphBuilder], *, max_handoffs: int = 10, state: type[TeamState] = TeamState
-) -> StateGraph[TeamState]:
+def team(agents: Mapping[str, GraphBuilder], *, max_handoffs: int = 10, state: type[T] | None = None) -> StateGraph[T]:
     """Make a graph with a node for each agent, and an edge for each `handoff` tool. The agents share the messages.
 
     Args:
         agents: The members by name. The first one begins.
         max_handoffs: A turn with more handoffs than this ends, with "max_handoffs" as its finish reason.
-        state: `TeamState`, or a subclass that the members use too.
+        state: A subclass of `TeamState` that the members use too.
 
     Raises:
         GraphError: If a member hands over to someone who is not in the team, or does not have the team's state.
     """
     check_count("max_handoffs", max_handoffs, 0)
-    graph = StateGraph(state, input="messages", output="output")
+    graph = StateGraph(state or cast("type[T]", TeamState), input="messages", output="output")
     first = next(iter(agents), "")
     graph.add_conditional_edges(
         START, lambda state: state["agent"] if state["agent"] in agents else first, list(agents)

@@ -1,12 +1,13 @@
 """`tool_loop`, which only wires the public nodes."""
 
 from collections.abc import Callable, Iterable
-from typing import cast
+from types import UnionType
+from typing import Any, cast
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from stepgraph.graphs.control import END, START
-from stepgraph.graphs.graph import StateGraph
+from stepgraph.graphs.graph import Out, StateGraph
 from stepgraph.keywords import suggests_keywords
 from stepgraph.nodes.agents import TeamState, handoff_targets
 from stepgraph.nodes.approval import Approval
@@ -15,11 +16,13 @@ from stepgraph.nodes.gates import Names
 from stepgraph.nodes.model import MAX_RESULT_CHARS, CallModel
 from stepgraph.nodes.options import Model, Offer, Options, System, Tools
 from stepgraph.nodes.outcomes import ErrorPolicy, HandleError, ReturnDirect
-from stepgraph.nodes.state import AgentState, AgentValues
+from stepgraph.nodes.state import AgentState
 from stepgraph.nodes.tools import RunTools
 from stepgraph.tools.toolset import ToolList
 
-A = TypeVar("A", bound=AgentState | AgentValues, default=AgentValues)
+A = TypeVar("A", bound=AgentState, default=AgentState)
+_UNTYPED: Any = None
+"""The default of `output_type`. From a plain None, pyright would conclude that the output is None."""
 
 
 @suggests_keywords
@@ -45,9 +48,9 @@ def tool_loop(
     max_repeats: int | None = None,
     max_result_chars: int | None = MAX_RESULT_CHARS,
     window: int | None = None,
-    output_type: object = None,
+    output_type: TypeForm[Out] | UnionType | None = _UNTYPED,
     output_retries: int = 2,
-) -> StateGraph[A]:
+) -> StateGraph[A, Out]:
     """Make the graph of a tool-calling agent: model, eligibility, tools, handle_error and return_direct.
 
     Each function among the options may take the state and `ctx` after its own arguments.
@@ -115,7 +118,7 @@ def tool_loop(
     after_tools = {"ok": "model", "error": "handle_error", "direct": "return_direct"}
 
     usual_state = TeamState if handoff_targets(caller.tools) else AgentState
-    graph = StateGraph(state or cast("type[A]", usual_state), input="messages", output="output")
+    graph: StateGraph[A, Out] = StateGraph(state or cast("type[A]", usual_state), input="messages", output="output")
     graph.add_node("model", caller).add_edge(START, "model").add_edge("model", "eligibility")
     graph.add_node("eligibility", eligibility).add_conditional_edges("eligibility", eligibility.route, after_reply)
     graph.add_node("tools", runner).add_conditional_edges("tools", runner.route, after_tools)

@@ -238,7 +238,7 @@ def add_costs(one: float | None, other: float | None) -> float | None:
     return one + other
 
 
-class AgentState(TypedDict, total=False):
+class AgentState(TypedDict):
     """The state of a tool loop. Subclass it to add fields. All but `messages` and `summary` start afresh each turn.
 
     Attributes:
@@ -263,22 +263,6 @@ class AgentState(TypedDict, total=False):
     direct: Annotated[dict[str, Value], operator.or_, PerTurn({}), Private()]
     tally: Annotated[TurnCounters, PerTurn(TurnCounters()), Private()]
     client_tools: Annotated[list[dict[str, object]] | None, PerTurn(), Private()]
-    summary: Summary
-
-
-class AgentValues(TypedDict):
-    """What type checkers take the state of a plain `tool_loop` to be: the fields that it always has when it is read.
-
-    `AgentState` itself marks every key as optional, so that it can also annotate an update.
-    """
-
-    messages: list[Message]
-    output: Value
-    usage: Usage
-    usage_cost: float | None
-    finish_reason: str | None
-    calls: dict[str, OpenCall]
-    tally: TurnCounters
     summary: NotRequired[Summary]
 
 

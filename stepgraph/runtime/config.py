@@ -8,7 +8,6 @@ from stepgraph.archive.memory import Memory
 from stepgraph.archive.reader import GRAPHS, ThreadReader
 from stepgraph.errors import GraphError, ThreadBusyError, did_you_mean
 from stepgraph.graphs.compiled import CompiledGraph
-from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.version import GraphVersion
 from stepgraph.runtime.batcher import Batcher
 from stepgraph.runtime.routing import Router
@@ -26,7 +25,7 @@ class RuntimeConfig:
     max_concurrency: int | None
     pause_before: NodePaths
     pause_after: NodePaths
-    on_pause: Callable[[Pause], object] | None
+    on_pause: Callable[..., object] | None
 
     def __post_init__(self) -> None:
         self.store = self.reader.store

@@ -14,6 +14,9 @@ from stepgraph.runtime.frames import Task
 from stepgraph.runtime.instructions import POLL_SECONDS, Read, Steps, Wait
 
 if TYPE_CHECKING:
+    from stepgraph.unions import AnyEvent
+
+if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
@@ -144,7 +147,7 @@ class Driver:
         if self._is_closed:
             raise StreamClosed
 
-    def events(self, steps: Steps[T]) -> Generator[Event, None, T | None]:
+    def events(self, steps: Steps[T]) -> "Generator[AnyEvent, None, T | None]":
         """Drive a call, and yield its events."""
         try:
             instruction = next(steps)
@@ -152,7 +155,7 @@ class Driver:
                 try:
                     if isinstance(instruction, Event):
                         self._check_open()
-                        reply: object = yield instruction
+                        reply: object = yield cast("AnyEvent", instruction)
                     else:
                         reply = self._carry_out(instruction)
                 except BaseException as error:
@@ -288,7 +291,7 @@ class AsyncDriver(Driver):
         self._start(instruction)
         return None
 
-    async def aevents(self, steps: Steps[object]) -> AsyncGenerator[Event, None]:
+    async def aevents(self, steps: Steps[object]) -> "AsyncGenerator[AnyEvent, None]":
         """Drive a call, and yield its events."""
         import asyncio
 
@@ -303,7 +306,7 @@ class AsyncDriver(Driver):
                         raise self._cancellation
                     elif isinstance(instruction, Event):
                         self._check_open()
-                        reply = yield instruction
+                        reply = yield cast("AnyEvent", instruction)
                     else:
                         reply = await self._acarry_out(instruction)
                 except BaseException as error:

@@ -1,10 +1,12 @@
 """What a streamed run yields."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
-from stepgraph.archive.results import Run
-from stepgraph.journal.outcomes import Pause
+from stepgraph.archive.results import Out, Run, S
+
+if TYPE_CHECKING:
+    from stepgraph.unions import AnyPause
 
 
 @dataclass(kw_only=True)
@@ -71,11 +73,11 @@ class Paused(Event):
     """
 
     type: ClassVar[Literal["paused"]] = "paused"
-    pauses: list[Pause]
+    pauses: "list[AnyPause]"
 
 
 @dataclass
-class Finished(Event):
+class Finished(Event, Generic[S, Out]):
     """The last event of every stream that does not raise, whether the run completed or paused.
 
     Attributes:
@@ -83,4 +85,4 @@ class Finished(Event):
     """
 
     type: ClassVar[Literal["finished"]] = "finished"
-    run: Run
+    run: Run[S, Out]

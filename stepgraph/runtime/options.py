@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
 from stepgraph.durations import Duration
-from stepgraph.errors import did_you_mean
 
 IfBusy = Literal["reject", "wait", "cancel"]
 Answers = Mapping[str, object] | None
@@ -78,6 +77,6 @@ class ResumeOptions(TypedDict, total=False):
     queue: str | None
 
 
-def check_names(options: Mapping[str, object], known: type) -> None:
-    for name in options.keys() - known.__annotations__.keys():
-        raise TypeError(f"There is no option {name!r}.{did_you_mean(name, known.__annotations__)}")
+def as_list(names: Iterable[str]) -> list[str]:
+    """The names in an option that takes one name or several."""
+    return [names] if isinstance(names, str) else list(names)

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -102,7 +102,7 @@ class Service:
         await self.runs.undo(caller, thread)
         return await self.runs.wait_for_rest(thread) if body.wait else thread
 
-    def pauses(self, caller: Caller, limit: int, offset: int) -> tuple[list[Pause], int]:
+    def pauses(self, caller: Caller, limit: int, offset: int) -> tuple[Sequence[Pause], int]:
         """A page of the open pauses, and their number. A thread beyond the page is not read, so it counts as one."""
         # One more than the page shows whether there is a next.
         pauses = self.runtime.pauses(metadata=caller.scope, limit=offset + limit + 1)
