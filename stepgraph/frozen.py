@@ -13,7 +13,6 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, lru_cache, partial
-from itertools import chain
 from operator import is_
 from pathlib import PurePath
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -320,7 +319,7 @@ def detach(value: Value, depth: int = 0) -> Value:
         return value
     if kind is list and depth < MAX_DEPTH and _only_atoms(map(type, value)):
         return value.copy()
-    if kind is dict and depth < MAX_DEPTH and _only_atoms(map(type, chain(value, value.values()))):
+    if kind is dict and depth < MAX_DEPTH and _only_atoms(map(type, [*value, *value.values()])):
         return value.copy()
     try:
         return _detach((None,) * depth, value)

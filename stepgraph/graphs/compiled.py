@@ -9,6 +9,7 @@ from stepgraph.graphs.checks import Checked
 from stepgraph.graphs.control import END, START, Send
 from stepgraph.graphs.identity import identity
 from stepgraph.graphs.node import Action, Node
+from stepgraph.state.reading import is_marked
 
 
 class CompiledNode:
@@ -25,6 +26,8 @@ class CompiledNode:
         self.name = name
         self.node = node
         self.router = router
+        self.router_only_reads = is_marked(router)
+        self.each_only_reads = is_marked(node.each)
         self.graphs = graphs or {}
         self.action: Action = node.action()
         self.chooses_action = callable(node.repeatable) or node.overrides("choose")

@@ -145,3 +145,7 @@ class Enter:
     graph: str
     input: object = None
     share: bool = False
+
+
+NO_RESULT_YET = (Ask, WaitFor, Sleep, Enter)
+"""What a task returns when its result is to come later: from a person, a signal, the clock or a child graph."""

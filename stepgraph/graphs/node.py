@@ -18,6 +18,7 @@ from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.callbacks import Callback, check_takes_only, extras_of, is_async
 from stepgraph.graphs.control import Command
 from stepgraph.graphs.policies import Cache, Retry, as_retry
+from stepgraph.state.reading import is_marked
 
 if TYPE_CHECKING:
     from stepgraph.graphs.builder import GraphBuilder
@@ -76,9 +77,12 @@ class Action:
     """Whether a blocking stream uses the async form too, so that closing the stream stops the task at once."""
     runs_inline: bool = field(init=False)
     """Whether the engine simply calls it, with no commit before and no OS thread."""
+    only_reads: bool = field(init=False)
+    """Whether its forms are shown the run's own values in place of a copy."""
 
     def __post_init__(self) -> None:
         self.runs_inline = self.pure and self.call is not None and not (self.timeout or self.retry)
+        self.only_reads = is_marked(self.call) and (self.acall is None or is_marked(self.acall))
 
     def start(self, form: Value, subject: object, ctx: object) -> Value:
         """Call one of its forms with the arguments that it takes."""

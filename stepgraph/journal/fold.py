@@ -57,7 +57,10 @@ def _change_state(thread: ThreadState, graph: GraphState, record: records.Checkp
     graph.values = graph.values.after(record.changes)
 
 
-def _begin_step(graph: GraphState, due: NextTasks) -> None:
+def _begin_step(thread: ThreadState, graph: GraphState, record: records.CheckpointRecord, due: NextTasks) -> None:
+    """Take the record's changes to the state, and open the step in which `due` runs."""
+    thread.checkpoint = record.id
+    graph.values = graph.values.after(record.changes)
     graph.next = due
     graph.step += 1
     graph.open_step = None
@@ -72,8 +75,7 @@ def _use_inbox_keys(thread: ThreadState, keys: Iterable[str | None]) -> None:
 
 @_applies(records.TurnStarted)
 def _turn_started(thread: ThreadState, root: GraphState, record: records.TurnStarted) -> None:
-    _change_state(thread, root, record)
-    _begin_step(root, record.next)
+    _begin_step(thread, root, record, record.next)
     root.path, root.steps_taken = [], 0
     thread.graphs = {"": root}
     thread.turn, thread.started_by = record.id, record.by
@@ -94,8 +96,7 @@ def _step_finished(thread: ThreadState, graph: GraphState, record: records.StepF
             del thread.graphs[child.scope]
     if step and graph.entered and not graph.has_effects:
         graph.has_effects = any(map(step.had_effects, step.tasks))
-    _change_state(thread, graph, record)
-    _begin_step(graph, record.next)
+    _begin_step(thread, graph, record, record.next)
     graph.last_nodes = nodes
     graph.path += nodes
     graph.steps_taken += 1
@@ -112,8 +113,7 @@ def _child_entered(thread: ThreadState, parent: GraphState, record: records.Chil
     if record.inherit:
         inherited = parent.values.get()
         child.values = StateValues({name: inherited[name] for name in record.inherit})
-    _change_state(thread, child, record)
-    _begin_step(child, record.next)
+    _begin_step(thread, child, record, record.next)
     child.entered, child.first_values = record, child.values
     parent.current_step().children[task.index] = thread.graphs[child.scope] = child
 
@@ -123,16 +123,14 @@ _applies(records.StateUpdated)(_change_state)
 
 @_applies(records.TurnCancelled)
 def _turn_cancelled(thread: ThreadState, root: GraphState, record: records.TurnCancelled) -> None:
-    _change_state(thread, root, record)
-    _begin_step(root, NOTHING_NEXT)
+    _begin_step(thread, root, record, NOTHING_NEXT)
     _use_inbox_keys(thread, record.took)
     thread.cancelled, thread.wants_undo, thread.failed_at = True, False, []
 
 
 @_applies(records.UndoStarted)
 def _undo_started(thread: ThreadState, root: GraphState, record: records.UndoStarted) -> None:
-    _change_state(thread, root, record)
-    _begin_step(root, record.next)
+    _begin_step(thread, root, record, record.next)
     _use_inbox_keys(thread, record.took)
     root.steps_taken = 0
     thread.cancelled, thread.wants_undo, thread.failed_at = True, False, []
@@ -141,8 +139,7 @@ def _undo_started(thread: ThreadState, root: GraphState, record: records.UndoSta
 
 @_applies(records.Forked)
 def _forked(thread: ThreadState, root: GraphState, record: records.Forked) -> None:
-    _change_state(thread, root, record)
-    _begin_step(root, record.next)
+    _begin_step(thread, root, record, record.next)
     thread.uid, thread.forked_from = record.uid, (record.source, record.source_checkpoint)
     thread.requests, thread.grants, thread.failed_at = {}, {}, []
     thread.wants_undo = False
@@ -152,23 +149,23 @@ def _forked(thread: ThreadState, root: GraphState, record: records.Forked) -> No
 
 @_applies(records.Rewound)
 def _rewound(thread: ThreadState, root: GraphState, record: records.Rewound) -> None:
-    _change_state(thread, root, record)
-    _begin_step(root, record.next)
+    _begin_step(thread, root, record, record.next)
 
 
 @_applies(records.Migrated)
 def _migrated(thread: ThreadState, graph: GraphState, record: records.Migrated) -> None:
-    _change_state(thread, graph, record)
     nodes, fields = record.nodes, record.fields
-    graph.next = record.next
     graph.path = [nodes.get(name, name) for name in graph.path]
     graph.last_nodes = [nodes.get(name, name) for name in graph.last_nodes]
     graph.wrote = [_with_renamed_keys(wrote, fields) for wrote in graph.wrote]
     if graph.first_values and fields:
         graph.first_values = StateValues(_with_renamed_keys(Payload(graph.first_values.get()), fields).value)
     if record.restart:
-        _begin_step(graph, record.next)
-    elif graph.open_step:
+        _begin_step(thread, graph, record, record.next)
+        return
+    _change_state(thread, graph, record)
+    graph.next = record.next
+    if graph.open_step:
         _rename_in_step(graph, graph.open_step, record)
 
 

@@ -92,7 +92,8 @@ class UndoWork(Part, frozen=True):
     node: str
 
 
-class Record(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="type"):
+# A record is never part of a cycle, and a thread keeps very many, so the garbage collector is spared them.
+class Record(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="type", gc=False):
     scope: str = ""
 
 

@@ -66,7 +66,7 @@ TRANSITIONS: dict[TaskStatus, dict[type[Record], TaskStatus]] = {
 }
 
 
-class TaskState(Struct, eq=False):
+class TaskState(Struct, eq=False, gc=False):
     """One run of a node in one step, as the records leave it."""
 
     index: int

@@ -17,8 +17,7 @@ class StateValues(Struct, eq=False):
     _values: Values | None
     _previous: "StateValues | None" = None
     _changes: Payload[Changes] | None = None
-    _proposed: Payload[Changes] | None = None
-    _proposed_values: Values | None = None
+    _proposal: tuple[Payload[Changes], Values] | None = None
 
     def get(self) -> Values:
         """The fields and their values. They are shared, so nothing may change them."""
@@ -46,16 +45,17 @@ class StateValues(Struct, eq=False):
 
     def propose(self, changes: Payload[Changes]) -> Values:
         """The values that these changes would give. Routers need them before the step is recorded."""
-        values = self._proposed_values = apply_changes(self._values or self.get(), (changes.value,))
-        self._proposed = changes
+        values = apply_changes(self._values or self.get(), (changes.value,))
+        self._proposal = changes, values
         return values
 
     def after(self, changes: Payload[Changes]) -> "StateValues":
         """The state after these changes. If they were just proposed, that work is not done again."""
-        if changes is not self._proposed:
+        proposal = self._proposal
+        if proposal is None or proposal[0] is not changes:
             return StateValues(None, self, changes)
-        values, self._proposed_values, self._proposed = self._proposed_values, None, None
-        return StateValues(values)
+        self._proposal = None
+        return StateValues(proposal[1])
 
 
 def _decoded(newest_first: list[Payload[Changes]]) -> list[Changes]:

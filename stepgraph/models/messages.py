@@ -247,20 +247,25 @@ class AssistantMessage(Immutable):
             fields["usage"] = usage
         if extra:
             fields["extra"] = freeze(extra)
-        if any((name, id, model, prompt)):
-            self._label(name=name, id=id, model=model, prompt=prompt)
+        self._label(name, id, model, prompt)
 
     def labelled(self, *, id: str | None = None, model: str | None = None, prompt: str | None = None) -> Self:
         """Return a copy with the given labels set. It is several times quicker than `dataclasses.replace`."""
         copy = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
-        copy._label(id=id, model=model, prompt=prompt)
+        copy._label(None, id, model, prompt)
         return copy
 
-    def _label(self, **labels: str | None) -> None:
-        for name, label in labels.items():
-            if label:
-                self.__dict__[name] = label
+    def _label(self, name: str | None, id: str | None, model: str | None, prompt: str | None) -> None:
+        fields = self.__dict__
+        if name:
+            fields["name"] = name
+        if id:
+            fields["id"] = id
+        if model:
+            fields["model"] = model
+        if prompt:
+            fields["prompt"] = prompt
 
     def __repr__(self) -> str:
         return _repr(self, "name", "id")

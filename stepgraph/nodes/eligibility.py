@@ -24,6 +24,7 @@ from stepgraph.nodes.state import (
     last_reply,
 )
 from stepgraph.runtime.context import Context
+from stepgraph.state.reading import only_reads
 from stepgraph.state.updates import Overwrite
 from stepgraph.tools.tool import Tool, collect_tools
 
@@ -124,6 +125,7 @@ class Eligibility(LoopNode):
     def types(self) -> Iterable[object]:
         return [self._output_type.kind] if self._output_type else []
 
+    @only_reads
     def route(self, state: AgentState) -> Literal["tool_calls", "answer", "limit", "retry"]:
         """The label of the edge to take. "retry" comes only with an `output_type`."""
         if state["finish_reason"]:
@@ -132,6 +134,7 @@ class Eligibility(LoopNode):
             return "tool_calls"
         return "limit" if state["tally"].stopping else "retry"
 
+    @only_reads
     def call(self, state: AgentState, ctx: Context) -> Changes:
         reply, calls = last_reply(state["messages"])
         if reply is None:
@@ -153,7 +156,7 @@ class Eligibility(LoopNode):
 
     def _callable_tools(self, ctx: Context) -> Mapping[str, Tool]:
         own = self._offer.among(self.tools, ctx) if self._offer else self.tools
-        declared = client_tools(ctx.state, self.tools)
+        declared = client_tools(ctx.values, self.tools)
         return {**own, **declared} if declared else own
 
     def _decide(

@@ -83,7 +83,8 @@ class Exchange:
         self._reminder: Sequence[Message] = ()
         self._asked_again = False
         self._shortenings = 0
-        earlier = Exchange.latest(ctx)
+        scratch, key = ctx.scratch, (Exchange, ctx.node)
+        earlier: Exchange | None = scratch.get(key)
         self._room: int | None = None
         self._prompt_key: str | None = None
         if earlier and earlier.question.has_prompt_of(question):
@@ -91,7 +92,7 @@ class Exchange:
         # The size that fitted in the last round is tried first, or every round would begin with a refused request.
         if earlier and earlier._room and earlier.question.model is question.model:
             self._shorten_to(earlier._room)
-        ctx.scratch[Exchange, ctx.node] = self
+        scratch[key] = self
 
     @staticmethod
     def latest(ctx: Context) -> "Exchange | None":

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 from stepgraph.errors import GraphError, ModelError, StateError
@@ -22,6 +23,7 @@ from stepgraph.nodes.shortening import shortened
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, TurnCounters, add_messages, joined_updates
 from stepgraph.nodes.transcript import HistoryLimits, Transcript, current_instructions, refusal_mark, valid_summary
 from stepgraph.runtime.context import Context
+from stepgraph.state.reading import only_reads
 from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.tools.tool import Tool, collect_tools
 
@@ -92,15 +94,19 @@ class CallModel(LoopNode):
     def action(self) -> Action:
         return replace(super().action(), streams_async=self.model is not None and self.model.cancellable)
 
+    @only_reads
     def call(self, state: AgentState, ctx: Context) -> Changes:
-        steering = self._take_steering(ctx)
-        exchange = Exchange(self._question(ctx), ctx)
-        return self._changes(exchange.run(), exchange, steering, ctx)
+        state, steering = self._take_steering(state, ctx)
+        exchange = Exchange(self._question(state, ctx), ctx)
+        changes = self._changes(exchange.run(), exchange, state, ctx)
+        return joined_updates([*steering, changes]) if steering else changes
 
+    @only_reads
     async def acall(self, state: AgentState, ctx: Context) -> Changes:
-        steering = self._take_steering(ctx)
-        exchange = Exchange(self._question(ctx), ctx)
-        return self._changes(await exchange.arun(), exchange, steering, ctx)
+        state, steering = self._take_steering(state, ctx)
+        exchange = Exchange(self._question(state, ctx), ctx)
+        changes = self._changes(await exchange.arun(), exchange, state, ctx)
+        return joined_updates([*steering, changes]) if steering else changes
 
     def on_failure(self, item: object, error: Exception, ctx: Context) -> NoReturn:
         """Input that the provider cannot take would fail every later turn too, so a cancel marks it as refused."""
@@ -122,40 +128,39 @@ class CallModel(LoopNode):
         reasoning = "".join(token.reasoning for token in tokens)
         return {"messages": [AssistantMessage(text, reasoning=reasoning, finish_reason="cancelled")]}
 
-    def _take_steering(self, ctx: Context) -> list[Changes]:
-        """Take the input that has come during the turn, and add its messages to this task's `ctx.state`."""
+    def _take_steering(self, state: AgentState, ctx: Context) -> tuple[AgentState, list[Changes]]:
+        """Take the input that has come during the turn. Returns the state with its messages, and its updates."""
         inputs = ctx.take_input(self._can_take) if ctx.shares_root_state else []
         if not inputs:
-            return []
-        stored = thread = ctx.state["messages"]
+            return state, []
+        stored = thread = state["messages"]
         for update in inputs:
             thread = add_messages(thread, update.pop("messages", []))
-        ctx.state["messages"] = thread
+        # The user's functions for the prompt, the model and the tools see the new messages too.
+        ctx.state["messages"] = list(thread)
         joined = thread[len(stored) :]
         ctx.emit(Steered(joined))
-        return [{"messages": joined}, *inputs]
+        return {**state, "messages": thread}, [{"messages": joined}, *inputs]
 
     def _can_take(self, update: Mapping[str, object]) -> bool:
         """Input that replaces the messages, or writes to a field that only an outer graph has, is a turn of its own."""
         replaces_messages = isinstance(update.get("messages"), Overwrite | Writes)
         return not replaces_messages and all(name in self._fields for name in update)
 
-    def _question(self, ctx: Context) -> Question:
-        state = ctx.state
+    def _question(self, state: AgentState, ctx: Context) -> Question:
         thread, counters = state["messages"], state["tally"]
         if not thread:
             raise StateError("There is no message to send to the model. Give the run a question as its input.")
         summary = valid_summary(state.get("summary"), thread)
-        transcript = self._limits.transcript(thread, summary, ctx.lasting_scratch.pop(self, None))
-        ctx.lasting_scratch[self] = ctx.scratch[self] = transcript
+        scratch = ctx.lasting_scratch
+        transcript = self._limits.transcript(thread, summary, scratch.pop(self, None))
+        scratch[self] = ctx.scratch[self] = transcript
         system = self._system_now(ctx)
-        messages = self._limits.request(system, thread, transcript, summary, counters.replies)
-
-        def shorten(size: int) -> list[Message]:
-            return shortened(messages, size, current_instructions(messages, thread, counters.replies))
-
+        replies = counters.replies
+        messages = self._limits.request(system, thread, transcript, summary, replies)
+        shorten = partial(_shortened, messages, thread, replies)
         model = self._choice.pick(ctx)
-        tools, options = self._tools(counters, ctx), self._options_now(model, counters, ctx)
+        tools, options = self._tools(state, ctx), self._options_now(model, counters, ctx)
         return Question(model, system, messages, shorten, tools, options, self.tools, ctx.streaming)
 
     def _system_now(self, ctx: Context) -> SystemMessage | None:
@@ -172,11 +177,11 @@ class CallModel(LoopNode):
             parts.append(self._output_type.instruction)
         return SystemMessage("\n\n".join(parts)) if parts else None
 
-    def _tools(self, counters: TurnCounters, ctx: Context) -> Sequence[Tool]:
-        if counters.stopping:
+    def _tools(self, state: AgentState, ctx: Context) -> Sequence[Tool]:
+        if state["tally"].stopping:
             return ()
         own = self.tools.all if self._offer is None else tuple(self._offer.among(self.tools, ctx).values())
-        declared = client_tools(ctx.state, self.tools)
+        declared = client_tools(state, self.tools)
         return (*own, *declared.values()) if declared else own
 
     def _options_now(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
@@ -189,16 +194,20 @@ class CallModel(LoopNode):
             options = {"output_schema": self._output_type.schema, **options}
         return options
 
-    def _changes(self, reply: AssistantMessage, exchange: Exchange, steering: list[Changes], ctx: Context) -> Changes:
+    def _changes(self, reply: AssistantMessage, exchange: Exchange, state: AgentState, ctx: Context) -> Changes:
         transcript: Transcript = ctx.scratch[self]
         if reply.tool_calls:
             reply = _with_distinct_call_ids(reply, transcript.call_ids)
         # A message with an id that the thread holds would not be added.
-        if reply.id and not add_messages.unseen(ctx.state["messages"], [reply]):
+        if reply.id and not add_messages.unseen(state["messages"], [reply]):
             reply = replace(reply, id=None)
-        is_fixed = self._has_fixed_prompt and not ctx.state.get("client_tools")
+        is_fixed = self._has_fixed_prompt and not state.get("client_tools")
         reply = reply.labelled(prompt=exchange.store_prompt(shared=is_fixed))
-        return joined_updates([*steering, {"messages": [reply], **exchange.spent()}])
+        return {"messages": [reply], **exchange.spent()}
+
+
+def _shortened(request: list[Message], thread: list[Message], replies: int, size: int) -> list[Message]:
+    return shortened(request, size, current_instructions(request, thread, replies))
 
 
 def _check_prompt(model: ChatModel | None, system: object, options: object) -> None:

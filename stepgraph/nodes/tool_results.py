@@ -23,6 +23,9 @@ from stepgraph.tools.tool import Tool
 
 log = logging.getLogger("stepgraph.tools")
 
+_NOTHING_ELSE: ToolResult[object] = ToolResult()
+"""What a tool that returns a plain value has to say besides."""
+
 
 def ended(each: OpenCall, text: str, outcome: Outcome, ctx: Context) -> Changes:
     """The update that ends a call with this text as its result."""
@@ -48,9 +51,11 @@ def failed(each: OpenCall, error: Exception, ctx: Context, preface: str = "") ->
 
 def returned(each: OpenCall, tool: Tool, value: object, ctx: Context) -> Changes:
     """The update that ends a call whose tool has given this value."""
-    result = value if isinstance(value, ToolResult) else ToolResult(value)
+    result = _NOTHING_ELSE
+    if isinstance(value, ToolResult):
+        result, value = value, value.value
     try:
-        text, files = _rendered(tool, result.value)
+        text, files = _rendered(tool, value)
     except Exception as error:
         # The tool has had its effect, so this is no cause for a retry.
         return failed(each, error, ctx, "The tool ran, but its result could not be converted. ")
@@ -62,7 +67,7 @@ def returned(each: OpenCall, tool: Tool, value: object, ctx: Context) -> Changes
     outcome: Outcome = "direct" if is_direct else "ok"
     changes = _ended(each, message, "error" if result.is_error else outcome, ctx)
     if is_direct:
-        changes["direct"] = {call.id: result.value}
+        changes["direct"] = {call.id: value}
     return joined_updates([changes, result.update]) if result.update else changes
 
 
@@ -70,7 +75,9 @@ def _rendered(tool: Tool, value: object) -> tuple[str, list[File]]:
     """The text and the files that the model gets for a value."""
     if type(value) is Command:
         raise TypeError("A tool cannot return a Command. To change the state, return ToolResult(value, update=...).")
-    parts = value if isinstance(value, list | tuple) else [value]
+    if not isinstance(value, (list, tuple, File)):
+        return tool.render(value), []
+    parts = [value] if isinstance(value, File) else value
     files = [part for part in parts if isinstance(part, File)]
     if not files or tool.convert is not None:
         return tool.render(value), files

@@ -12,7 +12,7 @@ from stepgraph.errors import ArgumentError, GraphError, PauseError, StateError, 
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import Callback
-from stepgraph.graphs.control import Ask, Continue, Enter, Sleep, WaitFor
+from stepgraph.graphs.control import NO_RESULT_YET, Ask, Continue
 from stepgraph.graphs.node import Action, Node, NodeKind, Undoer
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall, ToolMessage
@@ -34,6 +34,7 @@ from stepgraph.nodes.state import (
 )
 from stepgraph.nodes.tool_results import ended, failed, in_sequence, returned, side_by_side
 from stepgraph.runtime.context import Context
+from stepgraph.state.reading import only_reads
 from stepgraph.state.updates import Overwrite
 from stepgraph.tools.follow_ups import Asker, follow_up_call, store_follow_up
 from stepgraph.tools.results import ToolResult, as_text
@@ -104,23 +105,24 @@ class RunTools(LoopNode):
         bound._reduced = frozenset(name for name, field in graph.schema.fields.items() if field.reducer)
         return bound
 
+    @only_reads
     def route(self, state: AgentState) -> Literal["ok", "error", "direct"]:
         """The label of the edge to take. "direct" needs every call of the round to be return-direct."""
         outcomes = {each.outcome for each in state["calls"].values()}
         if "failed" in outcomes:
             return "error"
-        return "direct" if outcomes - {"superseded"} == {"direct"} else "ok"
+        return "direct" if "direct" in outcomes and outcomes <= {"direct", "superseded"} else "ok"
 
     def action(self) -> Action:
         """How the task of a call that must not run gives its result."""
         return Action(call=self._hold_back, pure=True)
 
     def choose(self, item: str, usual: Action, ctx: Context) -> Action:
-        each = ctx.state["calls"].get(item)
-        if each is None or not self._is_cleared(each) or self._earlier_handoff(each, ctx):
+        each = ctx.values["calls"].get(item)
+        if each is None or not self._is_cleared(each) or (self._handoffs and self._earlier_handoff(each, ctx)):
             return usual
         tool = self.tools.get(each.call.name)
-        if tool is None and each.call.name in client_tools(ctx.state, self.tools):
+        if tool is None and each.call.name in client_tools(ctx.values, self.tools):
             tool = ASK_CLIENT
         return usual if tool is None else self._action_of(tool)
 
@@ -153,19 +155,19 @@ class RunTools(LoopNode):
         target = self._handoffs.get(each.call.name)
         if target is None:
             return None
-        for name in ctx.state["tally"].ran:
+        for name in ctx.values["tally"].ran:
             if self._handoffs.get(name, target) != target:
                 return self._handoffs[name]
-        handoffs = (other for other in ctx.state["calls"].values() if other.call.name in self._handoffs)
+        handoffs = (other for other in ctx.values["calls"].values() if other.call.name in self._handoffs)
         first = next(other for other in handoffs if self._is_cleared(other))
         return None if first.call.id == each.call.id else self._handoffs[first.call.name]
 
     def _hold_back(self, key: str, ctx: Context) -> Changes | None:
-        each = ctx.state["calls"].get(key)
+        each = ctx.values["calls"].get(key)
         if each is None:
             return None
         if closing := each.closing:
-            responded: Outcome = "direct" if key in ctx.state["direct"] else "ok"
+            responded: Outcome = "direct" if key in ctx.values["direct"] else "ok"
             return ended(each, closing.text, "refused" if closing.decision == "refuse" else responded, ctx)
         if gates := self._gates_not_passed(each):
             reason = f"This call was not run: {gates[0]!r} has not allowed it with these arguments."
@@ -189,7 +191,7 @@ class RunTools(LoopNode):
         return partial(tool.invoke, each.call.arguments, ctx, each.given), tool.is_async
 
     def _run(self, tool: Tool, key: str, ctx: Context) -> object:
-        each = ctx.state["calls"][key]
+        each = ctx.values["calls"][key]
         try:
             invoke, _ = self._begin(tool, each, ctx)
             value = self._wrap(each.call, lambda: ctx.wait(invoke()), ctx=ctx) if self._wrap else invoke()
@@ -198,7 +200,7 @@ class RunTools(LoopNode):
         return self._result(each, tool, ctx.wait(value), ctx)
 
     async def _arun(self, tool: Tool, key: str, ctx: Context) -> object:
-        each = ctx.state["calls"][key]
+        each = ctx.values["calls"][key]
         try:
             invoke, is_async = self._begin(tool, each, ctx)
             run = invoke if is_async else partial(in_thread, invoke)
@@ -212,32 +214,32 @@ class RunTools(LoopNode):
 
     def _result(self, each: OpenCall, tool: Tool, value: object, ctx: Context) -> object:
         """What the task returns when its tool has returned this value."""
-        if isinstance(value, Ask) and value.then is not None:
-            try:
-                return replace(value, then=None, memo=store_follow_up(value.then, _asker(tool, each)))
-            except (ToolError, GraphError) as error:
-                return failed(each, error, ctx)
-        if isinstance(value, Ask):
-            return replace(value, memo=None)
-        if isinstance(value, WaitFor | Sleep | Enter):
+        if not isinstance(value, NO_RESULT_YET):
+            return _with_answers(returned(each, tool, value, ctx), _answers_so_far(ctx))
+        if not isinstance(value, Ask):
             return value
-        return _with_answers(returned(each, tool, value, ctx), _answers_so_far(ctx))
+        if value.then is None:
+            return replace(value, memo=None)
+        try:
+            return replace(value, then=None, memo=store_follow_up(value.then, _asker(tool, each)))
+        except (ToolError, GraphError) as error:
+            return failed(each, error, ctx)
 
     def _given(self, key: str, result: ToolResult[object], ctx: Context) -> Changes:
         """The result of a call whose value comes from a person or an agent."""
-        each = ctx.state["calls"][key]
+        each = ctx.values["calls"][key]
         tool = self.tools.get(each.call.name)
         if tool is None:
             return ended(each, as_text(result.value), "ok", ctx)
         return returned(each, tool, result, ctx)
 
     def on_failure(self, item: str, error: Exception, ctx: Context) -> Changes:
-        changes = failed(ctx.state["calls"][item], error, ctx) | _spent_by(ctx.child_state)
+        changes = failed(ctx.values["calls"][item], error, ctx) | _spent_by(ctx.child_state)
         return _with_answers(changes, _answers_so_far(ctx))
 
     def on_answer(self, item: str, question: object, answer: object, ctx: Context) -> object:
         """Make the answer the call's result, or go on with the `then` of its `Ask`."""
-        answering, each = ctx.answering, ctx.state["calls"][item]
+        answering, each = ctx.answering, ctx.values["calls"][item]
         assert answering
         written = [*_answers_so_far(ctx), dict(answering.update or {})]
         if isinstance(answer, Respond):
@@ -275,7 +277,7 @@ class RunTools(LoopNode):
         return undo
 
     def on_leave(self, item: str, state: object, ctx: Context) -> Changes:
-        agent = sub_agent_of(self.tools[ctx.state["calls"][item].call.name])
+        agent = sub_agent_of(self.tools[ctx.values["calls"][item].call.name])
         assert agent
         graph = agent.graph
         fields = state if isinstance(state, dict) else {name: getattr(state, name) for name in graph.schema.fields}
@@ -283,11 +285,11 @@ class RunTools(LoopNode):
         return self._given(item, ToolResult(output, update=_spent_by(state)), ctx)
 
     def doubt(self, item: str, ctx: Context) -> ToolCall:
-        each: OpenCall = ctx.state["calls"][item]
+        each: OpenCall = ctx.values["calls"][item]
         return each.call
 
     def settle(self, item: str, answer: Decision, ctx: Context) -> Changes:
-        each = ctx.state["calls"][item]
+        each = ctx.values["calls"][item]
         if not isinstance(answer, Respond):
             return ended(each, UNKNOWN, "unknown", ctx)
         tool = self.tools.get(each.call.name)
@@ -341,6 +343,7 @@ def _for_the_model(answer: object, kind: str) -> object:
     return {key: value for key, value in answer.items() if key not in ("by", "note")}
 
 
+@only_reads
 def _unanswered(state: AgentState) -> list[str]:
     return [key for key, each in state["calls"].items() if each.outcome is None]
 

@@ -6,7 +6,7 @@ thread stays whole. Messages that a window or a summary hides are not looked at,
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import get_args
@@ -92,11 +92,11 @@ def _was_generated(reply: Message) -> bool:
     return not _is_refusal(reply) and bool(reply.finish_reason or reply.prompt)
 
 
-def sendable(messages: Iterable[Message]) -> list[Message]:
+def sendable(messages: Sequence[Message]) -> list[Message]:
     """These messages without non-answers, and without the input that a provider has refused."""
     kept: list[Message] = []
     to_withhold = 0
-    for message in reversed(list(messages)):
+    for message in reversed(messages):
         if to_withhold:
             to_withhold -= 1
             if type(message) is ToolMessage:
@@ -149,7 +149,8 @@ class Transcript:
             if type(message) is not AssistantMessage:
                 since.append(message)
                 continue
-            self._add_after_reply(calls, since)
+            if calls or since:
+                self._add_after_reply(calls, since)
             self.messages.append(message)
             calls, since = message.tool_calls, []
         self._add_after_reply(calls, since)

@@ -28,9 +28,15 @@ def start(task: Task, form: Value) -> Value:
     action = task.action
     if not action.repeatable and monotonic() > task.begin_by:
         raise LateError
+    if task.state.item is not None:
+        subject = task.item()
+    elif action.only_reads:
+        subject = task.values
+    else:
+        subject = task.view()
     if action.takes_context:
-        return form(task.subject(), Context(task))
-    return form(task.subject())
+        return form(subject, Context(task))
+    return form(subject)
 
 
 def run_blocking(task: Task, attempt: int) -> Outcome:

@@ -122,6 +122,11 @@ class Context(ContextBase, Generic[Deps]):
         return self._state
 
     @property
+    def values(self) -> Value:
+        """The run's own fields, as a dict that is not copied. It is for built-in nodes, and nothing may change it."""
+        return self.task.values
+
+    @property
     def child_state(self) -> Value:
         """The latest state of the graph that this task has entered, or None. `on_failure` can read it."""
         return self.task.child.view() if self.task.child else None

@@ -45,6 +45,7 @@ class Timer(NamedTuple):
 class Engine:
     def __init__(self, session: Session, driver: Driver, stepper: Stepper) -> None:
         self._session, self._driver, self._stepper = session, driver, stepper
+        self._is_async = driver.is_async
         self._running: set[Task] = set()
         self._resting: set[Task] = set()
         """The tasks that wait for a retry."""
@@ -77,8 +78,11 @@ class Engine:
                 self._take(reports)
                 continue
             task = batch[0]
-            task.is_running = not self._driver.is_async
-            outcome = (yield task) if self._driver.is_async else run_blocking(task, task.attempts)
+            if self._is_async:
+                outcome = yield task
+            else:
+                task.is_running = True
+                outcome = run_blocking(task, task.attempts)
             self.is_deciding = True
             self._ended(outcome)
 
@@ -87,7 +91,7 @@ class Engine:
         if len(batch) != 1 or self._running or self._resting or self._session.stream:
             return False
         action = batch[0].action
-        form = action.acall if self._driver.is_async else action.call
+        form = action.acall if self._is_async else action.call
         return form is not None and action.timeout is None
 
     # Deciding

@@ -130,8 +130,9 @@ class Task(Struct, eq=False):
     def result_of(self, returned: object) -> TaskResult:
         """What a node's return value means. Raises StateError or GraphError if it is no result."""
         if type(returned) is dict and not self.node.needs_goto:
-            update = self.frame.copies.update_of(returned, self.values, self.views, self.node.name, explicit=False)
-            return TaskResult(Payload(update), None, None, self.took)
+            if self.views or not self.action.only_reads:
+                returned = self.frame.copies.update_of(returned, self.values, self.views, self.node.name)
+            return TaskResult(Payload(returned), None, None, self.took)
         if isinstance(returned, TaskResult):
             # A replay gives results as they were recorded.
             return returned
@@ -141,7 +142,7 @@ class Task(Struct, eq=False):
             returned = returned.update
         if goto is not None or self.node.needs_goto:
             self.check_goto(goto)
-        update = self.frame.copies.update_of(returned, self.values, self.views, self.node.name, explicit=is_command)
+        update = self.frame.copies.update_of(returned, self.values, self.views, self.node.name, is_command)
         return TaskResult(Payload(update), None if goto is None else Payload(detach(goto)), None, self.took)
 
     def check_goto(self, goto: object) -> None:

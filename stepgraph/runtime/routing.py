@@ -53,7 +53,7 @@ def follow(node: CompiledNode, kind: str, answer: object, routes: dict[str, list
 def _ask_router(node: CompiledNode, copies: Copies, values: Values) -> object:
     assert node.router
     try:
-        return node.router(copies.view(values))
+        return node.router(values if node.router_only_reads else copies.view(values))
     except Exception as error:
         raise node_error(node.name, error, "router") from error
 

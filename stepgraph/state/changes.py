@@ -46,8 +46,11 @@ FEW = 8
 SHORT_TEXT = 256
 """Text up to this length is stored whole."""
 
+_INDEXED = (dict, list)
+_CHANGEABLE = frozenset({dict, list, set})
 
-class Change(msgspec.Struct, frozen=True):
+
+class Change(msgspec.Struct, frozen=True, gc=False):
     """One change to a field.
 
     Attributes:
@@ -238,17 +241,14 @@ class _Text(list[str]):
         self.length += len(text)
 
 
-class _Drafts:
+class _Drafts(msgspec.Struct):
     """The copies that one call of `apply_changes` has made, and so may change in place.
 
     A tuple, deque or text is a list while it is a draft, and `finish` turns it back.
     """
 
-    __slots__ = ("_own", "unfinished")
-
-    def __init__(self) -> None:
-        self._own: dict[int, object] = {}
-        self.unfinished: list[tuple[Value, Callable[[Value], Value], Value]] = []
+    _own: dict[int, object] = {}
+    unfinished: list[tuple[Value, Callable[[Value], Value], Value]] = []
 
     def apply(self, parent: Value, key: Value, change: Change) -> None:
         for step in change.path:
@@ -266,11 +266,11 @@ class _Drafts:
             _delete(parent, key)
 
     def _draft(self, parent: Value, key: Value) -> Value:
-        is_container = isinstance(parent, (dict, list))
+        is_container = isinstance(parent, _INDEXED)
         value = parent[key] if is_container else getattr(parent, key)
         if id(value) in self._own:
             return value
-        draft = value.copy() if type(value) in (list, dict, set) else self._other_draft(parent, value)
+        draft = value.copy() if type(value) in _CHANGEABLE else self._other_draft(parent, value)
         self._own[id(draft)] = draft
         if is_container:
             parent[key] = draft
@@ -337,7 +337,7 @@ def _own_key(parent: Value, key: Value) -> Value:
 
 
 def _put(parent: Value, key: Value, value: Value) -> None:
-    if isinstance(parent, (dict, list)):
+    if isinstance(parent, _INDEXED):
         parent[key] = value
     elif isinstance(parent, set):
         parent.add(key)

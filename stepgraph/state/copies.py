@@ -5,7 +5,7 @@ original, and kept for later steps if it is unchanged. A change in place counts 
 ReadOnlyError.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 from threading import RLock
 
@@ -17,6 +17,9 @@ from stepgraph.state.returned import Returned
 from stepgraph.state.schema import Schema, Update, Updates, writer
 from stepgraph.state.state_object import fields_of, viewer_for
 from stepgraph.state.updates import Entries, Overwrite, Writes
+
+_peek = dict.get
+"""Reads a field of a state object without making its copy."""
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +33,8 @@ class Copies:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._copiers = _copiers(schema)
-        self._viewer = viewer_for(schema)
+        self.view: Callable[[Values], Value] = partial(viewer_for(schema), self._read)
+        """Makes a state object for one task, router or hook. Assigning to its fields reaches nothing else."""
         self._lock = RLock()
         self._kept: dict[str, FieldCopy] = {}
         """The latest copy of each field."""
@@ -38,10 +42,6 @@ class Copies:
         """The copies that were handed out since the last check, by the id of the copied value."""
         self._excused: Collection[FieldCopy] = ()
         """Those of them that a task may have changed before it failed."""
-
-    def view(self, values: Values) -> Value:
-        """A state object for one task, router or hook. Assigning to its fields reaches nothing else."""
-        return self._viewer(values, self._read)
 
     def _read(self, name: str, original: Value) -> Value:
         with self._lock:
@@ -58,7 +58,7 @@ class Copies:
         return copy is not None and copy.name == name
 
     def update_of(
-        self, returned: Value, values: Values, views: Sequence[Value], node: str, *, explicit: bool
+        self, returned: Value, values: Values, views: Sequence[Value], node: str, explicit: bool = False
     ) -> Update:
         """The update that a node's return value stands for. It shares nothing mutable with what the node holds.
 
@@ -83,14 +83,16 @@ class Copies:
 
     def _may_come_from_state(self, update: Values, values: Values, views: Sequence[Value]) -> bool:
         """A quick test that most dicts fail, which are then plain updates."""
-        if not self._schema.is_dict and len(update) >= len(values):
+        is_dict = self._schema.is_dict
+        if not is_dict and len(update) >= len(values):
             return True
         for view in views:
-            fields = view if self._schema.is_dict else fields_of(view)
+            fields = view if is_dict else fields_of(view)
             if fields.read_whole:
                 return True
-            for name, value in update.items():
-                if dict.get(fields, name) is value and values.get(name) is not value:  # A copy, or assigned.
+            for name in update:
+                value = update[name]
+                if _peek(fields, name) is value and values.get(name) is not value:  # A copy, or assigned.
                     return True
         return False
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
-from typing import Annotated, TypeAlias, get_origin
+from typing import Annotated, Protocol, TypeAlias, get_origin
 
 from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, scalar_base, thaw
 from stepgraph.hints import Hint, named_classes
@@ -81,6 +81,14 @@ class Merge:
         return old | {key: self.combine(old[key], new) if key in old else new for key, new in update.items()}
 
 
+class Detach(Protocol):
+    def __call__(self, value: Value, depth: int = 0) -> Value: ...
+
+
+def _thaw_at_any_depth(value: Value, depth: int = 0) -> Value:
+    return thaw(value)
+
+
 def _is_reducer(note: object) -> bool:
     return callable(note) and not isinstance(note, type)
 
@@ -102,6 +110,7 @@ class Field:
         per_turn: Whether it starts afresh with each turn.
         appends: Whether its reducer appends to a list.
         takes_entries: Whether it can take `Entries`.
+        detach: Makes a private copy of a value for this field, or of a part of one that lies `depth` levels in.
     """
 
     def __init__(self, name: str, hint: Hint, default: Callable[[], Value] | None) -> None:
@@ -118,7 +127,8 @@ class Field:
         self.appends = isinstance(self.reducer, Append) or (self.reducer is operator.add and kinds == [list])
         self.takes_entries = self.reducer is not None or any(map(_may_be_mapping, kinds))
         # A subclass of float, int or str is kept as it is only where the annotation asks for it.
-        self._keeps_subclasses = any(map(scalar_base, named_classes([bare])))
+        keeps_subclasses = any(map(scalar_base, named_classes([bare])))
+        self.detach: Detach = _thaw_at_any_depth if keeps_subclasses else detach
         self._changes = self._choose_changes()
 
     def _take_notes(self, notes: Sequence[Value]) -> list[object]:
@@ -151,10 +161,6 @@ class Field:
         if self.type.checks_parts and (self.reducer is operator.or_ or type(self.reducer) is Merge):
             return self._merge
         return self._reduce
-
-    def detach(self, value: Value, depth: int = 0) -> Value:
-        """A private copy of a value for this field, or of a part of one that lies `depth` levels in."""
-        return thaw(value) if self._keeps_subclasses else detach(value, depth)
 
     def check(self, value: Value) -> Value:
         """A private copy of `value` as the field stores it. Raises StateError if it does not fit."""
@@ -199,7 +205,7 @@ class Field:
 
     def difference(self, old: Value, new: Value) -> list[Change]:
         """`diff`, with private copies of the parts of `new`."""
-        return [self._detached(change) for change in diff(old, new)]
+        return list(map(self._detached, diff(old, new)))
 
     def _detached(self, change: Change) -> Change:
         path = change.path and tuple(map(self.detach, change.path))
@@ -232,10 +238,13 @@ class Field:
         return [Change("append", (), self.check(items))]
 
     def _merge(self, old: Value, updates: Sequence[Value]) -> list[Change]:
-        kinds = {plain_type(old), *map(type, updates)}
-        if kinds == {set}:
+        kind = plain_type(old)
+        for update in updates:
+            if type(update) is not kind:
+                return self._reduce(old, updates)
+        if kind is set:
             return [Change("merge", (), self.check(set().union(*updates)))]
-        if kinds != {dict}:
+        if kind is not dict:
             return self._reduce(old, updates)
         entries: dict[Value, Value] = {}
         for update in updates:
@@ -300,14 +309,16 @@ def _merge_changes(old: dict[Value, Value], entries: dict[Value, Value]) -> list
     """A merge of `entries`, in which one that is there already is stored as its changes if those are smaller."""
     whole: dict[Value, Value] = {}
     inner: list[Change] = []
+    only_amends = True
     for key, new in entries.items():
         changes = _entry_changes(old[key], new, key) if key in old and type(key) in (str, int) else None
         if changes is None:
             whole[key] = new
         else:
             inner += changes
-    only_amends = inner and not whole and all(isinstance(new, Immutable) for new in entries.values())
-    return inner if only_amends else [Change("merge", (), whole), *inner]
+        if changes is None or not isinstance(new, Immutable):
+            only_amends = False
+    return inner if inner and only_amends else [Change("merge", (), whole), *inner]
 
 
 def _entry_changes(old: Value, new: Value, key: object) -> list[Change] | None:

@@ -29,7 +29,7 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
     read_whole: Literal["keys", "items"] | None = None
 
     @staticmethod
-    def of(values: Values, read: Callable[[str, Value], Value]) -> "StateDict":
+    def of(read: Callable[[str, Value], Value], values: Values) -> "StateDict":
         """A state that shows `values`, and calls `read(name, value)` for the copy of a mutable one."""
         state = StateDict(values)
         state._values, state._read = values, read

@@ -17,8 +17,8 @@ from stepgraph.state.changes import Values
 from stepgraph.state.schema import Schema
 from stepgraph.state.state_dict import StateDict
 
-Viewer: TypeAlias = Callable[[Values, Callable[[str, Value], Value]], Value]
-"""Makes a state object from the run's values and the function that copies one of them."""
+Viewer: TypeAlias = Callable[[Callable[[str, Value], Value], Values], Value]
+"""Makes a state object from the function that copies one of the run's values, and those values."""
 
 _get = object.__getattribute__
 
@@ -82,12 +82,12 @@ def viewer_for(schema: Schema) -> Viewer:
         return StateDict.of
     kind, subclass = schema.kind, _subclass(schema)
 
-    def model(values: Values, read: Callable[[str, Value], Value]) -> Value:
-        return build_model(subclass, StateDict.of(values, read), initial_hidden(kind, set(values)))
+    def model(read: Callable[[str, Value], Value], values: Values) -> Value:
+        return build_model(subclass, StateDict.of(read, values), initial_hidden(kind, set(values)))
 
-    def dataclass(values: Values, read: Callable[[str, Value], Value]) -> Value:
+    def dataclass(read: Callable[[str, Value], Value], values: Values) -> Value:
         state = object.__new__(subclass)
-        object.__setattr__(state, "__dict__", StateDict.of(values, read))
+        object.__setattr__(state, "__dict__", StateDict.of(read, values))
         return state
 
     return model if is_model(kind) else dataclass

@@ -78,16 +78,6 @@ class _Value(NamedTuple):
 MISSING = _Value(None, -math.inf)
 
 
-class _Changes(Watchers):
-    """Counts the writes."""
-
-    count = 0
-
-    def wake(self) -> None:
-        self.count += 1
-        super().wake()
-
-
 class MemoryStore(Store, ForkAware):
     """A store whose threads last as long as this object. Several runtimes may share one."""
 
@@ -96,7 +86,7 @@ class MemoryStore(Store, ForkAware):
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
         self._spaces: dict[str, dict[str, _Value]] = {}
-        self._changes = _Changes()
+        self._changes = Watchers()
         self._lock = threading.RLock()
         watch_forks(self)
 
@@ -163,7 +153,7 @@ class MemoryStore(Store, ForkAware):
     def append(self, lease: Lease, entry: Blob) -> None:
         with self._lock:
             thread = self._held_by(lease)
-            if not thread:
+            if thread is None:
                 raise lost(lease.thread)
             self._changes.wake()
             lease.waiting, lease.posted = len(thread.inbox), thread.posted

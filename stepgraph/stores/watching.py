@@ -14,13 +14,17 @@ class Watchers:
 
     def __init__(self, longest_pause: float = math.inf) -> None:
         self._longest_pause = longest_pause
+        self.count = 0
+        """How often they have been woken."""
         # These queues are written in C, so Ctrl-C or a fork cannot leave one locked, as it can a Condition.
         self._waiting: list[queue.SimpleQueue[None]] = []
 
     def wake(self) -> None:
         """Tell the waiters that this process has written."""
-        for waiter in self._waiting.copy():
-            waiter.put(None)
+        self.count += 1
+        if self._waiting:
+            for waiter in self._waiting.copy():
+                waiter.put(None)
 
     def wait(self, version: Callable[[], object], token: object, seconds: float) -> object:
         """Do what `Store.wait_for_change` says."""

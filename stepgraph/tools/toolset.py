@@ -84,6 +84,9 @@ class ToolSet(Mapping[str, T], Generic[T]):
     def __getitem__(self, name: str) -> T:
         return self._current()[name]
 
+    def get(self, name: str, default: T | None = None) -> T | None:  # type: ignore[override]
+        return self._current().get(name, default)
+
     def __contains__(self, name: object) -> bool:
         return name in self._current()
 

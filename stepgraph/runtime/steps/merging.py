@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stepgraph.errors import ReadOnlyError, StateError, StepgraphError
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import NOTHING_NEXT, StepFinished, TaskResult
+from stepgraph.journal.records import NOTHING_NEXT, NextTasks, StepFinished, TaskResult
 from stepgraph.runtime.events import NodeFinished
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import Ended, node_error
@@ -29,6 +29,14 @@ class MergeError(Exception):
 def _result(task: Task) -> TaskResult:
     assert task.result
     return task.result
+
+
+def _own_update(task: Task) -> tuple[str, Update]:
+    return task.node.name, _result(task).update.value
+
+
+def _ended(task: Task) -> Ended:
+    return Ended(task.state, _result(task))
 
 
 def updates_of(tasks: Sequence[Task]) -> Updates:
@@ -56,13 +64,9 @@ def values_after_earlier_tasks(task: Task) -> Values:
 
 def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Payload[Wrote] | None]:
     """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
-    return _merged(frame, updates_of(tasks))
-
-
-def _merged(frame: Frame, updates: Updates) -> tuple[Changes, Payload[Wrote] | None]:
-    schema, entered = frame.graph.schema, frame.state.entered
+    schema, updates = frame.graph.schema, updates_of(tasks)
     changes = schema.changes(frame.state.values.get(), updates)
-    if frame.parent and entered and entered.share:
+    if frame.parent and frame.state.entered and frame.state.entered.share:
         wrote = wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
         return changes, Payload(wrote) if wrote else None
     return changes, None
@@ -89,34 +93,31 @@ def _blame(error: ReadOnlyError, readers: list[str]) -> None:
 
 def step_record(frame: Frame) -> StepFinished:
     """The record that ends the frame's open step. Raises MergeError, or what routing raises."""
-    tasks, state, first = frame.tasks, frame.state, frame.tasks[0]
+    tasks, state, copies = frame.tasks, frame.state, frame.copies
     try:
-        updates = updates_of(tasks)
-        if frame.copies.lent:
-            returned = [(task.node.name, _result(task).update.value) for task in tasks]
-            check_copies(frame, returned, first.node.name)
-        changes, wrote = _merged(frame, updates)
+        if copies.lent:
+            check_copies(frame, list(map(_own_update, tasks)), tasks[0].node.name)
+        changes, wrote = merged(frame, tasks)
     except StepgraphError as error:
         raise MergeError(error) from None
     payload = Payload(changes)
     values = state.values.propose(payload)
-    checkpoint = frame.session.state.checkpoint + 1
-    if len(tasks) == 1 and _simply_goes_on(first) and not (state.next.waiting or state.next.errors):
-        due = frame.router.after_only(first.node, frame.copies, values)
-        record = StepFinished(checkpoint, time(), payload, due, wrote=wrote, scope=state.scope)
+    is_simple = len(tasks) == 1 and _simply_goes_on(tasks[0], state.next)
+    if is_simple:
+        due = frame.router.after_only(tasks[0].node, copies, values)
     else:
-        ended = [Ended(task.state, _result(task)) for task in tasks]
-        due = frame.router.after_step(state.next, ended, frame.copies, values)
-        record = _with_details(StepFinished(checkpoint, time(), payload, due, wrote=wrote, scope=state.scope), tasks)
-    if frame.copies.lent:
-        check_copies(frame, (), first.node.name, "router")
-    return record
+        due = frame.router.after_step(state.next, list(map(_ended, tasks)), copies, values)
+    if copies.lent:
+        check_copies(frame, (), tasks[0].node.name, "router")
+    record = StepFinished(frame.session.state.checkpoint + 1, time(), payload, due, wrote=wrote, scope=state.scope)
+    return record if is_simple else _with_details(record, tasks)
 
 
-def _simply_goes_on(task: Task) -> bool:
+def _simply_goes_on(task: Task, before: NextTasks) -> bool:
     """Whether the task leaves by its node's own edges, with nothing to carry along."""
     result = task.result
-    return result is not None and not (result.goto or result.failure or result.took or task.state.is_sent)
+    assert result
+    return not (result.goto or result.failure or result.took or task.state.is_sent or before.waiting or before.errors)
 
 
 def _with_details(record: StepFinished, tasks: Sequence[Task]) -> StepFinished:

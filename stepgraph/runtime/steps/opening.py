@@ -1,6 +1,7 @@
 """What comes before a step: the step limit, breakpoints and the items of `each`. Also entering and leaving a child."""
 
 import time
+from collections.abc import Sequence
 
 from stepgraph.errors import GraphError, StateError, StepgraphError, StepLimitError, did_you_mean
 from stepgraph.frozen import detach
@@ -8,7 +9,9 @@ from stepgraph.graphs.compiled import CompiledNode
 from stepgraph.graphs.control import Command, Enter
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import ChildEntered, ItemsPlanned, node_names
+from stepgraph.journal.tasks import PAUSED
 from stepgraph.runtime.context import Context
+from stepgraph.runtime.events import NodeStarted
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import call_hook, node_error
 from stepgraph.runtime.session import Session
@@ -39,7 +42,8 @@ class StepOpener:
             )
         if self._has_breakpoints and self.stops_at_breakpoint(frame):
             return False
-        if not frame.graph.nodes_with_each.isdisjoint(state.next.nodes) and (items := items_due(frame)):
+        with_each = frame.graph.nodes_with_each
+        if with_each and not with_each.isdisjoint(state.next.nodes) and (items := items_due(frame)):
             self._session.record(ItemsPlanned(Payload(items), scope=state.scope))
         return True
 
@@ -62,6 +66,13 @@ class StepOpener:
         return bool(stops)
 
 
+def started_events(frame: Frame, tasks: Sequence[Task]) -> list[NodeStarted]:
+    """An event for each node of these tasks, unless all its tasks wait for an answer."""
+    checkpoint, state = frame.session.state.checkpoint, frame.state
+    names = dict.fromkeys(task.node.name for task in tasks if task.state.status is not PAUSED)
+    return [NodeStarted(checkpoint, node=name, where=state.where, scope=state.scope) for name in names]
+
+
 def items_due(frame: Frame) -> Items | None:
     """For each node that is due, what its `each` gives. None if none of them has an `each`."""
     items: Items = []
@@ -79,13 +90,14 @@ def items_due(frame: Frame) -> Items | None:
 def _items_of(frame: Frame, node: CompiledNode) -> list[object]:
     assert node.node.each
     try:
-        found = node.node.each(frame.view())
+        found = node.node.each(frame.state.values.get() if node.each_only_reads else frame.view())
         if found is None or isinstance(found, str):
             raise TypeError(f"it gave {found!r:.40}, not a collection of items")
         items: list[object] = detach(list(found))
     except Exception as error:
         raise node_error(node.name, error, "each") from error
-    check_copies(frame, (), node.name, "each")
+    if frame.copies.lent:
+        check_copies(frame, (), node.name, "each")
     return items
 
 

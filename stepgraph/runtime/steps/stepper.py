@@ -9,14 +9,13 @@ from collections import deque
 from collections.abc import Sequence
 
 from stepgraph.errors import GraphError, NodeError, OutcomeUnknownError, StateError, StepgraphError
-from stepgraph.graphs.control import Ask, Enter, Sleep, WaitFor
+from stepgraph.graphs.control import NO_RESULT_YET, Enter
 from stepgraph.journal import records
 from stepgraph.journal.outcomes import Failure, storable_text
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import TaskResult
-from stepgraph.journal.tasks import FINISHED, GIVEN_UP, IN_CHILD, PAUSED, PENDING, STARTED
+from stepgraph.journal.tasks import FINISHED, GIVEN_UP, IN_CHILD, PENDING, STARTED
 from stepgraph.runtime.context import Context
-from stepgraph.runtime.events import NodeStarted
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.observer import Watch
 from stepgraph.runtime.routing import node_error
@@ -30,9 +29,7 @@ from stepgraph.runtime.steps.merging import (
     step_record,
     values_after_earlier_tasks,
 )
-from stepgraph.runtime.steps.opening import StepOpener, enter_child, result_of_child
-
-_NO_RESULT_YET = (Ask, WaitFor, Sleep, Enter)
+from stepgraph.runtime.steps.opening import StepOpener, enter_child, result_of_child, started_events
 
 
 class Stepper:
@@ -64,32 +61,27 @@ class Stepper:
         elif self.is_halted or self._session.stopping:
             self.was_stopped = True
         elif not frame.is_dropped:
-            self._begin_step(frame)
-
-    def _begin_step(self, frame: Frame) -> None:
-        try:
-            may_begin = self._opener.begin(frame)
-        except StepgraphError as error:
-            self.fail(frame, error)
-            return
-        if may_begin:
-            tasks = frame.load_tasks()
-            frame.unfinished = len(tasks)
-            self._start_all(frame, tasks)
+            try:
+                may_begin = self._opener.begin(frame)
+            except StepgraphError as error:
+                self.fail(frame, error)
+                return
+            if may_begin:
+                self._start_all(frame, frame.load_tasks())
 
     def _dispatch(self, frame: Frame, tasks: Sequence[Task]) -> None:
         unfinished = [task for task in tasks if task.result is None or self._has_lost_its_way(task)]
-        frame.unfinished = len(unfinished)
         if unfinished:
             self._start_all(frame, unfinished)
         else:
+            frame.unfinished = 0
             self._close_again(frame)
 
     def _start_all(self, frame: Frame, tasks: Sequence[Task]) -> None:
+        frame.unfinished = len(tasks)
         if stream := self._session.stream:
-            checkpoint, state = self._session.state.checkpoint, frame.state
-            for name in dict.fromkeys(task.node.name for task in tasks if task.state.status is not PAUSED):
-                stream.add(NodeStarted(checkpoint, node=name, where=state.where, scope=state.scope))
+            for event in started_events(frame, tasks):
+                stream.add(event)
         for task in _within_limits(frame, tasks) if frame.graph.has_concurrency_limits else tasks:
             if task.node.runs_as_declared and task.state.status is PENDING and not self._watch:
                 (self.pure_tasks if task.action.runs_inline else self.queue).append(task)
@@ -156,7 +148,7 @@ class Stepper:
     def returned(self, task: Task, value: object) -> None:
         """Take what a task returned."""
         try:
-            if not isinstance(value, _NO_RESULT_YET):
+            if not isinstance(value, NO_RESULT_YET):
                 self._ended(task, task.result_of(value))
             elif isinstance(value, Enter):
                 self._enter_child(task, value)
