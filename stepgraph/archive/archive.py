@@ -250,10 +250,10 @@ class Archive(Generic[S, Out]):
         removal.delete(self.reader, check_name(thread, "thread"))
 
     def erase(self, *, metadata: Mapping[str, object] | None = None, namespace: Namespace | None = None) -> list[str]:
-        """Remove everything of one user for good: their threads, finished or not, and their memory.
+        """Remove everything of one user for good: their threads, finished or not, their schedules and their memory.
 
         Args:
-            metadata: Remove the threads whose metadata has all these pairs, such as `{"user": "ann"}`.
+            metadata: Remove the threads and schedules whose metadata has all these pairs, such as `{"user": "ann"}`.
             namespace: Remove the memory in this namespace and in all below it, such as `("users", "ann")`.
 
         Returns:
@@ -326,7 +326,7 @@ class Archive(Generic[S, Out]):
 
         Args:
             path: The file.
-            threads: Their names. By default it is all of them.
+            threads: Their names. By default it is all of them, and the store's schedules too.
             progress: Called with the number of threads done, and their total.
 
         Returns:
@@ -336,10 +336,13 @@ class Archive(Generic[S, Out]):
             StoreError: If the file cannot be written.
             UnknownThreadError: If one of the threads does not exist.
         """
+        is_whole_store = threads is None
         if threads is None:
             threads = [head.thread for head in reversed(self.store.heads(Query()))]
         names = [threads] if isinstance(threads, str) else list(dict.fromkeys(threads))
-        exports.export(self.reader, path, [check_name(name, "thread") for name in names], progress)
+        exports.export(
+            self.reader, path, [check_name(name, "thread") for name in names], progress, with_schedules=is_whole_store
+        )
         return len(names)
 
     def import_threads(self, path: File, *, progress: Progress | None = None) -> list[str]:

@@ -2,18 +2,21 @@
 
 The first line gives the format's version and the last counts the threads, so that a cut-off file is noticed. Between
 them, each thread is a "thread" line and the "record" lines that it counts, after the "graph" and "attachment" lines
-that it needs. With a key, every line but the first is sealed.
+that it needs. An export of a whole store has its "schedule" lines before all that.
+With a key, every line but the first is sealed.
 """
 
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
 from stepgraph.archive.reader import ATTACHMENTS, ThreadReader
+from stepgraph.archive.schedules import SCHEDULES
 from stepgraph.errors import StoreError
 from stepgraph.journal.entries import Packed, SeenBytes
 from stepgraph.journal.inbox import InboxEntry
@@ -26,7 +29,9 @@ Progress = Callable[[int, int], object]
 """Called with the number of threads done, and their total."""
 
 
-def export(reader: ThreadReader, path: File, threads: Sequence[str], progress: Progress | None) -> None:
+def export(
+    reader: ThreadReader, path: File, threads: Sequence[str], progress: Progress | None, *, with_schedules: bool
+) -> None:
     target = Path(path).resolve()
     try:
         if target.exists() and not target.is_file():
@@ -37,7 +42,8 @@ def export(reader: ThreadReader, path: File, threads: Sequence[str], progress: P
             draft = Path(folder, "export")
             draft.touch(0o600)
             with draft.open("wb") as out:
-                out.writelines(line + b"\n" for line in _file_lines(reader, threads, progress))
+                body = chain(_schedule_lines(reader) if with_schedules else (), _lines(reader, threads, progress))
+                out.writelines(line + b"\n" for line in _file_lines(reader, body))
                 # The caller may go on to delete what it has exported.
                 out.flush()
                 os.fsync(out.fileno())
@@ -51,8 +57,13 @@ def export_keys(store: Store) -> tuple[Key, ...]:
     return store.encryption_keys or keys_from_environment()
 
 
-def _file_lines(reader: ThreadReader, threads: Sequence[str], progress: Progress | None) -> Iterator[bytes]:
-    header, lines = {"format": "stepgraph", "version": FORMAT_VERSION}, _lines(reader, threads, progress)
+def _schedule_lines(reader: ThreadReader) -> Iterator[bytes]:
+    for name, stored in reader.store.scan(SCHEDULES, "", None):
+        yield orjson.dumps({"schedule": name, "value": orjson.Fragment(stored)})
+
+
+def _file_lines(reader: ThreadReader, lines: Iterator[bytes]) -> Iterator[bytes]:
+    header = {"format": "stepgraph", "version": FORMAT_VERSION}
     if keys := export_keys(reader.store):
         from stepgraph.stores.encryption.exports import ExportCipher
 

@@ -13,6 +13,7 @@ from stepgraph.archive.memory import check_name
 from stepgraph.archive.reader import ATTACHMENTS, GRAPHS, ThreadReader
 from stepgraph.archive.removal import delete_unchanged
 from stepgraph.archive.results import FINISHED
+from stepgraph.archive.schedules import SCHEDULES, StoredSchedule
 from stepgraph.errors import StepgraphError, StoreError, ThreadError
 from stepgraph.journal.codec import Json
 from stepgraph.journal.entries import JsonFormat, Packed, SeenBytes
@@ -89,6 +90,7 @@ class _ExportFile:
         self._line_number = 1
         self.graphs: dict[str, Json] = {}
         self.attachments: dict[str, Json] = {}
+        self.schedules: dict[str, StoredSchedule] = {}
 
     def threads(self) -> Iterator[_Thread]:
         """Read the file from its start. Raises StoreError, which names the line."""
@@ -141,7 +143,7 @@ class _ExportFile:
                 thread, count = None, count + 1
             if "thread" in line:
                 thread = _Thread(line, self._format, version)
-            elif "graph" in line or "attachment" in line:
+            elif line.keys() & {"graph", "attachment", "schedule"}:
                 self._take_shared(line)
             else:
                 has_ended = line["threads"] == count
@@ -149,6 +151,9 @@ class _ExportFile:
             raise StoreError("it is cut off or has lost a thread")
 
     def _take_shared(self, line: Json) -> None:
+        if "schedule" in line:
+            self.schedules[check_name(line["schedule"], "schedule")] = StoredSchedule.read(orjson.dumps(line["value"]))
+            return
         if "attachment" in line:
             self.attachments[check_name(line["attachment"], "attachment")] = line["value"]
             return
@@ -193,6 +198,9 @@ def import_file(reader: ThreadReader, path: File, progress: Progress | None) -> 
         with suppress(StoreError):
             delete_unchanged(reader, added)
         raise
+    # These come last, since workers act on them at once. A schedule that the store has already is left as it is.
+    for name, schedule in file.schedules.items():
+        reader.store.swap(SCHEDULES, name, None, schedule.packed())
     return names
 
 

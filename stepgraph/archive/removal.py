@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from stepgraph.archive.memory import Memory, Namespace
 from stepgraph.archive.reader import ThreadReader
+from stepgraph.archive.schedules import remove_with_metadata
 from stepgraph.errors import ThreadBusyError, ThreadError
 from stepgraph.journal.inbox import QueuedInput
 from stepgraph.stores.base import Claim, Commit, Head, Lease, Query
@@ -37,6 +38,8 @@ def erase(reader: ThreadReader, query: Query | None, memory: Memory, namespace: 
             if isinstance(outcome, ThreadBusyError):
                 message = f"Thread {claim.thread!r} is running, so nothing was erased. Cancel it, or try again later."
                 raise ThreadBusyError(message, thread=claim.thread)
+        if query:
+            remove_with_metadata(store, query.metadata)
         if namespace is not None:
             memory.clear(namespace)
         leases = [outcome for outcome in outcomes if isinstance(outcome, Lease)]

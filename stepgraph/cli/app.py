@@ -21,6 +21,7 @@ from stepgraph.cli.commands import (
     pictures,
     protection,
     running,
+    schedules,
     services,
     show,
 )
@@ -59,6 +60,9 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "serve": services.serve,
     "mcp": mcp.mcp,
     "worker": services.worker,
+    "schedule": schedules.schedule,
+    "schedules": schedules.list_schedules,
+    "unschedule": schedules.unschedule,
 }
 
 # Plain help is ready in half the time of the boxed kind.

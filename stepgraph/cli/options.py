@@ -24,6 +24,10 @@ def load_env_beside(app: str | None) -> str | None:
 App = Annotated[str, Argument(metavar="APP", help=APP_HELP, callback=load_env_beside, is_eager=True)]
 OptionalApp = Annotated[str | None, Argument(metavar="[APP]", help=APP_HELP, callback=load_env_beside, is_eager=True)]
 Thread = Annotated[str, Argument(metavar="THREAD", help="The thread's name.")]
+Text = Annotated[str | None, Argument(metavar="[TEXT]", help="The input, as text.")]
+Input = Annotated[
+    str | None, Option("--input", metavar="JSON", help="The input as JSON, @file, or @- for standard input.")
+]
 Store = Annotated[
     str | None,
     Option(

@@ -35,6 +35,13 @@ def json_option(given: str, option: str) -> object:
         raise CommandError(f"Cannot read {given[1:]}: {error.strerror}.") from error
 
 
+def input_of(text: str | None, as_json: str | None) -> object:
+    """A turn's input, from the argument TEXT or the option --input."""
+    if text is not None and as_json is not None:
+        raise CommandError("Give the input as TEXT or with --input, not both.")
+    return text if as_json is None else json_option(as_json, "--input")
+
+
 def json_object(given: str, option: str, example: str) -> dict[str, object]:
     """The value of an option that takes a JSON object."""
     value = json_option(given, option)

@@ -176,6 +176,46 @@ def test_events_follow_a_run_as_it_goes_and_can_be_taken_up_later(fleet):
     assert finished.run.status == "completed"
 
 
+def test_a_signal_is_taken_once_whether_it_comes_early_or_late(fleet):
+    thread = fleet.held("hold hook hook nap a")
+    for _ in range(2):
+        fleet.client.signal(thread, "hook", "early", request_id="one")
+    fleet.let_go(thread)
+    assert [pause.kind for pause in fleet.wait(thread).pauses] == ["signal"]
+    asyncio.run(fleet.client.asignal(thread, "hook", "late"))
+    until(lambda: fleet.runtime.info(thread).status == "completed")
+    results = [message.content for message in fleet.wait(thread).state["messages"] if message.role == "tool"]
+    assert (results[1:3], fleet.did(thread)) == (["early", "late"], ["hold", "a"])
+
+
+def test_a_signal_hands_over_a_thread_that_ran_elsewhere(fleet):
+    thread = fleet.runtime.run("hook").thread
+    fleet.client.signal(thread, "hook")
+    assert fleet.wait(thread).status == "completed"
+
+
+def test_a_worker_undoes_a_turn(fleet):
+    fleet.wait(thread := fleet.client.submit("book pay"))
+    fleet.client.undo(thread)
+    assert (fleet.wait(thread).status, fleet.did(thread)) == ("cancelled", ["book", "release"])
+
+
+def test_steering_joins_the_turn_that_a_worker_is_running(fleet):
+    thread = fleet.held("hold a")
+    fleet.client.submit("b", thread=thread, if_busy="steer")
+    fleet.let_go(thread)
+    run = fleet.wait(thread)
+    assert (asked(run), fleet.did(thread), run.turn) == (["hold a", "b"], ["hold", "b"], 0)
+
+
+def test_a_schedule_starts_threads_until_it_is_removed(fleet):
+    fleet.client.schedule("often", "* * * * * *", "a", metadata={"user": "ann"})
+    thread = until(lambda: fleet.client.schedules()[0].last_thread)
+    fleet.client.unschedule("often")
+    run = fleet.wait(thread)
+    assert (run.output, run.metadata, fleet.client.schedules()) == ("Did a.", {"user": "ann", "schedule": "often"}, [])
+
+
 def test_every_call_has_an_async_form(fleet):
     client = Client(fleet.runtime, fleet.sdk, queue=fleet.queue)
 

@@ -86,18 +86,19 @@ def test_a_thread_that_keeps_killing_its_worker_is_set_aside_and_the_others_fini
     innocent = [idle.client.submit("dawdle a") for _ in range(3)]
     guilty = idle.client.submit("die")
     innocent += [idle.client.submit("dawdle a") for _ in range(3)]
-    restart_until(idle, lambda: idle.runtime.info(guilty).error, concurrency=20, max_attempts=3)
+    restart_until(idle, lambda: idle.runtime.info(guilty).error, concurrency=20, max_attempts=2)
 
     assert [idle.wait(thread).output for thread in innocent] == ["Did dawdle a."] * 6
     (info,) = idle.runtime.threads("stalled")
     assert (info.thread, info.due) == (guilty, None)
-    assert info.error.startswith("Set aside by the workers. It got no further in 3 attempts. Its worker died")
+    assert info.error.startswith("Set aside by the workers. It got no further in 2 attempts. Its worker died")
     with pytest.raises(WorkerError, match="Its worker died or fell silent"):
         idle.wait(guilty)
 
     # More input does not bring it back, but `wake` does.
     idle.client.submit("b", thread=guilty)
-    idle.left_alone(guilty)
+    until(lambda: idle.runtime.info(guilty).due is None)
+    # The first try got further, up to this step, so it does not count.
     assert idle.did(guilty) == ["die"] * 3
     idle.let_go("die")
     idle.client.wake(guilty)

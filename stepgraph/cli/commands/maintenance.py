@@ -90,7 +90,7 @@ def export_threads(
         raise CommandError(f"{file} exists already. Choose another name.")
     with open_archive(store) as archive, progress("Exporting") as advance:
         names = list(dict.fromkeys(threads or (info.thread for info in reversed(archive.threads()))))
-        archive.export_threads(file, names, progress=advance)
+        archive.export_threads(file, names if threads else None, progress=advance)
     _say("Exported", names, json)
 
 

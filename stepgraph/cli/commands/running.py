@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Self
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options, with_note
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
 from stepgraph.cli.following import Follower, should_ask
-from stepgraph.cli.parsing import json_option, metadata_pairs
+from stepgraph.cli.parsing import input_of, metadata_pairs
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import UNANSWERABLE, command_line, show_pause, show_value, status_part
@@ -70,10 +70,8 @@ class RunSettings:
 def run(
     ctx: Context,
     app: opt.App,
-    text: Annotated[str | None, Argument(metavar="[TEXT]", help="The input, as text.")] = None,
-    input: Annotated[
-        str | None, Option("--input", metavar="JSON", help="The input as JSON, @file, or @- for standard input.")
-    ] = None,
+    text: opt.Text = None,
+    input: opt.Input = None,
     thread: Annotated[
         str | None, Option("--thread", metavar="THREAD", help="The thread to start or add to. By default a new one.")
     ] = None,
@@ -95,9 +93,7 @@ def run(
     debug: opt.Debug = False,
 ) -> Code:
     """Start a thread, or add a turn to one."""
-    if text is not None and input is not None:
-        raise CommandError("Give the input as TEXT or with --input, not both.")
-    given = text if input is None else json_option(input, "--input")
+    given = input_of(text, input)
     pairs = metadata_pairs(metadata)
 
     def start(follower: Follower) -> Run:
