@@ -23,9 +23,10 @@ from stepgraph.server.inputs import InputRules
 from stepgraph.server.inspector import InspectorState, inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api
-from stepgraph.server.runs import Runs, Workers
+from stepgraph.server.runs import Runs
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import Show, ShowOption, Visibility, check_fields
+from stepgraph.server.workers import Workers
 from stepgraph.workers.settings import DEFAULT_QUEUE
 
 MAX_BODY = 2**20

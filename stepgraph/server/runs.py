@@ -7,10 +7,10 @@ queue, so that a worker goes on after a crash, and at a deadline. By default tha
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 from weakref import WeakValueDictionary
 
 from stepgraph.archive.results import FINISHED, Run, ThreadInfo
@@ -22,6 +22,7 @@ from stepgraph.server.callers import Caller
 from stepgraph.server.deps import DepsMaker
 from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.problems import log
+from stepgraph.server.workers import Workers
 from stepgraph.stores.base import Head, busy
 from stepgraph.workers.client import Client
 from stepgraph.workers.due import has_work, is_set_aside, set_aside
@@ -31,38 +32,6 @@ from stepgraph.workers.watcher import Changes, changes_of
 
 BUSY_TRIES, BUSY_SECONDS = 50, 0.02
 HALTED = "Its caller gave it up."
-
-
-class Workers(Protocol):
-    """Where background runs go, if not to this process. `stepgraph.workers.Client` is one."""
-
-    async def asubmit(
-        self,
-        input: object,
-        *,
-        thread: str | None = None,
-        metadata: Mapping[str, object] | None = None,
-        request_id: str | None = None,
-        if_busy: Literal["queue", "steer", "cancel", "reject"] = "queue",
-        by: str | None = None,
-    ) -> str:
-        """Store a turn for a worker to run, and return its thread."""
-
-    async def aanswer(
-        self,
-        thread: str,
-        answers: Mapping[str, object] | None = None,
-        *,
-        by: str | None = None,
-        roles: Iterable[str] = (),
-    ) -> object:
-        """Store answers, for a worker to go on from."""
-
-    async def acancel(self, thread: str) -> Run:
-        """End the thread's unfinished turn."""
-
-    async def awake(self, thread: str) -> None:
-        """Tell the workers that another process has moved the thread on."""
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from stepgraph.errors import StepgraphError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.deps import MakeDeps
-from stepgraph.server.runs import Workers
 from stepgraph.server.tokens import lasting_token
+from stepgraph.server.workers import Workers
 from stepgraph.workers.settings import DEFAULT_QUEUE
 
 
