@@ -32,6 +32,8 @@ class Frame:
         self.copies = Copies(graph.schema)
         self.scratch: dict[object, Value] = {}
         self.tasks: Sequence[Task] = ()
+        self.values: Values = {}
+        """The state as those tasks' step found it."""
         self.unfinished = 0
         """How many of its tasks have no result yet."""
         self.is_dropped = False
@@ -50,7 +52,8 @@ class Frame:
     def load_tasks(self) -> Sequence["Task"]:
         """Make a Task for each task of the open step, and a frame for each child graph that one is in."""
         graph = self.state
-        step, values = graph.current_step(), graph.values.get()
+        step = graph.current_step()
+        self.values = values = graph.values.get()
         self.tasks = tasks = []
         for state in step.tasks:
             node = self.graph.nodes[state.node]

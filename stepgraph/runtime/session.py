@@ -58,6 +58,7 @@ class Session:
         self.stream = Stream() if streaming else None
         self.queue: str | None = None
         """The workers' queue that this call hands the thread to."""
+        self._encodes = config.store.encoded
         self._pack = config.reader.format.pack
         self.start_over()
 
@@ -145,14 +146,14 @@ class Session:
 
     def read(self, function: Callable[[], T]) -> Steps[T]:
         """Call something that uses the store, off the event loop if that may block."""
-        if self.store.encoded:
+        if self._encodes:
             result: T = yield Read(function)
             return result
         return function()
 
     def _write(self, batcher: Batcher, subject: object) -> Steps[Lease]:
         write = Write(batcher, subject)
-        result: Lease = (yield write) if self.store.encoded else batcher.wait(write)  # type: ignore[assignment]
+        result: Lease = (yield write) if self._encodes else batcher.wait(write)  # type: ignore[assignment]
         return result
 
     # Reading it
@@ -212,7 +213,7 @@ class Session:
 
     def record(self, record: Record) -> None:
         """Apply a record, and keep it for the next commit. Raises StateError, and does neither, if it is unstorable."""
-        packed = self._pack(record)
+        packed = self._pack(record) if self._encodes else record
         apply(self.state, record)
         self._pending.append(packed)
 
@@ -258,7 +259,7 @@ class Session:
 
         With no records it still proves that the thread is ours.
         """
-        if self._pending and not (self.store.encoded or self._needs_running_head or self.inbox.taken):
+        if self._pending and not (self._encodes or self._needs_running_head or self.inbox.taken):
             # In memory, an entry is just the list of its records.
             self._expected_length += 1
             entry, self._pending = self._pending, []
@@ -268,7 +269,7 @@ class Session:
             return None
         head = self.new_head("running", due=time.time()) if self._needs_running_head else None
         write = Write(self.config.commits, self._commit(head))
-        if self.store.encoded:
+        if self._encodes:
             return write
         write.batcher.wait(write)
         return None

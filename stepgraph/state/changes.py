@@ -217,8 +217,8 @@ def apply_changes(values: Values, batches: Iterable[Changes]) -> Values:
     values = values.copy()
     drafts = None
     for changes in batches:
-        for name, field_changes in changes.items():
-            for change in field_changes:
+        for name in changes:
+            for change in changes[name]:
                 if change.op == "set" and not change.path:
                     values[name] = change.value
                 else:

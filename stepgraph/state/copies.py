@@ -76,9 +76,10 @@ class Copies:
             return {}
         if type(returned) is not dict or self._may_come_from_state(returned, values, views):
             returned = self._meaning(returned, values, views, node, explicit)
-        update = {}
-        for name, value in returned.items():
-            update[name] = value if type(value) in ATOMS else self._detached(name, value, node)
+        update: Values = returned.copy()
+        for name in returned:
+            if type(returned[name]) not in ATOMS:
+                update[name] = self._detached(name, returned[name], node)
         return update
 
     def _may_come_from_state(self, update: Values, values: Values, views: Sequence[Value]) -> bool:

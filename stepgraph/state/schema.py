@@ -127,9 +127,9 @@ class Schema:
         """
         written = updates[0][1] if len(updates) == 1 else self._joined(updates)
         changes: Changes = {}
-        for name, update in written.items():
+        for name in written:
             try:
-                changes[name] = self.fields[name].changes(values.get(name, MISSING), update)
+                changes[name] = self.fields[name].changes(values.get(name, MISSING), written[name])
             except Exception as error:
                 self._blame(values, updates, name, error)
         if self._rules.watched and not self._rules.watched.isdisjoint(changes):

@@ -1,10 +1,10 @@
 """The dict that user code gets for a TypedDict state, and that holds the fields of any other state object."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Literal
 
-from stepgraph.frozen import ATOMS, FrozenDict, PassesForBase, Value
+from stepgraph.frozen import ATOMS, PassesForBase, Value
 from stepgraph.state.changes import Values
 
 _get_item = dict.__getitem__
@@ -21,8 +21,8 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
         deep_copies: The results of `copy.deepcopy(state)`, as they were made.
     """
 
-    # With these defaults, one that a library builds as `type(state)(entries)` behaves as a plain dict.
-    _values: Mapping[str, Value] = FrozenDict()
+    __slots__ = ("__dict__", "_read", "_values")
+    _values: Values
     _read: Callable[[str, Value], Value]
     copied: tuple[str, ...] = ()
     deep_copies: tuple[Values, ...] = ()
@@ -37,7 +37,8 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
 
     def __getitem__(self, name: str) -> Value:
         value = _get_item(self, name)
-        if type(value) not in ATOMS and value is self._values.get(name):
+        # One that a library builds as `type(state)(entries)` has no `_values`, and behaves as a plain dict.
+        if type(value) not in ATOMS and value is getattr(self, "_values", {}).get(name):
             value = self[name] = self._read(name, value)
             self.copied += (name,)
         return value

@@ -152,8 +152,8 @@ class MemoryStore(Store, ForkAware):
 
     def append(self, lease: Lease, entry: Blob) -> None:
         with self._lock:
-            thread = self._held_by(lease)
-            if thread is None:
+            thread = self._threads.get(lease.thread)
+            if thread is None or thread.token != lease.fence:
                 raise lost(lease.thread)
             self._changes.wake()
             lease.waiting, lease.posted = len(thread.inbox), thread.posted

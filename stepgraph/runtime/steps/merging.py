@@ -65,7 +65,7 @@ def values_after_earlier_tasks(task: Task) -> Values:
 def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Payload[Wrote] | None]:
     """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
     schema, updates = frame.graph.schema, updates_of(tasks)
-    changes = schema.changes(frame.state.values.get(), updates)
+    changes = schema.changes(frame.values, updates)
     if frame.parent and frame.state.entered and frame.state.entered.share:
         wrote = wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
         return changes, Payload(wrote) if wrote else None

@@ -148,7 +148,7 @@ class Stepper:
     def returned(self, task: Task, value: object) -> None:
         """Take what a task returned."""
         try:
-            if not isinstance(value, NO_RESULT_YET):
+            if type(value) is dict or not isinstance(value, NO_RESULT_YET):
                 self._ended(task, task.result_of(value))
             elif isinstance(value, Enter):
                 self._enter_child(task, value)
