@@ -151,7 +151,7 @@ class CallModel(LoopNode):
         thread, counters = state["messages"], state["tally"]
         if not thread:
             raise StateError("There is no message to send to the model. Give the run a question as its input.")
-        summary = valid_summary(state.get("summary"), thread)
+        summary = valid_summary(state["summary"], thread) if "summary" in state else None
         scratch = ctx.lasting_scratch
         transcript = self._limits.transcript(thread, summary, scratch.pop(self, None))
         scratch[self] = ctx.scratch[self] = transcript

@@ -215,7 +215,8 @@ class RunTools(LoopNode):
     def _result(self, each: OpenCall, tool: Tool, value: object, ctx: Context) -> object:
         """What the task returns when its tool has returned this value."""
         if not isinstance(value, NO_RESULT_YET):
-            return _with_answers(returned(each, tool, value, ctx), _answers_so_far(ctx))
+            changes = returned(each, tool, value, ctx)
+            return _with_answers(changes, _answers_so_far(ctx)) if ctx.continued else changes
         if not isinstance(value, Ask):
             return value
         if value.then is None:

@@ -165,7 +165,8 @@ class Context(ContextBase, Generic[Deps]):
     @property
     def continued(self) -> Value:
         """The value of the `Continue` that made this task run once more, or None."""
-        return copy_of(self.task.state.continuation)
+        continuation = self.task.state.continuation
+        return None if continuation is None else thaw(continuation.value)
 
     @property
     def scratch(self) -> dict[object, Value]:

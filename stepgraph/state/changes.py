@@ -80,7 +80,7 @@ def diff(old: Value, new: Value, path: Path = ()) -> list[Change]:
         return []
     kind = plain_type(old)
     changes = None
-    if kind is plain_type(new):
+    if kind is type(new) or kind is plain_type(new):
         try:
             changes = _changes_within(kind, old, new, path)
         except RecursionError:  # Structures in memory may refer to each other.
@@ -318,9 +318,11 @@ def _without_caches(value: Value) -> Value:
     """A shallow copy, without what was computed from the fields that are about to change."""
     if isinstance(value, Immutable):
         draft = object.__new__(type(value))
-        for name, item in value.__dict__.copy().items():  # Another thread may be adding a cache.
-            if name[0] != "_":
-                draft.__dict__[name] = item
+        fields = draft.__dict__
+        fields.update(value.__dict__)
+        for name in tuple(fields):
+            if name[0] == "_":
+                del fields[name]
         return draft
     draft = copy.copy(value)
     for name in list(getattr(draft, "__dict__", ())):

@@ -235,7 +235,7 @@ class Field:
                 return self._reduce(old, updates)
         if type(reducer) is Append:
             items = reducer.unseen(old, items)
-        return [Change("append", (), self.check(items))]
+        return [Change("append", (), items if self.type.holds_fitting_atoms(items) else self.check(items))]
 
     def _merge(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         kind = plain_type(old)
