@@ -5,7 +5,9 @@ more. Every call's tokens are counted, also those of a reply that is thrown away
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from stepgraph.errors import ModelError, StateError
 from stepgraph.models.chat import ChatModel, Delta
@@ -24,8 +26,7 @@ _SHRINK = 0.6
 _CALL_DID_NOT_RUN = "No tool was called by that reply. Make the call as a tool call, not as text, or give your answer."
 
 
-@dataclass(slots=True)
-class Question:
+class Question(Struct):
     """What a model is to be asked.
 
     Attributes:

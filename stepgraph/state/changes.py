@@ -214,19 +214,22 @@ def apply_changes(values: Values, batches: Iterable[Changes]) -> Values:
     Each container on a path is copied once, however many changes pass through it. An object whose class is unknown may
     be a dict of its fields.
     """
-    values = values.copy()
+    after = values.copy()
     drafts = None
     for changes in batches:
         for name in changes:
             for change in changes[name]:
-                if change.op == "set" and not change.path:
-                    values[name] = change.value
+                operation = None if change.path else change.op
+                if operation == "set":
+                    after[name] = change.value
+                elif operation == "append" and type(after[name]) is list and after[name] is values.get(name):
+                    after[name] = after[name] + list(change.value)
                 else:
                     drafts = drafts or _Drafts()
-                    drafts.apply(values, name, change)
+                    drafts.apply(after, name, change)
     if drafts and drafts.unfinished:
         drafts.finish()
-    return values
+    return after
 
 
 class _Text(list[str]):

@@ -24,7 +24,8 @@ from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, stor
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
-_PLAIN = (str, int, float, bool)
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_PLAIN = tuple(_JSON_TYPES)
 _plain_adapter = cache(adapter)
 
 
@@ -117,6 +118,8 @@ class Parameter:
 
     @cached_property
     def _type_schema(self) -> JsonObject:
+        if self.hint in _PLAIN:  # These need no import of pydantic, which is slow.
+            return {"type": _JSON_TYPES[self.hint]}
         return dict(for_models(inlined(self._full_schema)))
 
     def why_unfillable(self) -> str | None:
@@ -135,13 +138,13 @@ class Parameter:
 
     def schema(self, documented: str | None) -> JsonObject:
         """The schema that a model is shown. `documented` is the parameter's description in the docstring."""
-        from pydantic_core import to_jsonable_python
-
         schema = dict(self._type_schema)
         if description := self.description or documented:
             schema["description"] = description
         with suppress(ArgumentError):  # JSON cannot say infinity.
             if (default := storable(self.default, ABSENT, ())) is not ABSENT and default is not None:
+                from pydantic_core import to_jsonable_python
+
                 schema["default"] = to_jsonable_python(default, bytes_mode="base64")
         return schema
 
