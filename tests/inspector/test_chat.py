@@ -121,11 +121,18 @@ def test_the_text_of_a_cancelled_reply_stays(page, site):
 
 
 def test_a_signal_is_sent_and_a_failure_shows_its_traceback(page, site):
-    graph = chain("wait", "ship", wait=lambda state: WaitFor("paid", into="notes"), ship=lambda state: 1 / 0)
+    graph = chain(
+        "wait",
+        "ship",
+        wait=lambda state: WaitFor("paid", into="notes", timeout=9000, default=[]),
+        ship=lambda state: 1 / 0,
+    )
     site.serve(graph).run({}, thread="t")
     inbox = site.visit("#inbox")
     expect(inbox).to_contain_text("Nothing waits for an answer.")
+    expect(page.get_by_role("navigation")).to_contain_text("due 2")
     inbox.get_by_role("combobox").select_option("Signals")
+    expect(inbox.locator(".pause")).to_contain_text("Until 2")
     press(inbox, "Signal")
     inbox.get_by_label("The signal's value").fill('["receipt 7"]')
     press(inbox, "Send signal")

@@ -58,7 +58,7 @@ def _in_metadata(word: str, pairs: Collection[str]) -> bool:
 
 def thread_row(thread: ThreadInfo) -> JsonObject:
     """A thread as the sidebar lists it."""
-    return {name: plain(getattr(thread, name)) for name in ("thread", "title", "status", "updated", "metadata")}
+    return {name: plain(getattr(thread, name)) for name in ("thread", "title", "status", "updated", "metadata", "due")}
 
 
 def version_of(head: Head) -> JsonObject:

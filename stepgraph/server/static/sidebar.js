@@ -97,13 +97,14 @@ class Sidebar {
     [...this.list.children].find((entry) => entry.title === focused)?.focus();
   }
 
-  entry({ thread, title, status, metadata, when, isCurrent }) {
+  entry({ thread, title, status, metadata, due, when, isCurrent }) {
     return h(
       "a.entry",
       { href: threadLink(thread), "aria-current": isCurrent, title: thread },
       h("div.cut", title || thread),
       title && h("div.cut.muted", h("small", thread)),
       metadataView(metadata),
+      due > Date.now() / 1000 && h("div.cut.muted", h("small", `due ${clock(due)}`)),
       h("div.line.muted", h(`span.dot.${tone(status)}`), h("small.grow", status), h("small", when)),
     );
   }
