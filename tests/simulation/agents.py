@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stepgraph import START, Context, ToolCall, agent_tool, tool, tool_loop
+from stepgraph import START, AssistantMessage, Context, ToolCall, Usage, agent_tool, tool, tool_loop
 from stepgraph.testing import ScriptedModel
 from tests.simulation.ledger import UNCERTAIN, PlannedError, label_of
 from tests.simulation.plans import Block, State, begin
@@ -52,9 +52,11 @@ def model_of(rounds, ledger):
         results = sorted(message.call_id for message in messages if message.role == "tool")
         ledger.expect(calls == results, f"A model was sent the calls {calls} with the results {results}")
         label, number = messages[0].content.split()
+        usage = Usage(10 * len(messages), 1)
         if int(number) >= len(rounds):
-            return f"finished {label}"
-        return [call_of(name, f"{label}/{number}.{place}") for place, name in enumerate(rounds[int(number)])]
+            return AssistantMessage(f"finished {label}", usage=usage, finish_reason="stop")
+        made = [call_of(name, f"{label}/{number}.{place}") for place, name in enumerate(rounds[int(number)])]
+        return AssistantMessage(tool_calls=made, usage=usage, finish_reason="tool_calls")
 
     return ScriptedModel(reply)
 

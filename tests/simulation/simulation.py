@@ -50,16 +50,17 @@ class SimulationError(AssertionError):
 
 
 @contextmanager
-def simulated(seed, machine, store=None):
+def simulated(seed, machine, store=None, before_calm=None):
     """Play a seed to its end, and give the `Simulation`. Its `runtime` reads the finished store until the block ends.
 
-    `store` is a key of `STORES`. By default the seed chooses.
+    `store` is a key of `STORES`. By default the seed chooses. `before_calm(simulation)` is called after the last random
+    operation, while threads may still be paused, failed or stalled.
     """
     with patch.object(logging.getLogger("stepgraph"), "handlers", [logging.NullHandler()]):
         simulation = Simulation(seed, machine, store)
         try:
             with patch("time.time", simulation.now):
-                simulation.play()
+                simulation.play(before_calm)
             yield simulation
         finally:
             simulation.app.close()
@@ -89,11 +90,13 @@ class Simulation:
     def now(self):
         return self._clock() + self._ahead
 
-    def play(self):
+    def play(self, before_calm=None):
         try:
             self.run("t0")
             for _ in range(self.random.randint(3, 12)):
                 self._take_a_step()
+            if before_calm:
+                before_calm(self)
             self.is_calm, self.ledger.trouble = True, 0.0
             for thread in list(self.runs):
                 self._finish(thread)

@@ -80,8 +80,12 @@ class PauseCard {
   }
 
   /** Say who decided what, in the card's own place. */
-  async close() {
-    if (this.isClosed) return;
+  close() {
+    this.closing ??= this.becomeNotice();
+    return this.closing;
+  }
+
+  async becomeNotice() {
     this.isClosed = true;
     this.element.style.minHeight = `${this.element.offsetHeight}px`;
     this.element.className = "card closed answerable";
