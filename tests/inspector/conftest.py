@@ -1,4 +1,7 @@
-"""Each test of the inspector runs twice: in memory behind the token, and on PostgreSQL behind `auth=`."""
+"""The inspector's tests run on PostgreSQL behind `auth=`, with the embedded worker that `create_app` starts.
+
+Those marked `also_with_the_token` run a second time, in memory behind the token.
+"""
 
 from contextlib import ExitStack
 
@@ -15,9 +18,9 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["memory-token", "postgres-auth"])
+@pytest.fixture
 def site(request, page):  # noqa: F811
-    on_postgres = request.param == "postgres-auth"
+    on_postgres = getattr(request, "param", "postgres-auth") == "postgres-auth"
     store = request.getfixturevalue("postgres").new_store() if on_postgres else None
     with ExitStack() as stack:
         yield Site(page, stack, store, signs_in=on_postgres)

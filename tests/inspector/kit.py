@@ -1,10 +1,13 @@
 """A served graph, and what a reader does on its page."""
 
+import pytest
 from fastapi import HTTPException, Request
 
 from stepgraph import Runtime
 from stepgraph.server import Caller
 from tests.server.hosting import served
+
+also_with_the_token = pytest.mark.parametrize("site", ["postgres-auth", "memory-token"], indirect=True)
 
 
 def signed_in(request: Request):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from stepgraph import END, START, AgentState, Ask, StateGraph, tool_loop
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import press, status
+from tests.inspector.kit import also_with_the_token, press, status
 from tests.views.browser import row
 from tests.views.samples import desk
 
@@ -45,6 +45,7 @@ def asking(**questions):
     return graph.add_edge(last, END)
 
 
+@also_with_the_token
 def test_the_input_and_each_answer_have_the_form_of_their_type(page, site):
     graph = asking(
         allow=Ask("Allow it?", into="allowed", kind="approval"),
@@ -97,6 +98,7 @@ class Styled(AgentState, total=False):
     secret: str
 
 
+@also_with_the_token
 def test_a_fork_takes_another_message_and_state_and_names_its_source(page, site):
     model = ScriptedModel(lambda messages: " / ".join(message.content for message in messages))
     runtime = site.serve(tool_loop(model, state=Styled, system=lambda state: state["tone"]), fields=["tone"])

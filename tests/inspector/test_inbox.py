@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from stepgraph import Approval, Approve, ToolCall, tool_loop
 from stepgraph.server.inspector import listings
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import button, card_of, middle, press, refresh, status
+from tests.inspector.kit import also_with_the_token, button, card_of, middle, press, refresh, status
 from tests.support.servers import until
 from tests.views.browser import row
 from tests.views.samples import desk
@@ -136,6 +136,7 @@ def test_an_overdue_approval_is_cleared(site, paid):
     assert (waiting(runtime), paid) == ([], [])
 
 
+@also_with_the_token
 def test_a_quorum_shows_who_has_approved_and_counts_each_person_once(page, site, paid):
     runtime = site.serve(desk(paid).replace_node("approval", Approval(["refund"], quorum=2)))
     pause = runtime.run("请退款", thread="t").pauses[0]

@@ -9,13 +9,14 @@ from playwright.sync_api import expect
 from stepgraph import Ask, ChatModel, Runtime, ToolCall, tool_loop
 from stepgraph.server import create_app
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import press, send, signed_in, status
+from tests.inspector.kit import also_with_the_token, press, send, signed_in, status
 from tests.server.hosting import everything, hosted
 from tests.support.servers import until
 from tests.views.browser import lit, row
 from tests.views.samples import HOSTILE, SHOWN, chain, desk
 
 
+@also_with_the_token
 def test_a_run_is_started_edited_approved_and_forked(page, site, paid):
     runtime = site.serve(desk(paid))
     chat = site.visit()
@@ -48,6 +49,7 @@ def test_a_run_is_started_edited_approved_and_forked(page, site, paid):
     assert all(url.startswith(f"{site.client.base_url}/") for url in page.asked)
 
 
+@also_with_the_token
 def test_the_inbox_rejects_and_responds(page, site, paid):
     runtime = site.serve(desk(paid))
     for thread in "one", "two/state":
@@ -64,6 +66,7 @@ def test_the_inbox_rejects_and_responds(page, site, paid):
     assert paid == []
 
 
+@also_with_the_token
 def test_the_running_node_is_lit_and_its_words_appear(page, site):
     go = threading.Event()
 
