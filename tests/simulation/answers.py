@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from stepgraph import UNDO, Approve, Edit, GiveUp, Reject, Respond, RunAgain, ToolCall
-from tests.simulation.ledger import label_of
+from tests.simulation.ledger import ALWAYS, label_of
 
 ANSWERABLE = ("question", "approval", "in_doubt")
 
@@ -38,6 +38,8 @@ def _to_call(call, account, random, is_helpful):
     if roll < 0.3 and not is_helpful:
         arguments = {**call.arguments, "amount": random.randint(1, 9)}
         return _approval(Edit(arguments), tuple(sorted(arguments.items())), account)
+    if roll > 0.9:
+        return _approval(Approve(remember=True), ALWAYS, account)
     return _approval(Approve(), tuple(sorted(call.arguments.items())), account)
 
 

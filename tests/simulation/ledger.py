@@ -14,6 +14,9 @@ from stepgraph import OutcomeUnknownError
 UNCERTAIN = ("raise", "lose the reply", "lose the request")
 """What can go wrong in work that must not be repeated. Only with a lost reply has it had its effect."""
 
+ALWAYS = "every later payment"
+"""What an approval with `remember` allows."""
+
 
 class PlannedError(Exception):
     """A failure that the simulation has put in."""
@@ -96,7 +99,8 @@ class Ledger:
     def mishap(self, ctx, label, kinds):
         """Which of these goes wrong in this try, if any."""
         self._tries[ctx.thread, label] += 1
-        roll = self.chance(ctx.thread, label, self._tries[ctx.thread, label])
+        # A scheduled thread's name holds the time, which differs from run to run.
+        roll = self.chance(ctx.thread.partition("-")[0], label, self._tries[ctx.thread, label])
         return kinds[int(roll / self.trouble * len(kinds))] if roll < self.trouble else None
 
     def work(self, ctx, label, *, repeatable, arguments=None, needs=None, may_be_dropped=False, mishaps=("raise",)):
@@ -106,7 +110,9 @@ class Ledger:
             mishap = self._begin(ctx, label, mishaps)
             seen = set(ctx.state.get("log", ()))
             self.expect(call.lost_by not in seen, f"{label} began after its run had lost the thread")
-            self.expect(needs is None or needs in account.approved, f"{label} ran without the approval {needs}")
+            is_always_allowed = arguments is not None and ALWAYS in account.approved
+            is_approved = needs is None or needs in account.approved or is_always_allowed
+            self.expect(is_approved, f"{label} ran without the approval {needs}")
             if order_of(label) not in self.restarted and label not in account.was_asked_about:
                 self.expect(label not in account.stored, f"{label} ran again, although its result was stored")
             if not repeatable and arguments in account.done.get(label, ()):

@@ -12,7 +12,9 @@ MAX_DEPTH = 2
 class Plan:
     def __init__(self, random):
         self._random, self._numbers = random, itertools.count(1)
-        if random.random() < 0.15:
+        # Each plan has favourite blocks, so that rare ones also meet each other.
+        self._weights = WEIGHTS | dict.fromkeys(random.sample(sorted(WEIGHTS), 2), 8)
+        if random.random() < 0.1:
             self.blocks = [self._agent(0, True)]
         else:
             self.blocks = [Begin("begin"), *self._line(random.randint(1, 3), 0, True)]
@@ -29,7 +31,7 @@ class Plan:
 
     def _line(self, length, depth, is_alone):
         """Two agents side by side would mix up their messages, so an agent is only put where it `is_alone`."""
-        weights = dict(WEIGHTS)
+        weights = dict(self._weights)
         if depth == MAX_DEPTH:
             del weights["branches"], weights["child"]
         if not is_alone:

@@ -33,6 +33,8 @@ class Release:
     """Today's name of each node that a deploy has renamed."""
     has_currency: bool = False
     """Whether the tool `pay` has gained a parameter with a default."""
+    unhandled: frozenset = frozenset()
+    """The nodes that have lost their error edge."""
     may_be_dropped: bool = False
     """While a child graph is built: whether an error edge around it may drop its results."""
 
@@ -116,10 +118,10 @@ class Fallible(Block):
     on_error: str | None = None
     """None, "edge" or "undo"."""
 
-    def add_handler(self, graph):
+    def add_handler(self, graph, release):
         """Returns the node's `on_error`, and the handlers that were added."""
-        if self.on_error != "edge":
-            return UNDO if self.on_error else None, []
+        if self.on_error != "edge" or self.name in release.unhandled:
+            return UNDO if self.on_error == "undo" else None, []
         name = f"{self.name}failed"
         graph.add_node(name, lambda state: {"answers": {label_of(state["order"], name): "handled"}}, pure=True)
         return name, [name]
@@ -159,7 +161,7 @@ class Work(Fallible):
         def undo(subject, ctx: Context):
             ledger.undo(ctx, label_of(ctx.state["order"], name, subject if self.fan_out else None), self.name)
 
-        on_error, handlers = self.add_handler(graph)
+        on_error, handlers = self.add_handler(graph, release)
         graph.add_node(
             name,
             in_form(work, self.is_async),
@@ -289,7 +291,7 @@ class Child(Fallible):
     def add(self, graph, release):
         name = release.name(self.name)
         inside = replace(release, may_be_dropped=release.may_be_dropped or self.on_error == "edge")
-        on_error, handlers = self.add_handler(graph)
+        on_error, handlers = self.add_handler(graph, release)
         graph.add_node(name, graph_of(self.blocks, inside), on_error=on_error)
         return name, [name, *handlers]
 

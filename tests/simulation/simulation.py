@@ -4,44 +4,30 @@ The seed fixes the graph, the operations and the accidents. Only the order in wh
 operating system, so a failure that depends on it may take a few tries to show again.
 """
 
-import itertools
 import logging
-import time
-from contextlib import contextmanager
-from random import Random
+from contextlib import contextmanager, suppress
 from unittest.mock import patch
 
 from stepgraph import UNDO
 from stepgraph.errors import (
     GraphChangedError,
-    NodeError,
-    OutcomeUnknownError,
-    PauseClosedError,
     PauseError,
     StateError,
-    StepgraphError,
     StoreError,
-    ThreadError,
-    ThreadLostError,
     UnfinishedTurnError,
 )
+from stepgraph.workers.timetable import Timetable, remove_schedule
 from tests.simulation.answers import ANSWERABLE, reply_to
-from tests.simulation.application import Application
-from tests.simulation.checks import FINISHED, Audit, check_same, summary
-from tests.simulation.ledger import Account, Call, Ledger, PlannedError
-from tests.simulation.planner import Plan
+from tests.simulation.checks import FINISHED, check_same, summary
+from tests.simulation.harness import Harness
+from tests.simulation.ledger import Account, Call
 from tests.simulation.plans import HOUR, SIGNAL, Begin, outline, walk
-from tests.simulation.processes import MODES
-
-STORES = {("memory", False): 78, ("memory", True): 10, ("sqlite", False): 7, ("sqlite", True): 2}
-STORES |= {("postgres", False): 2, ("postgres", True): 1}
-"""How many seeds in 100 run on each kind of store, without and with encryption."""
 
 ANY_TIME = {"fork": 3, "update": 2, "deploy": 2, "send": 2, "signal": 1, "restart": 1, "move": 0.4, "mistake": 1}
+ANY_TIME |= {"tick": 0.3}
 BETWEEN_TURNS = ANY_TIME | {"run": 8, "undo": 3, "run_due": 1, "cancel": 0.5}
 WITHIN_A_TURN = ANY_TIME | {"resume": 12, "run_due": 2, "wait": 1, "cancel": 1.5, "undo": 1.5, "run": 1}
 
-RUNS_NODES = ("run", "resume", "run_due", "undo")
 MAX_THREADS = 3
 
 
@@ -53,8 +39,8 @@ class SimulationError(AssertionError):
 def simulated(seed, machine, store=None, before_calm=None):
     """Play a seed to its end, and give the `Simulation`. Its `runtime` reads the finished store until the block ends.
 
-    `store` is a key of `STORES`. By default the seed chooses. `before_calm(simulation)` is called after the last random
-    operation, while threads may still be paused, failed or stalled.
+    `store` is a key of `harness.STORES`. By default the seed chooses. `before_calm(simulation)` is called after the
+    last random operation, while threads may still be paused, failed or stalled.
     """
     with patch.object(logging.getLogger("stepgraph"), "handlers", [logging.NullHandler()]):
         simulation = Simulation(seed, machine, store)
@@ -66,35 +52,15 @@ def simulated(seed, machine, store=None, before_calm=None):
             simulation.app.close()
 
 
-class Simulation:
-    def __init__(self, seed, machine, store=None):
-        self.seed, self.machine = seed, machine
-        self.random = random = Random(seed)
-        drawn = random.choices(list(STORES), list(STORES.values()))[0]
-        self.store = kind, is_encrypted = store or drawn
-        self.plan, self.ledger = Plan(random), Ledger(seed)
-        self.ledger.trouble = random.choice([0.0, 0.15, 0.3])
-        limit = random.choice([None, None, 1, 2])
-        self.app = Application(self.plan, self.ledger, machine, kind, is_encrypted=is_encrypted, max_concurrency=limit)
-        self.operations = []
-        self.runs = {}
-        """Each thread as the last audit found it."""
-        self.is_calm = False
-        self._numbers, self._orders = itertools.count(1), set()
-        self._clock, self._ahead = time.time, 0.0
-
-    @property
-    def runtime(self):
-        return self.app.other
-
-    def now(self):
-        return self._clock() + self._ahead
+class Simulation(Harness):
+    """The operations, and the order in which they come."""
 
     def play(self, before_calm=None):
         try:
-            self.run("t0")
-            for _ in range(self.random.randint(3, 12)):
-                self._take_a_step()
+            # Each seed has favourite operations, so that rare ones also meet each other.
+            favourites = self.random.sample(sorted(WITHIN_A_TURN), 2)
+            for _ in range(self.random.randint(4, 13)):
+                self._take_a_step(favourites)
             if before_calm:
                 before_calm(self)
             self.is_calm, self.ledger.trouble = True, 0.0
@@ -104,7 +70,7 @@ class Simulation:
             lines = [f"Seed {self.seed} on {self.store}: {error!r}", *outline(self.plan.blocks), *self.operations]
             raise SimulationError("\n".join(lines)) from error
 
-    def _take_a_step(self):
+    def _take_a_step(self, favourites):
         if not self.runs:
             self.run("t0")
             return
@@ -113,6 +79,7 @@ class Simulation:
         weights = BETWEEN_TURNS if run.status in FINISHED else WITHIN_A_TURN
         if run.status == "cancelled" or UNDO in run.next:
             weights = weights | {"undo": 8, "cancel": 6}
+        weights = {name: weight + 4 * (name in favourites) for name, weight in weights.items()}
         getattr(self, self.random.choices(list(weights), list(weights.values()))[0])(thread)
 
     def _finish(self, thread):
@@ -160,11 +127,6 @@ class Simulation:
         text = self._new_order(prefix)
         account = self.ledger.accounts.setdefault(thread, Account())
         return self._deliver(account.inputs, text, thread, method, text, thread=thread, **options)
-
-    def _new_order(self, prefix):
-        text = f"{prefix}{next(self._numbers)}"
-        self._orders.add(text)
-        return text
 
     def signal(self, thread):
         value = f"signal{next(self._numbers)}"
@@ -245,15 +207,40 @@ class Simulation:
         node, inside = random.choice(nodes)
         old = release.name(node)
         kind = "currency" if self.plan.is_tool_loop else random.choice(["rename", "rename", "restart", "currency"])
+        handled = [block.name for block, _ in walk(self.plan.blocks) if getattr(block, "on_error", None) == "edge"]
+        if handled and random.random() < 0.3:
+            kind, old, inside = "drop the error edge of", random.choice(handled), "any graph"
         self.operations.append(f"deploy: {kind} {old} inside {inside}")
         if kind == "currency":
             self.app.deploy(has_currency=True)
         elif kind == "rename":
             new = f"{old}_new"
             self.app.deploy({"nodes": {old: new}, "inside": inside}, names=release.names | {node: new})
-        else:
+        elif kind == "restart":
             self.ledger.restarted |= self._orders
+            self.may_be_stranded = True
             self.app.deploy({"restart_at": old, "inside": inside})
+        else:
+            self.may_be_stranded = True
+            self.app.deploy(unhandled=release.unhandled | {old})
+
+    def tick(self, thread):
+        """A schedule's time comes. One worker may die over it, and another comes after it."""
+        if len(self.runs) >= MAX_THREADS:
+            return
+        order, mortal, moment = self._new_order("scheduled"), self.app.mortal, self.random.randrange(12)
+        self.operations.append(f"the schedule {order} ticks, with a crash at {moment}")
+        Timetable(self.app.runtime, "default").set(order, "0 * * * *", order, "UTC", None)
+        self._ahead += HOUR - self.now() % HOUR + 1
+        mortal.plan(mortal.die, moment)
+        with suppress(StoreError):
+            Timetable(self.app.runtime, "default").start_due()
+        self.app.restart()
+        Timetable(self.app.runtime, "default").start_due()
+        remove_schedule(self.app.store, order)
+        (started,) = [info.thread for info in self.app.runtime.threads() if info.thread not in self.runs]
+        self.ledger.accounts[started] = Account(inputs={order: "stored"})
+        self._audit(started)
 
     def move(self, thread):
         """Export every thread, and go on in a new store."""
@@ -286,129 +273,6 @@ class Simulation:
             check_same(portrait, _portrait(runtime.get(thread)), f"A wrong {name} left a trace")
         else:
             raise AssertionError(f"A wrong {name} was taken")
-
-    # Making a call
-
-    def _steps(self):
-        return {"steps": self.random.randint(1, 3)} if not self.is_calm and self.random.random() < 0.15 else {}
-
-    def _call_and_audit(self, thread, method, **options):
-        _, error = self._call(thread, method, thread, **options)
-        self._audit(thread)
-        return error
-
-    def _call(self, name, method, /, *arguments, **options):
-        """Call the Runtime about the thread `name`, perhaps with an accident. Returns its run and its error."""
-        call, mortal, effects = Call(), self.app.mortal, len(self.ledger.effects)
-        mode = self.random.choices(MODES, [5, 2, 1, 1])[0]
-        accident = self._plan_accident(call, name, method, mode, options)
-        self.operations.append(f"{name}: {mode} {method}{arguments} {options} {accident or ''}")
-        if method in RUNS_NODES:
-            options["deps"] = call
-        run = error = None
-        try:
-            run = self.machine.call(self.app.runtime, method, mode, *arguments, **options)
-        except (StepgraphError, KeyboardInterrupt) as raised:
-            error = raised
-        with self.ledger.lock:
-            call.is_over = True
-            mortal.plan(None)
-            mortal.forget_claims()
-        self.operations.append(f"    did {self.ledger.effects[effects:]}, and gave {error or run!r:.200}")
-        assert not self.ledger.broken, self.ledger.broken
-        if error and not self._may_raise(error, name, accident):
-            raise error
-        if mortal.is_dead:
-            self.app.restart()
-        elif not accident:
-            self.ledger.accounts[name].stored.update(call.returned)
-            self._compare_with_store(run)
-        return run, error
-
-    def _plan_accident(self, call, thread, method, mode, options):
-        """Returns a description of what will go wrong, if anything."""
-        random, mortal = self.random, self.app.mortal
-        if self.is_calm or random.random() < 0.6:
-            return None
-
-        def die(*_):
-            call.is_over = True
-            mortal.die()
-
-        def fail():
-            raise KeyboardInterrupt if kind == "Ctrl-C" else StoreError("The connection broke.")
-
-        kinds = ["crash", "crash", "store error"]
-        if mode == "blocking":
-            kinds.append("Ctrl-C")
-        if method in RUNS_NODES:
-            kinds += ["crash in a task", "meanwhile", "meanwhile"]
-        if method in ("run", "resume") and mode.endswith("stream"):
-            kinds += ["close"] * 3
-        kind, moment = random.choice(kinds), random.randrange(12 if method in RUNS_NODES else 5)
-        if kind == "close":
-            options["close_after"] = moment + 1
-        elif kind == "meanwhile":
-            kind = random.choice(["cancel", "queue", "steer", "signal"])
-            self.app.other  # noqa: B018 - it is built here, so that no task waits for that
-            call.meanwhile = lambda label: self._meddle(kind, thread, call, label)
-        elif kind == "crash in a task":
-            call.meanwhile = die
-        else:
-            mortal.plan(die if kind == "crash" else fail, moment)
-        return f"with {kind} at {moment}"
-
-    def _meddle(self, kind, thread, call, label):
-        """What another process does while a task is running."""
-        account, other = self.ledger.accounts[thread], self.app.other
-        try:
-            if kind == "cancel":
-                other.cancel(thread)
-                call.lost_by = None if label in self.runs.get(thread, other.get(thread)).state["log"] else label
-            elif kind == "signal":
-                value = f"signal{next(self._numbers)}"
-                other.signal(thread, SIGNAL, value)
-                account.signals[value] = "stored"
-            else:
-                text = self._new_order(f"{kind}-meanwhile")
-                other.accept(text, thread=thread, if_busy=kind)
-                account.inputs[text] = "stored"
-        except Exception as error:
-            self.ledger.broken.append(f"A {kind} during {label} raised {error!r}")
-
-    def _may_raise(self, error, thread, accident):
-        status = self.runs[thread].status if thread in self.runs else None
-        if isinstance(error, StoreError | KeyboardInterrupt | ThreadLostError):
-            return accident is not None and "damaged" not in str(error)
-        if isinstance(error, NodeError):
-            return isinstance(error.__cause__, PlannedError | OutcomeUnknownError)
-        if isinstance(error, StateError):
-            return error.field == "log"
-        if isinstance(error, GraphChangedError | PauseClosedError):
-            return bool(self.ledger.restarted)
-        if isinstance(error, UnfinishedTurnError):
-            return status is not None and (status not in FINISHED or bool(self.runs[thread].inbox))
-        return isinstance(error, ThreadError) and status == "cancelled"
-
-    def _compare_with_store(self, run):
-        if run is not None:
-            stored = self.app.new_reader().get(run.thread)
-            if stored.turn == run.turn:
-                check_same(summary(run), summary(stored), "The run that was returned differs from the stored one")
-
-    def _audit(self, thread):
-        reader = self.app.new_reader()
-        if reader.info(thread) is None:
-            assert thread not in self.runs, f"{thread} is gone"
-            account = self.ledger.accounts[thread]
-            assert not account.own and "stored" not in account.inputs.values(), f"{thread} ran, and was not stored"
-            account.inputs.clear()
-            return
-        audit = Audit(reader, thread, self.plan, self.ledger)
-        run = self.runs[thread] = audit.run
-        self.operations.append(f"    now {run.status} at {run.next} {[(each.kind, each.node) for each in run.pauses]}")
-        audit.check()
-        check_same(summary(self.app.runtime.get(thread)), summary(run), "A warm process and a new one differ")
 
 
 def _fate(error):

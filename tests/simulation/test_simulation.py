@@ -3,8 +3,9 @@
 import pytest
 
 from stepgraph.runtime.steps import stepper
+from tests.simulation.harness import STORES
 from tests.simulation.processes import Machine
-from tests.simulation.simulation import STORES, SimulationError, simulated
+from tests.simulation.simulation import SimulationError, simulated
 
 
 @pytest.fixture(scope="module")
