@@ -102,7 +102,9 @@ def _step_finished(thread: ThreadState, graph: GraphState, record: records.StepF
     graph.steps_taken += 1
     if record.wrote:
         graph.wrote.append(record.wrote)
-    if record.took:
+    if record.took and graph.hands_back:
+        graph.took += record.took
+    elif record.took:
         _use_inbox_keys(thread, record.took)
 
 

@@ -48,6 +48,8 @@ class GraphState:
         """In a child: whether a finished step had a task that was answered, or that must not be repeated."""
         self.wrote: list[Payload[dict[str, list[object]]]] = []
         """In a child that shares fields: what each of its steps wrote to them."""
+        self.took: tuple[str, ...] = ()
+        """In such a child: the keys of the steering input in its state. It stays in the inbox until handed back."""
         self.open_step: OpenStep | None = None
 
     def current_step(self) -> "OpenStep":
@@ -55,6 +57,16 @@ class GraphState:
         if self.open_step is None:
             self.open_step = OpenStep(tasks_for(self, None))
         return self.open_step
+
+    def may_have_had_effects(self) -> bool:
+        """In a child: whether running it again could repeat an effect, counting the step in which it has failed."""
+        step = self.open_step
+        return self.has_effects or (step is not None and any(map(step.had_effects, step.tasks)))
+
+    @property
+    def hands_back(self) -> bool:
+        """Whether it is a child whose changes last only if they reach its parent's state."""
+        return self.entered is not None and self.entered.share
 
     def address(self, task: int) -> str:
         """What tells a task from every other of the thread. With a slash added, it is the scope of the task's child."""
@@ -94,7 +106,7 @@ class OpenStep(Struct, eq=False):
         if task.was_started or task.was_answered:
             return True
         child = self.children.get(task.index)
-        return child is not None and child.has_effects
+        return child is not None and child.may_have_had_effects()
 
 
 def tasks_for(graph: GraphState, items: Sequence[Sequence[object] | None] | None) -> list[TaskState]:

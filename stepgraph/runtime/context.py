@@ -224,8 +224,8 @@ class Context(ContextBase, Generic[Deps]):
     def take_input(self, fits: Callable[[Mapping[str, Value]], bool] | None = None) -> list[dict[str, Value]]:
         """Take the input that callers have sent with `accept(if_busy="steer")` since the turn began.
 
-        The task must return it as part of its update. It leaves the inbox with the task's result, so if the task
-        fails, the input waits for the next taker.
+        The task must return it as part of its update. It leaves the inbox when that reaches the thread's state, so if
+        the task or a child graph around it fails, the input waits for the next taker.
 
         Args:
             fits: Says whether this task can use an input. The first that it cannot use waits, and so do later ones.
@@ -238,7 +238,9 @@ class Context(ContextBase, Generic[Deps]):
         if not session.inbox or self.task.attempts != self._attempt:
             return []
         finished = (task.finished for _, task in session.state.root.open_tasks() if task.finished)
-        taken = session.inbox.lend_steering(but={key for each in finished for key in each.result.took}, fits=fits)
+        held = {key for each in finished for key in each.result.took}
+        held.update(key for graph in session.state.root.walk() for key in graph.took)
+        taken = session.inbox.lend_steering(but=held, fits=fits)
         self.task.took += tuple(taken)
         return [thaw(entry.update.value) for entry in taken.values()]
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, ParamSpec, TypeVar
 
-from stepgraph.errors import GraphError, NodeError
+from stepgraph.errors import GraphChangedError, GraphError, NodeError
 from stepgraph.frozen import detach
 from stepgraph.graphs.builder import shown
 from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
-from stepgraph.graphs.control import END, START, Send
+from stepgraph.graphs.control import END, START, UNDO, Send
 from stepgraph.journal.outcomes import Failure
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import Due, NextTasks, Sent, TaskResult, node_names, node_of
@@ -106,9 +106,10 @@ class Router:
         due: list[Due] = []
         take_the_edges = []
         for task, result in ended:
-            if result.failure and node.error_target:
-                due.append(node.error_target)
-                errors.setdefault(node.error_target, result.failure)
+            if result.failure:
+                handler = _handler_of(node, result.failure)
+                due.append(handler)
+                errors.setdefault(handler, result.failure)
             elif result.goto:
                 due += _forwarded(node, [task], follow(node, "goto", result.goto.value, routes))
             else:
@@ -149,6 +150,16 @@ class Router:
         ready = tuple(entry for entry in entries if node_of(entry) in may_run)
         waiting = tuple(entry for entry in entries if node_of(entry) not in may_run)
         return NextTasks(ready, waiting, routes, errors)
+
+
+def _handler_of(node: CompiledNode, failure: Failure) -> str:
+    """Where a stored failure leads. It must not pass for a success if a deploy has taken that edge away."""
+    if node.error_target is None or node.error_target == UNDO:
+        raise GraphChangedError(
+            f"Node {node.name!r} has failed ({failure}) after it had an effect, and its on_error edge is gone. "
+            "Put the edge back, or undo or cancel the turn."
+        )
+    return node.error_target
 
 
 def _forwarded(node: CompiledNode, tasks: list[TaskState], chosen: list[Due]) -> Iterator[Due]:

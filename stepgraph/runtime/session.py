@@ -73,8 +73,8 @@ class Session:
         """Whether no further step is to begin."""
         self.has_ended = False
         """Whether nobody waits for its tasks any more."""
-        self.has_lapsed_pauses = False
-        """Whether a migration has just moved the thread back, away from its open pauses."""
+        self.lapsed_pauses: set[str] = set()
+        """The ids of the pauses from which a migration has just moved the thread back."""
         self.inbox = Inbox(self.config.reader, self.thread)
         self._pending: list[Packed] = []
         self._copied: list[Packed] = []
@@ -177,10 +177,10 @@ class Session:
         migrator = self.config.reader.migrator(self.thread, self.state.graph)
         if migrator is None:
             return
-        waited_for = len(self.state.pauses(self.thread))
+        waited_for = {pause.id for pause in self.state.pauses(self.thread)}
         migrator.migrate(self.state, self.record, self.past_tasks)
-        self.has_lapsed_pauses = len(self.state.pauses(self.thread)) < waited_for
-        if self.has_lapsed_pauses and self.head and self.head.status == "paused":
+        self.lapsed_pauses = waited_for - {pause.id for pause in self.state.pauses(self.thread)}
+        if self.lapsed_pauses and self.head and self.head.status == "paused":
             self.head = self.head._replace(status="stalled")
 
     def open(self) -> Head:

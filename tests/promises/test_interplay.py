@@ -3,6 +3,8 @@
 import pytest
 
 from stepgraph import (
+    END,
+    AgentState,
     Approve,
     Ask,
     Edit,
@@ -18,6 +20,7 @@ from stepgraph import (
     tool,
     tool_loop,
 )
+from stepgraph.testing import ScriptedModel
 from tests.durability.support import Mortal, answer_all, pay_call, rounds
 from tests.graphs.kit import fail, wired
 
@@ -200,3 +203,43 @@ def test_an_edit_is_shown_again_if_a_deploy_adds_a_default_before_it_runs(stored
     assert ([pause.value.arguments for pause in run.pauses], paid) == ([{"amount": 3, "currency": "EUR"}], [])
     answer_all(runtime, run, Approve())
     assert paid == [(3, "EUR")]
+
+
+def steered(stored, after, **options):
+    """A runtime whose thread "t" has steering input, for an agent that is followed by `after` in a child graph."""
+    agent = tool_loop(ScriptedModel(lambda messages: "Done."))
+    child = wired("START agent after again END", AgentState, agent=agent, after=after, again=agent)
+    graph = wired("START child sorry END", AgentState, child=(child, options), sorry=lambda _: None)
+    runtime = stored.runtime(graph)
+    runtime.accept({"messages": "Hello."}, thread="t")
+    runtime.accept({"messages": "In French."}, thread="t", if_busy="steer")
+    return runtime
+
+
+def test_steering_input_that_a_failed_child_took_is_not_lost(stored):
+    runtime = steered(stored, fail, on_error="sorry")
+    runtime.resume("t")
+    assert [message.content for message in runtime.get("t").state["messages"]] == ["Hello.", "In French."]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_steering_input_that_a_paused_child_took_arrives_once(stored, is_cancelled):
+    runtime = steered(stored, lambda _: Ask("Go on?", into="output"))
+    paused = runtime.resume("t")
+    run = runtime.cancel("t") if is_cancelled else answer_all(runtime, paused, "yes")
+    assert [message.content for message in run.state["messages"]].count("In French.") == 1
+    assert (runtime.get("t").status, runtime.get("t").inbox) == (run.status, [])
+
+
+@pytest.mark.parametrize("paths", ["START pay fail END", "START pay END, START fail END"])
+def test_a_failed_child_that_has_lost_its_error_edge_neither_succeeds_nor_runs_again(stored, paths):
+    def shop(**options):
+        child = wired(paths, pay=paying(paid), fail=fail)
+        return wired("START child ship END, START ask END", child=(child, options), ask=ask)
+
+    paid = []
+    paused = stored.runtime(shop(on_error=END)).run(thread="t")
+    with pytest.raises(GraphChangedError, match="its on_error edge is gone"):
+        answer_all(stored.runtime(shop()), paused, "yes")
+    run = stored.runtime(shop(on_error=END)).resume("t")
+    assert (run.status, run.state["log"], paid) == ("completed", [], [1])

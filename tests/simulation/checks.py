@@ -104,16 +104,7 @@ class Audit:
 
     def _check_inputs(self):
         found = user_texts(self.state["messages"])
-        open_children = {step.scope for step in self.run.open_steps if "delegate" not in step.where} - {""}
-        for scope in open_children:
-            latest = next(each for each in reversed(self.history) if each.scope == scope)
-            found += [text for text in user_texts(latest.state["messages"]) if text not in found]
         waiting = [item.value["messages"] for item in self.run.inbox if item.kind != "signal"]
-        if self.run.status not in FINISHED:
-            # A child that has ended keeps what it took until its parent's step ends.
-            results = [task.update or {} for step in self.run.open_steps for task in step.tasks]
-            held = [text for update in results for text in user_texts(update.get("messages", []))]
-            found += [text for text in held if text not in found + waiting]
         _check_deliveries("input", self._account.inputs, found + waiting)
         queued = [text for text in found + waiting if text.startswith("queued") and text in self._account.inputs]
         assert queued == [text for text in self._account.inputs if text in queued], f"Out of order: {queued}"

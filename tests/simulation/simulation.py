@@ -269,7 +269,10 @@ class Simulation(Harness):
         portrait = _portrait(before)
         try:
             call()
-        except (PauseError, StateError, GraphChangedError):
+        except (PauseError, StateError, GraphChangedError) as error:
+            if "a migration has moved the thread back" in str(error):
+                self._audit(thread)
+                return
             check_same(portrait, _portrait(runtime.get(thread)), f"A wrong {name} left a trace")
         else:
             raise AssertionError(f"A wrong {name} was taken")

@@ -52,10 +52,7 @@ def _open_ids(session: Session) -> list[str]:
 
 def _refuse_lapsed_answers(call: Call, head: Head, answers: Mapping[str, object]) -> Steps[None]:
     """The restart is stored first. The thread would otherwise go on listing pauses that nobody can answer."""
-    session = call.session
-    if not session.has_lapsed_pauses:
-        return
-    closed = [name for name in answers if name not in _open_ids(session)]
+    closed = [name for name in answers if name in call.session.lapsed_pauses]
     if closed:
         yield from finish(call, head.status, head.error)
         raise PauseClosedError(

@@ -39,7 +39,7 @@ class _Ending:
         self._frame, self._shown = frame, shown
         self.values = frame.state.values.get()
         self.wrote: list[Wrote] = [each.value for each in frame.state.wrote]
-        self.took: list[str] = []
+        self.took = list(frame.state.took)
         self._unfinished: dict[str, list[object]] = {}
         finished = [task for task in frame.load_tasks() if task.result]
         self._updates = {task: update for task, (_, update) in zip(finished, updates_of(finished), strict=True)}

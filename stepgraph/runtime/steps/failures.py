@@ -69,7 +69,7 @@ def discard_result(task: Task) -> None:
             frame.session.record(records.TaskDoubted(state.index, scope=frame.state.scope))
         return
     child = frame.state.current_step().children.get(state.index)
-    if child and child.has_effects:
+    if child and child.may_have_had_effects():
         # It keeps what it has, so the step fails again until the graph can take that.
         task.result = state.finished.result if state.finished else None
     elif state.status in (FINISHED, IN_CHILD):

@@ -253,7 +253,7 @@ class Stepper:
         except StepgraphError as error:
             self._fail_step(frame, error)
         else:
-            if record.took:
+            if record.took and not frame.state.hands_back:
                 self._session.inbox.take(record.took)
             if stream := self._session.stream:
                 for event in finished_events(frame, frame.tasks, record):
@@ -329,8 +329,10 @@ class Stepper:
         """Take the error edges of the failed children in which nothing is in doubt. Returns whether there were any."""
         settled = [task for task in self.failed_children if not failures.has_unsettled_effects(task)]
         for task in settled:
-            # The child's pauses lapse with it.
+            # The child's pauses lapse with it, and the steering input that it took is free again.
             self._session.mark_running()
+            for inner in task.child.walk() if task.child else ():
+                self._session.inbox.give_back(inner.state.took)
             error = self.failed_children.pop(task)
             if not task.frame.is_dropped:
                 self._leave_failed_child(task, error)
@@ -367,6 +369,7 @@ class Stepper:
         except StepgraphError as error:
             self.fail(task.frame, error)
         else:
+            task.took += child.state.took
             task.write_remarks()
             self.returned(task, value)
 
