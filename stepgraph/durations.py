@@ -6,6 +6,7 @@ from datetime import timedelta
 from stepgraph.errors import GraphError
 
 Duration = float | timedelta
+"""A length of time: a number of seconds, or a `timedelta`."""
 
 
 def to_seconds(duration: Duration, option: str, error: type[Exception] = GraphError) -> float:

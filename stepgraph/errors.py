@@ -2,9 +2,41 @@
 
 from collections.abc import Iterable, Mapping
 
+__all__ = [
+    "AlreadyAnsweredError",
+    "ApproverError",
+    "ArgumentError",
+    "GraphChangedError",
+    "GraphError",
+    "MissingRoleError",
+    "ModelError",
+    "NodeError",
+    "OutcomeUnknownError",
+    "OutputError",
+    "PauseClosedError",
+    "PauseError",
+    "ReadOnlyError",
+    "StateError",
+    "StepLimitError",
+    "StepgraphError",
+    "StoreError",
+    "ThreadBusyError",
+    "ThreadError",
+    "ThreadLostError",
+    "ToolError",
+    "UnfinishedTurnError",
+    "UnknownThreadError",
+    "WorkerError",
+]
+
 
 class StepgraphError(Exception):
-    """The base of all stepgraph errors. If it stopped a run, `thread` names that, and `where` the child graphs."""
+    """The base of all stepgraph errors.
+
+    Attributes:
+        thread: The thread whose run it stopped, or None.
+        where: The child graphs in which it happened, outermost first.
+    """
 
     thread: str | None = None
     where: tuple[str, ...] = ()
@@ -17,7 +49,11 @@ class StepgraphError(Exception):
 
 
 class GraphError(StepgraphError):
-    """A graph, a node or a route is wrong. `problems` lists each fault that was found."""
+    """A graph, a node or a route is wrong.
+
+    Attributes:
+        problems: A sentence for each fault that was found.
+    """
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -34,7 +70,15 @@ class GraphChangedError(GraphError):
 
 
 class StateError(StepgraphError):
-    """A value does not fit the state, or cannot be stored."""
+    """A value does not fit the state, or cannot be stored.
+
+    Args:
+        message: What happened, and what to do.
+
+    Attributes:
+        node: The node that wrote the value, or None.
+        field: The field of the state, or None.
+    """
 
     def __init__(self, message: str, *, node: str | None = None, field: str | None = None) -> None:
         super().__init__(message)
@@ -47,7 +91,16 @@ class ReadOnlyError(StateError, TypeError):
 
 
 class NodeError(StepgraphError):
-    """A node or its router raised. The thread is `failed` and can be resumed."""
+    """A node or its router raised. The thread is `failed` and can be resumed.
+
+    The original exception is its `__cause__`. That includes a `ModelError`, a `ToolError` or an `OutputError`.
+
+    Args:
+        message: What happened, and what to do.
+
+    Attributes:
+        node: The name of the node.
+    """
 
     def __init__(self, message: str, *, node: str = "") -> None:
         super().__init__(message)
@@ -59,7 +112,14 @@ class StepLimitError(StepgraphError):
 
 
 class PauseError(StepgraphError):
-    """An answer was refused. Nothing was stored. `pause` is the id that the answer named."""
+    """An answer was refused. Nothing was stored.
+
+    Args:
+        message: What happened, and what to do.
+
+    Attributes:
+        pause: The id that the answer named, or None.
+    """
 
     def __init__(self, message: str, *, pause: str | None = None) -> None:
         super().__init__(message)
@@ -83,7 +143,14 @@ class AlreadyAnsweredError(ApproverError):
 
 
 class ThreadError(StepgraphError):
-    """The thread is in no position to do what was asked."""
+    """The thread's status does not allow what was asked, or an option of the call is wrong.
+
+    Args:
+        message: What happened, and what to do.
+
+    Attributes:
+        thread: The thread's name, or "".
+    """
 
     def __init__(self, message: str, *, thread: str = "") -> None:
         super().__init__(message)
@@ -137,7 +204,18 @@ class OutputError(StepgraphError):
 
 
 class ModelError(StepgraphError):
-    """A model call failed."""
+    """A model call failed.
+
+    Args:
+        message: What happened, and what to do.
+
+    Attributes:
+        code: The provider's own code for the error, or None.
+        status: The HTTP status, or None.
+        request_id: The provider's id of the request, or None.
+        retryable: Whether another attempt may succeed.
+        retry_after: The seconds that the provider asked to wait first, or None.
+    """
 
     def __init__(
         self,

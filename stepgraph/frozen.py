@@ -65,7 +65,11 @@ class Immutable(Storable):
             ATOMS.add(cls)
 
     def changed_from(self, other: "Immutable") -> dict[str, Value]:
-        """The fields in which it may differ from another of its class."""
+        """The fields in which it may differ from another of its class.
+
+        Args:
+            other: The object to compare it with.
+        """
         ours, theirs = self.__dict__, other.__dict__
         changed = {}
         for name in theirs | ours:

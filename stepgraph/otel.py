@@ -17,6 +17,8 @@ from stepgraph.runtime.context import Context
 from stepgraph.usage import Usage
 from stepgraph.views.plain import plain
 
+__all__ = ["Tracing"]
+
 try:
     from opentelemetry import trace
 except ImportError as error:
@@ -47,7 +49,11 @@ class Tracing:
         self.contents = contents
 
     def begin(self, thread: str) -> "_TracedCall":
-        """Start the span of one call of the runtime on this thread."""
+        """Start the span of one call of the runtime on this thread.
+
+        Args:
+            thread: The thread's name.
+        """
         return _TracedCall(self, thread)
 
 

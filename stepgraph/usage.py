@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from stepgraph.frozen import Immutable
+from stepgraph.keywords import suggests_keywords
 
 _PARTS = ("cached_tokens", "reasoning_tokens", "cache_write_tokens")
 
 
+@suggests_keywords
 @dataclass(frozen=True, init=False, repr=False)
 class Usage(Immutable):
     """The tokens of one model call, or of several. Usages add up with `+`.

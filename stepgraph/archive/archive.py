@@ -18,6 +18,7 @@ from stepgraph.background import in_thread
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ThreadError, did_you_mean
 from stepgraph.journal.version import GraphVersion
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores import StoreLike, open_store
 from stepgraph.stores.base import Durability, Metadata, Query, Status, Store, unknown
 from stepgraph.stores.encryption.keys import KeysLike
@@ -61,6 +62,7 @@ def _check_count(count: int | None, option: str) -> None:
         raise ThreadError(f"{option} is a whole number of 0 or more, not {count!r}.")
 
 
+@suggests_keywords
 class Archive(Generic[S, Out]):
     """A store's threads, to read, remove, export and import. An object of your own classes reads as a dict.
 
@@ -208,7 +210,17 @@ class Archive(Generic[S, Out]):
     async def ahistory(
         self, thread: str, *, after: int = -1, limit: int | None = None, children: bool = False
     ) -> AsyncIterator[Checkpoint]:
-        """`history` for `async for`, with the same arguments and errors."""
+        """`history` for `async for`.
+
+        Args:
+            thread: The thread's name.
+            after: Only those with a higher id.
+            limit: The most to give.
+            children: Whether to include those of child graphs.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+        """
         rest = await in_thread(self.history, thread, after=after, limit=limit, children=children)
         while page := await in_thread(lambda: list(islice(rest, PAGE))):
             for checkpoint in page:
@@ -224,6 +236,7 @@ class Archive(Generic[S, Out]):
 
         Raises:
             UnknownThreadError: If there is no such thread.
+            ThreadError: If `after` is no whole number.
         """
         if not isinstance(after, int):
             raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")

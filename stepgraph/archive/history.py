@@ -17,6 +17,7 @@ from stepgraph.journal.fold import apply, begins_step
 from stepgraph.journal.outcomes import Answered
 from stepgraph.journal.records import CHECKPOINT_KINDS, CheckpointKind, CheckpointRecord, NextTasks, Record, node_names
 from stepgraph.journal.state import ThreadState
+from stepgraph.keywords import suggests_keywords
 from stepgraph.state.changes import Change, shown_change
 from stepgraph.state.schema import Values
 from stepgraph.usage import Usage
@@ -196,6 +197,7 @@ class Checkpoint:
         return list(dict.fromkeys(self.step.states[index].node for index in self.record.failed))
 
 
+@suggests_keywords
 class Tail:
     """Reads a thread's checkpoints onward from where it last stopped. `Archive.tail` makes one."""
 
@@ -212,7 +214,12 @@ class Tail:
         self._bookmarks: Bookmarks | None = None
 
     def use_bookmarks(self, bookmarks: Bookmarks, length: int) -> None:
-        """Start at the last bookmark before what is wanted, within `length` entries, and leave new ones on the way."""
+        """Skip to the last bookmark before what is wanted. `Archive.tail` calls this, and it is not a stable interface.
+
+        Args:
+            bookmarks: The places in the journal from which reading can start. New ones are added on the way.
+            length: How many entries the thread has.
+        """
         self._bookmarks = bookmarks
         if mark := bookmarks.latest(checkpoint=self._after, length=length):
             self._state, self._seen, self._entries_read = mark.state.copy_for_history(), mark.seen.copy(), mark.length

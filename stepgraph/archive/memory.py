@@ -15,6 +15,7 @@ from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import StateError
 from stepgraph.frozen import thaw
 from stepgraph.journal.entries import ObjectFormat
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Blob, Store
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class MemoryHit:
     score: float
 
 
+@suggests_keywords
 class Memory:
     """Values by namespace and key, which belong to no thread. Get it as `ctx.memory` or `runtime.memory`.
 
@@ -221,31 +223,87 @@ class Memory:
         ]
 
     async def aput(self, namespace: Namespace, key: str, value: Value, *, ttl: Duration | None = None) -> None:
-        """The async form of `put`, with the same arguments and errors."""
+        """The async form of `put`.
+
+        Args:
+            namespace: Where to keep it.
+            key: Its key in that namespace.
+            value: Whatever state may hold.
+            ttl: For how long to keep it, in seconds or as a `timedelta`. By default it is kept for good.
+
+        Raises:
+            StateError: The value cannot be stored, or `ttl` is no duration.
+        """
         await in_thread(self.put, namespace, key, value, ttl=ttl)
 
     async def aget(self, namespace: Namespace, key: str, default: Value = None) -> Value:
-        """The async form of `get`, with the same arguments and result."""
+        """The async form of `get`.
+
+        Args:
+            namespace: Where it is kept.
+            key: Its key.
+            default: What to return if there is no such value, or if it has expired.
+
+        Returns:
+            A copy of the value, or `default`.
+        """
         return await in_thread(self.get, namespace, key, default)
 
     async def adelete(self, namespace: Namespace, key: str) -> None:
-        """The async form of `delete`, with the same arguments."""
+        """The async form of `delete`.
+
+        Args:
+            namespace: Where it is kept.
+            key: Its key.
+        """
         await in_thread(self.delete, namespace, key)
 
     async def aclear(self, namespace: Namespace) -> None:
-        """The async form of `clear`, with the same argument."""
+        """The async form of `clear`.
+
+        Args:
+            namespace: The namespace. `()` is the whole memory.
+        """
         await in_thread(self.clear, namespace)
 
     async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
-        """The async form of `list`, with the same arguments and result."""
+        """The async form of `list`.
+
+        Args:
+            namespace: The namespace.
+            prefix: Only keys that start with this.
+            limit: The most values to return. By default, all.
+
+        Returns:
+            Copies of the values by key, in order of key.
+        """
         return await in_thread(self.list, namespace, prefix, limit=limit)
 
     async def anamespaces(self, namespace: Namespace = ()) -> builtins.list[tuple[str, ...]]:
-        """The async form of `namespaces`, with the same argument and result."""
+        """The async form of `namespaces`.
+
+        Args:
+            namespace: List only this namespace and those below it.
+
+        Returns:
+            Each as a tuple of names, in order.
+        """
         return await in_thread(self.namespaces, namespace)
 
     async def asearch(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
-        """The async form of `search`, with the same arguments, result and errors."""
+        """The async form of `search`.
+
+        Args:
+            namespace: Search this namespace and all those below it. `()` is the whole memory.
+            query: What to look for.
+            limit: The most hits to return.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            StateError: There is no embedding function, it returned no proper vectors, or an argument is wrong.
+        """
         return await in_thread(self.search, namespace, query, limit)
 
 

@@ -17,6 +17,7 @@ from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import GraphChosen, NextTasks, node_names
 from stepgraph.journal.state import ThreadState
 from stepgraph.journal.values import StateValues
+from stepgraph.keywords import suggests_keywords
 from stepgraph.state.schema import Values
 from stepgraph.stores.base import Head, Status
 from stepgraph.usage import Usage
@@ -265,6 +266,7 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
         def __getitem__(self, field):
             raise TypeError(f"A Run is not the state. Use run.state[{field!r}], or run.output.")
 
+    @suggests_keywords
     def history(self, *, children: bool = False) -> Iterator[Checkpoint]:
         """The thread's checkpoints up to this moment, earlier turns included.
 

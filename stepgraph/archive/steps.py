@@ -186,6 +186,11 @@ class StepInfo:
         labels: The labels of the tasks that entered those child graphs. A task without an item has none.
         nodes: The nodes that were due in it.
         began: When it began, or was last resumed, in Unix seconds.
+        thread: The thread's name.
+        number: How many steps its graph had taken before it, in this turn or visit.
+        log: Its records. This and the next two are not part of the stable interface.
+        finished: The record that ended it, or None.
+        states: What the journal holds about each task.
     """
 
     def __init__(self, thread: str, log: StepLog, finished: StepFinished | None = None) -> None:

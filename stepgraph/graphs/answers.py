@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from stepgraph.errors import PauseError
 from stepgraph.frozen import Storable, Value
+from stepgraph.keywords import suggests_keywords
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Decision(Storable):
     by: str | None = field(default=None, kw_only=True)
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Approve(Decision):
     """Let the call run with exactly the arguments shown.
@@ -36,6 +38,7 @@ class Approve(Decision):
     remember: bool = field(default=False, kw_only=True)
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Reject(Decision):
     """Refuse the call.
@@ -50,6 +53,7 @@ class Reject(Decision):
     note: str = field(default="", kw_only=True)
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Edit(Decision):
     """Approve the call with these arguments in place of the model's. It is validated and guarded again.
@@ -62,6 +66,7 @@ class Edit(Decision):
     arguments: Mapping[str, Value]
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Respond(Decision):
     """Give the result yourself. The call does not run.
@@ -74,6 +79,7 @@ class Respond(Decision):
     result: Value
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class RunAgain(Decision):
     """The task in doubt had no effect, so run it again."""
@@ -81,6 +87,7 @@ class RunAgain(Decision):
     decision = "run_again"
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class GiveUp(Decision):
     """Go on without knowing whether the task in doubt had its effect."""

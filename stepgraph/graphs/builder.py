@@ -16,6 +16,7 @@ from stepgraph.graphs.control import END, START, UNDO, Ask, Command, Enter, Slee
 from stepgraph.graphs.function_node import FunctionNode, GraphNode, literal_values
 from stepgraph.graphs.node import Node, NodeOptions
 from stepgraph.hints import resolved
+from stepgraph.keywords import suggests_keywords
 from stepgraph.state.schema import schema_of
 
 if TYPE_CHECKING:
@@ -40,7 +41,15 @@ def label_text(label: Hashable) -> str:
 
 
 class Edge(NamedTuple):
-    """`declared` is the target before any rewiring, which is the name that a `Send` still uses."""
+    """A way from one node to another.
+
+    Attributes:
+        source: The node that it leaves, or `START`.
+        target: The node that it enters, `END` or `UNDO`.
+        kind: "plain", "route" for a router's edge, "goto" for a `Command`'s, or "error" for `on_error`.
+        label: What the router or the `Command` says to take this edge, or None.
+        declared: The target before any rewiring, which is the name that a `Send` still uses.
+    """
 
     source: str
     target: str
@@ -50,7 +59,16 @@ class Edge(NamedTuple):
 
 
 class GraphBuilder(Generic[S]):
-    """Nodes and edges over one kind of state. The methods return the graph, so calls can be chained."""
+    """Nodes and edges over one kind of state. The methods return the graph, so calls can be chained.
+
+    Attributes:
+        schema: The fields of the state, with their types and reducers.
+        input: The field that takes a bare input, or None.
+        output: The field behind `run.output`, or None.
+        nodes: The nodes by name.
+        routers: The router of each node that has one.
+        requirements: The pairs of nodes that were given to `require`.
+    """
 
     def __init__(self, state: type[S], input: str | None = None, output: str | None = None) -> None:
         if not isinstance(state, type):
@@ -68,13 +86,31 @@ class GraphBuilder(Generic[S]):
 
     @property
     def edges(self) -> Iterator[Edge]:
+        """All edges of the graph."""
         return (edge for edges in self._out.values() for edge in edges)
 
     def edges_from(self, source: str) -> tuple[Edge, ...]:
+        """List the edges that leave a node.
+
+        Args:
+            source: The node's name, or `START`.
+        """
         return self._out.get(source, ())
 
     def add_node(self, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
-        """Add a function, a node object or another graph under `name`."""
+        """Add a node.
+
+        Args:
+            name: Its name, by which edges refer to it.
+            fn: A plain or async function of the state, a `Node`, or another graph. A function may also take a
+                `Context`. It returns a dict of changes, an object of the state's class, a `Command`, an `Ask`, a
+                `WaitFor`, a `Sleep`, or None.
+            **options: `retry`, `timeout`, `on_error`, `cache`, `each`, `concurrency`, `repeatable`, `on_doubt`, `undo`,
+                `pure` and `goto`. See `NodeOptions`.
+
+        Raises:
+            GraphError: If the name is taken, `fn` cannot be a node, or an option is wrong.
+        """
         if not isinstance(name, str) or not name or name in (START, END, UNDO):
             raise GraphError(f"A node's name is text other than START and END, not {name!r}: add_node('name', fn).")
         if name in self.nodes:
@@ -119,8 +155,17 @@ class GraphBuilder(Generic[S]):
         if source == END or START in targets:
             raise GraphError("No edge can leave END or enter START.")
 
+    @suggests_keywords
     def add_edge(self, source: str, target: str) -> Self:
-        """Go from `source` to `target`. Several plain edges from one node run in parallel."""
+        """Run one node after another. Several plain edges from one node run in parallel.
+
+        Args:
+            source: The name of the first node, or `START`.
+            target: The name of the next node, or `END`.
+
+        Raises:
+            GraphError: If `source` has a router, or the edge would leave `END` or enter `START`.
+        """
         self._check_ends(source, target)
         if source not in self.routers:
             self._add(Edge(source, target))
@@ -134,12 +179,20 @@ class GraphBuilder(Generic[S]):
             f"Node {shown(source)} has a router, so it cannot have plain edges. Use redirect to move a route."
         )
 
+    @suggests_keywords
     def add_conditional_edges(
         self, source: str, router: Router, targets: Mapping[Any, str] | Iterable[str] | None = None
     ) -> Self:
-        """Leave `source` by the label, labels or `Send`s that `router(state)` returns.
+        """Let a function choose what runs after a node.
 
-        `targets` maps labels to nodes, or lists nodes. Without it, they come from the router's Literal return type.
+        Args:
+            source: The node's name, or `START`.
+            router: A plain function of the state. It returns a label, a `Send`, or a list of those.
+            targets: A dict from labels to nodes, or a list of nodes whose names are the labels. By default they are
+                taken from the router's `Literal` return type.
+
+        Raises:
+            GraphError: If no targets are known, or `source` already has plain edges or a router.
         """
         check_takes_only(router, f"The router of {shown(source)}", "state")
         if targets is None:
@@ -157,10 +210,18 @@ class GraphBuilder(Generic[S]):
         self._add(*(Edge(source, target, "route", label, target) for label, target in routes.items()))
         return self
 
+    @suggests_keywords
     def require(self, node: str, *, before: str) -> Self:
         """Demand that every path to `before`, from START or from its own last visit, passes `node`.
 
         It is proved when the graph is checked, so it also holds after any later rewiring.
+
+        Args:
+            node: The node that must not be bypassed, such as a gate.
+            before: The node that it protects.
+
+        Raises:
+            GraphError: If both are the same node.
         """
         if node == before:
             raise GraphError(f"Node {shown(node)} cannot be required before itself.")

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from stepgraph.durations import Duration
 from stepgraph.frozen import Storable
+from stepgraph.keywords import suggests_keywords
 
 START: Final = "__start__"
 """Where a turn begins. It can only be the source of an edge."""
@@ -21,6 +22,7 @@ Target = TypeVar("Target", bound=str, default=str, covariant=True)
 PauseKind = Literal["approval", "question", "in_doubt", "breakpoint", "signal", "timer"]
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Command(Generic[Target]):
     """A node's changes together with where to go next.
@@ -36,6 +38,7 @@ class Command(Generic[Target]):
     goto: "Target | Send | Sequence[Target | Send] | None" = None
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Send(Storable):
     """Run a node once, with a payload in place of the state.
@@ -49,6 +52,7 @@ class Send(Storable):
     payload: object
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Ask(Storable):
     """Pause until someone answers a question. The node or tool that returned it does not run again.
@@ -77,6 +81,7 @@ class Ask(Storable):
     memo: object = None
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class WaitFor:
     """Pause until the thread gets a signal. One that was sent earlier is taken at once.
@@ -98,6 +103,7 @@ class WaitFor:
     default: object = None
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Sleep:
     """Pause until a time has come. No process is held meanwhile.
@@ -109,6 +115,7 @@ class Sleep:
     until: Duration | datetime
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class StillOpen:
     """From `Node.on_answer`: the answer counts and is stored, but the pause waits for more.
@@ -120,6 +127,7 @@ class StillOpen:
     details: Mapping[str, object]
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Continue:
     """From `Node.on_answer`: the pause is closed, and the task runs once more to finish its work.
@@ -131,6 +139,7 @@ class Continue:
     value: object
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Enter:
     """Run one of the graphs that a `Node` declares. The node's `on_leave` then gets that graph's last state.

@@ -16,6 +16,7 @@ from stepgraph.graphs.control import END, START
 from stepgraph.graphs.diff import changed_nodes
 from stepgraph.graphs.node import NodeOptions
 from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
+from stepgraph.keywords import suggests_keywords
 
 Out = TypeVar("Out", default=Any, covariant=True)
 
@@ -30,17 +31,31 @@ _FROM_LANGGRAPH = {
 }
 
 
+@suggests_keywords
 class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
-    """A graph over `state`: a TypedDict, a dataclass or a pydantic model.
+    """Nodes and edges over a state. Give it to a `Runtime` to run it.
 
-    `input` names the field that takes a bare input, and `output` the field behind `run.output`.
+    The methods that build or rewire it change it in place and return it, so calls can be chained. A rewiring that
+    raises changes nothing.
+
+    Args:
+        state: The state's class: a TypedDict, a dataclass or a pydantic model.
+        input: The field that takes a bare input, as in `run("Hello")`.
+        output: The field behind `run.output`.
+
+    Raises:
+        GraphError: If `state` is no such class, or `input` or `output` is none of its fields.
     """
 
     def __init__(self, state: type[S], input: str | None = None, output: str | None = None) -> None:
         super().__init__(state, input, output)
 
     def check(self) -> None:
-        """Raise GraphError with every problem of this graph and its children. Building a Runtime does the same."""
+        """Check this graph and its children. Building a `Runtime` does the same.
+
+        Raises:
+            GraphError: With every problem that was found.
+        """
         checked(self)
 
     def topology(self) -> Topology:
@@ -48,7 +63,11 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
         return Topology.of(self)
 
     def diff(self, other: GraphBuilder) -> GraphDiff:
-        """What changes from this graph to `other`."""
+        """Find what changes from this graph to another. `draw` shows the result.
+
+        Args:
+            other: The newer graph.
+        """
         return GraphDiff(self.topology(), Topology.of(other), changed_nodes(self, other))
 
     def __repr__(self) -> str:
@@ -60,7 +79,17 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
             raise no_attribute(self, name, _FROM_LANGGRAPH)
 
     def insert_before(self, target: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
-        """Put a new node on every edge into `target`, so that nothing reaches `target` around it."""
+        """Put a new node on every edge into `target`, so that nothing reaches `target` around it.
+
+        Args:
+            target: A node's name, or `END`.
+            name: The new node's name.
+            fn: What it runs, as for `add_node`.
+            **options: Its options, as for `add_node`.
+
+        Raises:
+            GraphError: If no edge leads to `target`, or the new node is wrong.
+        """
         with self._rewiring(target, also=END):
             self._retarget(lambda edge: edge.target == target, name, f"No edge leads to {shown(target)}.")
             self._insert(name, fn, options, target)
@@ -69,14 +98,35 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
     def insert_between(
         self, source: str, target: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]
     ) -> Self:
-        """Put a new node on the edges from `source` to `target`."""
+        """Put a new node on the edges from `source` to `target`.
+
+        Args:
+            source: The node that the edges leave, or `START`.
+            target: The node that they enter, or `END`.
+            name: The new node's name.
+            fn: What it runs, as for `add_node`.
+            **options: Its options, as for `add_node`.
+
+        Raises:
+            GraphError: If there is no such edge, or the new node is wrong.
+        """
         with self._rewiring():
             self._move(source, target, name)
             self._insert(name, fn, options, target)
         return self
 
     def insert_after(self, source: str, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
-        """Run a new node after `source`, and hand it the plain edges or the router that `source` had."""
+        """Run a new node after `source`, and hand it the plain edges or the router that `source` had.
+
+        Args:
+            source: A node's name, or `START`.
+            name: The new node's name.
+            fn: What it runs, as for `add_node`.
+            **options: Its options, as for `add_node`.
+
+        Raises:
+            GraphError: If there is no such node, it has `goto` edges, or the new node is wrong.
+        """
         with self._rewiring(source, also=START):
             if any(edge.kind == "goto" for edge in self.edges_from(source)):
                 raise GraphError(f"Node {shown(source)} has goto edges, which would skip {name!r}. Use insert_between.")
@@ -102,13 +152,31 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
         self.add_edge(name, onward[0].target)
 
     def redirect(self, source: str, old: str, new: str) -> Self:
-        """Make the edges from `source` that lead to `old`, or else the one labelled `old`, lead to `new`."""
+        """Make a node's edges lead somewhere else.
+
+        Args:
+            source: The node that the edges leave, or `START`.
+            old: The node that they lead to now. If none leads there, it is taken as the label of a route.
+            new: The node that they are to lead to, or `END`.
+
+        Raises:
+            GraphError: If there is no such edge or node.
+        """
         with self._rewiring(new, also=END):
             self._move(source, old, new, by_label=True)
         return self
 
     def replace_node(self, name: str, fn: Runnable[S], **options: Unpack[NodeOptions]) -> Self:
-        """Swap what a node runs. It keeps its edges, and takes its options and `goto` targets from the new one."""
+        """Swap what a node runs. It keeps its edges, and takes its options and `goto` targets from the new one.
+
+        Args:
+            name: The node's name.
+            fn: What it runs from now on, as for `add_node`.
+            **options: Its options, as for `add_node`.
+
+        Raises:
+            GraphError: If there is no such node, or the new one is wrong.
+        """
         with self._rewiring(name):
             old, node = self.nodes[name], self._as_node(name, fn, options)
             node.forwards = old.forwards
@@ -127,7 +195,14 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
         return self
 
     def remove_node(self, name: str) -> Self:
-        """Take a node out. The edges into it go on to the node after it, of which there must be one."""
+        """Take a node out. The edges into it go on to the node after it, of which there must be one.
+
+        Args:
+            name: The node's name.
+
+        Raises:
+            GraphError: If there is no such node, or it does not lead to exactly one other.
+        """
         with self._rewiring(name):
             # A requirement of this node stays, so that a gate cannot be dropped unnoticed.
             self.requirements = [pair for pair in self.requirements if pair[1] != name]
@@ -151,7 +226,15 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
         return list(dict.fromkeys(edge.target for edge in [e for e in edges if e.kind != "goto"] or edges))
 
     def remove_edge(self, source: str, target: str) -> Self:
-        """Remove the edges from `source` to `target`. A router that still returns such a label fails the run."""
+        """Remove the edges from `source` to `target`. A router that still returns such a label fails the run.
+
+        Args:
+            source: The node that the edges leave, or `START`.
+            target: The node that they enter, or `END`.
+
+        Raises:
+            GraphError: If there is no such edge.
+        """
         with self._rewiring(source, also=START):
             edges = tuple(edge for edge in self.edges_from(source) if edge.target != target)
             if edges == self.edges_from(source):

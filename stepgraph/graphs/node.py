@@ -64,6 +64,17 @@ class Action:
     """How one task runs: a blocking form, an async form, or both. Each takes the state or item, and a Context.
 
     Tasks share it, so nothing changes it.
+
+    Attributes:
+        call: The blocking form, or None.
+        acall: The async form, or None.
+        takes_context: Whether the forms take the Context as their second argument.
+        pure: Whether the task has no effects and does not block.
+        repeatable: Whether it may run again after a crash.
+        retry: How it is tried again after an error, or None.
+        timeout: The seconds that one try may take, or None.
+        streams_async: Whether a blocking stream uses the async form too, so that closing the stream stops the task at
+            once.
     """
 
     call: Callable[..., Value] | None = None
@@ -74,7 +85,6 @@ class Action:
     retry: Retry | None = None
     timeout: float | None = None
     streams_async: bool = False
-    """Whether a blocking stream uses the async form too, so that closing the stream stops the task at once."""
     runs_inline: bool = field(init=False)
     """Whether the engine simply calls it, with no commit before and no OS thread."""
     only_reads: bool = field(init=False)
@@ -85,7 +95,13 @@ class Action:
         self.only_reads = is_marked(self.call) and (self.acall is None or is_marked(self.acall))
 
     def start(self, form: Value, subject: object, ctx: object) -> Value:
-        """Call one of its forms with the arguments that it takes."""
+        """Call one of its forms with the arguments that it takes.
+
+        Args:
+            form: Its `call` or its `acall`.
+            subject: The state, or the task's item.
+            ctx: The task's `Context`.
+        """
         return form(subject, ctx) if self.takes_context else form(subject)
 
 
@@ -106,6 +122,17 @@ class Node:
             before it in the step.
         takes_every_answer: Whether `on_answer` also gets the answers to pauses with `into`.
         catches: The names of those `graphs` whose failure goes to `on_failure`, and does not fail the run.
+        retry: How many more times to try a task that raises, or a `Retry`.
+        timeout: How long one try may take.
+        on_error: The node to go to when the last try has raised, or `UNDO`.
+        cache: A `Cache`, to reuse results across threads.
+        each: A function of the state that gives an item for each task.
+        concurrency: The most of its tasks that run at once.
+        repeatable: Whether a task may run again after a crash.
+        on_doubt: A function that gives the result of a task in doubt.
+        undo: A function that undoes a finished task.
+        pure: Whether it has no effects and does not block.
+        goto: The targets that it may name in a `Command`.
     """
 
     kind: NodeKind = "node"
@@ -140,7 +167,15 @@ class Node:
         raise NotImplementedError
 
     async def acall(self, state: Value, ctx: Value) -> object:
-        """`call` as a coroutine, with the same arguments. `arun` uses this form if the node has both."""
+        """`call` as a coroutine. `arun` uses this form if the node has both.
+
+        Args:
+            state: The state, or the task's item.
+            ctx: The task's `Context`.
+
+        Returns:
+            A dict of changes, None, a `Command`, an `Ask`, a `WaitFor`, a `Sleep` or an `Enter`.
+        """
         raise NotImplementedError
 
     def route(self, state: Value) -> object:

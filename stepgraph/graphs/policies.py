@@ -4,36 +4,61 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import GraphError
+from stepgraph.keywords import suggests_keywords
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Retry:
-    """Try a task up to `attempts` times in all, waiting `delay` seconds and then `backoff` times longer each time.
+    """How to try a task again when it raises. It is the value of the option `retry` of a node or a tool.
 
-    `on` is the exception types to retry, or a function of the exception. Each wait is shortened at random by up to
-    a half, so that tasks which failed together do not return together.
+    Each wait is shortened at random by up to a half, so that tasks which failed together do not return together.
+
+    Attributes:
+        attempts: The most tries in all, the first included.
+        delay: The wait before the second try, in seconds or as a `timedelta`.
+        backoff: How many times longer each wait is than the one before.
+        max_delay: The longest wait.
+        on: The exception types to retry, or a function of the exception that says whether to.
+
+    Raises:
+        GraphError: If a number is out of range.
     """
 
     attempts: int = 3
     _: KW_ONLY
-    delay: float = 0.1
+    delay: Duration = 0.1
     backoff: float = 2.0
-    max_delay: float = 30.0
+    max_delay: Duration = 30.0
     on: type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool] = Exception
 
     def __post_init__(self) -> None:
-        if not isinstance(self.attempts, int) or self.attempts < 1 or self.delay < 0 or self.backoff < 1:
-            raise GraphError("Retry needs attempts of 1 or more, a delay of 0 or more, and a backoff of 1 or more.")
+        if not isinstance(self.attempts, int) or self.attempts < 1:
+            raise GraphError(f"Retry needs attempts of 1 or more; got {self.attempts!r}.")
+        if self.backoff < 1:
+            raise GraphError(f"Retry needs a backoff of 1 or more; got {self.backoff!r}.")
+        self._delays()
+
+    def _delays(self) -> tuple[float, float]:
+        """The first wait and the longest, in seconds."""
+        return to_seconds(self.delay, "delay"), to_seconds(self.max_delay, "max_delay")
 
     def wait(self, error: Exception, attempt: int) -> float | None:
-        """Seconds to wait after attempt number `attempt` raised `error`, or None to give up."""
+        """Give the seconds to wait before the next try, or None to give up.
+
+        Args:
+            error: What the last try raised.
+            attempt: The number of that try, counted from 1.
+        """
         import random
 
         wanted = isinstance(error, self.on) if isinstance(self.on, type | tuple) else self.on(error)
         if attempt >= self.attempts or not wanted:
             return None
-        return min(self.max_delay, self.delay * self.backoff ** min(attempt - 1, 64)) * random.uniform(0.5, 1)
+        first, longest = self._delays()
+        return min(longest, first * self.backoff ** min(attempt - 1, 64)) * random.uniform(0.5, 1)
 
 
 def as_retry(retry: "Retry | int | None") -> Retry | None:
@@ -41,12 +66,16 @@ def as_retry(retry: "Retry | int | None") -> Retry | None:
     return retry if retry is None or isinstance(retry, Retry) else Retry(retry + 1)
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Cache:
-    """Reuse a node's result, on any thread of the store, for `ttl` seconds or for good.
+    """Reuse a node's result on any thread of the store. It is the value of the node option `cache`.
 
-    `key` gets what the node would get, and returns a storable value that says when two calls are the same.
+    Attributes:
+        key: A function of what the node would get. It returns a storable value that is equal when two calls are the
+            same.
+        ttl: How long a result is kept, in seconds or as a `timedelta`. By default it is kept for good.
     """
 
     key: Callable[[Any], object]
-    ttl: float | None = None
+    ttl: Duration | None = None

@@ -50,6 +50,7 @@ class Drawable:
     """Something that shows itself in a notebook. The package root supplies the painter, so imports run one way."""
 
     painter: ClassVar[Callable[[Any], str]]
+    """The function that draws such an object as SVG."""
 
     def _repr_svg_(self) -> str:
         return Drawable.painter(self)

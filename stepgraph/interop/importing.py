@@ -17,6 +17,7 @@ from stepgraph.errors import GraphError, NodeError, StateError, ThreadError, Unk
 from stepgraph.graphs.control import END, START
 from stepgraph.interop.arrivals import Arrival, ArrivalPlanner
 from stepgraph.interop.checkpoints import CannotImport, Checkpointer, Compiled, SourceThread
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime
@@ -64,6 +65,7 @@ class ImportReport:
         return "\n".join(lines)
 
 
+@suggests_keywords
 def import_langgraph(
     compiled: Compiled,
     runtime: Runtime,
@@ -109,6 +111,7 @@ def import_langgraph(
     return importer.report
 
 
+@suggests_keywords
 async def aimport_langgraph(
     compiled: Compiled,
     runtime: Runtime,
@@ -117,7 +120,22 @@ async def aimport_langgraph(
     deps: object = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> ImportReport:
-    """`import_langgraph` for async code, and for async checkpointers. It has the same arguments, result and errors."""
+    """`import_langgraph` for async code, and for async checkpointers.
+
+    Args:
+        compiled: The compiled LangGraph graph that wrote the threads, with its checkpointer.
+        runtime: The Runtime of the new graph.
+        threads: The ids of the threads to bring. By default all come, and so do the items of the graph's `store`.
+        deps: The `ctx.deps` for the guards and other nodes that a pending call passes on its way to the approval.
+        progress: Called after each thread with how many are done, and how many there are.
+
+    Returns:
+        What came, and what did not and why.
+
+    Raises:
+        GraphError: `compiled` is no compiled LangGraph graph or has no checkpointer, or `runtime` is no Runtime.
+        StoreError: The Runtime's store cannot be written. The threads that came before it stay.
+    """
     return await in_thread(import_langgraph, compiled, runtime, threads=threads, deps=deps, progress=progress)
 
 

@@ -84,7 +84,12 @@ class Failure(Immutable):
 
     @classmethod
     def of(cls, node: str, error: BaseException) -> "Failure":
-        """The stored form of an error that `node` raised."""
+        """The stored form of an error that `node` raised.
+
+        Args:
+            node: The node's name.
+            error: The exception.
+        """
         return cls(node, tuple(map(cls.name_of, type(error).__mro__[:-1])), storable_text(describe_error(error)))
 
     def __str__(self) -> str:
@@ -92,13 +97,21 @@ class Failure(Immutable):
 
     @staticmethod
     def name_of(kind: type) -> str:
-        """The name under which an exception class is listed in `types`."""
+        """The name under which an exception class is listed in `types`.
+
+        Args:
+            kind: An exception class.
+        """
         if kind.__module__ in ("builtins", "__main__"):
             return kind.__qualname__
         return f"{kind.__module__}.{kind.__qualname__}"
 
     def is_a(self, kind: type[BaseException]) -> bool:
-        """Whether the exception was an instance of `kind`."""
+        """Whether the exception was an instance of `kind`.
+
+        Args:
+            kind: An exception class.
+        """
         return self.name_of(kind) in self.types
 
 

@@ -16,8 +16,10 @@ from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.graphs.topology import Topology
 from stepgraph.hints import declared_classes, field_types, type_text
 from stepgraph.journal.codec import Codec
+from stepgraph.keywords import suggests_keywords
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Migration:
     """Carries stored threads over a change of the graph. Each thread goes through it once.

@@ -12,6 +12,7 @@ from typing import Protocol
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ModelError, did_you_mean
 from stepgraph.frozen import freeze
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.attempts import Attempts
 from stepgraph.models.convert import Prompt, as_messages
 from stepgraph.models.limiter import Limiter
@@ -39,6 +40,7 @@ class ToolSpec(Protocol):
         """The JSON Schema of its arguments."""
 
 
+@suggests_keywords
 @dataclass(slots=True)
 class Request:
     """One call as a provider sees it.
@@ -133,13 +135,20 @@ class ChatModel:
 
         A reply in deltas that has tool calls, usage or a finish reason ends with `Delta(message=...)`.
 
+        Args:
+            request: The messages, tools and options of the call.
+
         Raises:
             ModelError: The call failed. With `retryable=True`, another attempt may succeed.
         """
         raise NotImplementedError(f"{type(self).__name__} must define reply(self, request).")
 
     def areply(self, request: Request) -> Awaitable[AssistantMessage] | AsyncIterator[Delta]:
-        """Answer one request for an async caller. Override it only to spare a blocking `reply` its worker thread."""
+        """Answer one request for an async caller. Override it only to spare a blocking `reply` its worker thread.
+
+        Args:
+            request: The messages, tools and options of the call.
+        """
         if self._reply_is_async():
             return self.reply(request)  # type: ignore[return-value]
         return threaded(self._blocking_reply(request))
@@ -162,22 +171,54 @@ class ChatModel:
         return stream.message
 
     async def acall(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Json) -> AssistantMessage:
-        """Ask the model from async code. It takes, returns and raises what `call` does."""
+        """Ask the model from async code.
+
+        Args:
+            messages: A string, a message, or a sequence of messages and of the dicts that `as_messages` reads.
+            tools: The tools that the model may call.
+            **options: Options for this call, such as `temperature`. `None` takes a default away.
+
+        Raises:
+            ModelError: An option is wrong, or the call failed and its retries are used up.
+            ValueError: A message cannot be read.
+        """
         stream = AsyncStream(self._adeltas(self.build_request(messages, tools, options, stream=False), options))
         async for _ in stream:
             pass
         return stream.message
 
     def stream(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Json) -> Stream:
-        """Ask the model, and read its reply as it is written. It takes and raises what `call` does.
+        """Ask the model, and read its reply as it is written.
+
+        Args:
+            messages: A string, a message, or a sequence of messages and of the dicts that `as_messages` reads.
+            tools: The tools that the model may call.
+            **options: Options for this call, such as `temperature`. `None` takes a default away.
 
         Returns:
             An iterator of deltas. At its end, its `.message` is what `call` would have returned.
+
+        Raises:
+            ModelError: An option is wrong, or the call failed and its retries are used up.
+            ValueError: A message cannot be read.
         """
         return Stream(self._deltas(self.build_request(messages, tools, options, stream=True), options))
 
     def astream(self, messages: Prompt, tools: Sequence[ToolSpec] = (), **options: Json) -> AsyncStream:
-        """Do as `stream` does, for `async for`. It is not awaited."""
+        """Do as `stream` does, for `async for`. It is not awaited.
+
+        Args:
+            messages: A string, a message, or a sequence of messages and of the dicts that `as_messages` reads.
+            tools: The tools that the model may call.
+            **options: Options for this call, such as `temperature`. `None` takes a default away.
+
+        Returns:
+            An async iterator of deltas. At its end, its `.message` is what `call` would have returned.
+
+        Raises:
+            ModelError: An option is wrong, or the call failed and its retries are used up.
+            ValueError: A message cannot be read.
+        """
         return AsyncStream(self._adeltas(self.build_request(messages, tools, options, stream=True), options))
 
     @cached_property
@@ -187,7 +228,11 @@ class ChatModel:
         return listing.context_window if listing else None
 
     def cost(self, reply: AssistantMessage) -> float | None:
-        """Return what a reply of this model cost, or `None` if its usage or its price is unknown."""
+        """Return what a reply of this model cost, or `None` if its usage or its price is unknown.
+
+        Args:
+            reply: A message that this model returned.
+        """
         if reply.usage is None:
             return None
         if self.prices:
@@ -196,7 +241,11 @@ class ChatModel:
         return listed_cost(listing, reply.usage) if listing else None
 
     def answered_by(self, reply: AssistantMessage) -> "ChatModel":
-        """Return the model that gave `reply`: this one, or for a `Fallback` the member that answered."""
+        """Return the model that gave `reply`: this one, or for a `Fallback` the member that answered.
+
+        Args:
+            reply: A message that this model returned.
+        """
         return self
 
     def forces_a_call(self) -> bool:
@@ -204,13 +253,30 @@ class ChatModel:
         return forces_a_call(self.defaults)
 
     def check_options(self, options: Mapping[str, Json]) -> None:
-        """Raise ModelError for an option that this provider lacks, or a value that it cannot take."""
+        """Check that this provider takes these options.
+
+        Args:
+            options: The options by name.
+
+        Raises:
+            ModelError: It lacks one of them, or cannot take its value.
+        """
         check(options, self.supported_options, type(self).__name__)
 
     def build_request(
         self, prompt: Prompt, tools: Sequence[ToolSpec], options: Mapping[str, Json], *, stream: bool
     ) -> Request:
-        """Turn the arguments of a call into what `reply` is given. Raises ModelError for an option that is wrong."""
+        """Turn the arguments of a call into the `Request` that `reply` is given.
+
+        Args:
+            prompt: The messages, in any form that `call` takes.
+            tools: The tools to offer.
+            options: The call's own options, which outrank the model's defaults.
+            stream: Whether the caller reads the reply as it is written.
+
+        Raises:
+            ModelError: An option is wrong.
+        """
         if options:
             self.check_options(options)
         options = merged(self.defaults, options, has_tools=bool(tools))
@@ -223,7 +289,12 @@ class ChatModel:
         return Request(options.pop("model", self.name), as_messages(prompt), tools, options, stream)
 
     def label_reply(self, message: AssistantMessage, request: Request) -> AssistantMessage:
-        """Return a finished reply with the model's name on it, if the provider did not give one."""
+        """Return a finished reply with the model's name on it, if the provider did not give one.
+
+        Args:
+            message: The reply.
+            request: The request that it answers.
+        """
         return message if message.model else message.labelled(model=request.model)
 
     @cached_property

@@ -22,6 +22,7 @@ Prompt = str | Message | Mapping[str, Json] | Sequence[Message | Mapping[str, Js
 """What a model can be asked: a string, a message, or a sequence of the things that `as_message` reads."""
 
 KINDS = frozenset({SystemMessage, UserMessage, AssistantMessage, ToolMessage})
+"""The four classes of messages."""
 
 
 def as_messages(prompt: Prompt) -> Sequence[Message]:
@@ -29,6 +30,9 @@ def as_messages(prompt: Prompt) -> Sequence[Message]:
 
     A result without an id is paired with its call, and a reply that was stored in several pieces is joined. A sequence
     that already holds only our messages is returned as it is.
+
+    Args:
+        prompt: A string, one message, or a sequence of the things that `as_message` reads.
 
     Raises:
         ValueError: An entry cannot be read without losing part of it. The error says which entry, and why.
@@ -43,6 +47,9 @@ def as_messages(prompt: Prompt) -> Sequence[Message]:
 def as_message(value: object) -> Message:
     """Read one message: one of ours, a string (the user's), a `(role, text)` pair, or a dict that `as_messages` reads.
 
+    Args:
+        value: The message in one of those forms.
+
     Raises:
         ValueError: It cannot be read without losing part of it, or it is a tool's result that names no call.
     """
@@ -53,7 +60,11 @@ def as_message(value: object) -> Message:
 
 
 def as_dict(message: Message) -> dict[str, Json]:
-    """Return a message as a dict in the shape of OpenAI's chat completions, with our own call ids and tool names."""
+    """Return a message as a dict in the shape of OpenAI's chat completions, with our own call ids and tool names.
+
+    Args:
+        message: One of our messages.
+    """
     result: dict[str, Json] = {"role": message.role, "content": message.content}
     if isinstance(message, ToolMessage):
         result["tool_call_id"] = message.call_id

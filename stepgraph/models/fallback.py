@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from stepgraph.errors import ModelError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.attempts import log
 from stepgraph.models.chat import ChatModel, Request, ToolSpec
 from stepgraph.models.convert import Prompt, as_messages
@@ -30,6 +31,7 @@ class Fallback(ChatModel):
         TypeError: One of them is no `ChatModel`.
     """
 
+    @suggests_keywords
     def __init__(
         self, model: ChatModel, *others: ChatModel, when: Callable[[ModelError], bool] = lambda error: True
     ) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from stepgraph.frozen import Immutable
+from stepgraph.keywords import suggests_keywords
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]
 
@@ -52,6 +53,7 @@ class File(Immutable):
     Raises:
         OSError: The path cannot be read.
         ValueError: The file is empty or larger than 64 MB, or the `data:` URL or `media_type` is malformed.
+        TypeError: `source` is no bytes, path or URL.
     """
 
     data: bytes | None = None
@@ -59,6 +61,7 @@ class File(Immutable):
     media_type: str = UNKNOWN_TYPE
     name: str = ""
 
+    @suggests_keywords
     def __init__(self, source: Source, media_type: str | None = None, *, name: str = "") -> None:
         if not isinstance(source, bytes | bytearray | memoryview | str | os.PathLike):
             raise TypeError(f"{type(self).__name__} takes bytes, a path or a URL; got {type(source).__name__}.")
@@ -75,8 +78,14 @@ class File(Immutable):
         fields["media_type"] = self._checked_type(found_type)
 
     @classmethod
+    @suggests_keywords
     def from_url(cls, url: str, media_type: str | None = None, *, name: str = "") -> Self:
         """Make one from a web address or a `data:` URL, and never from a path. Use it for text from other people.
+
+        Args:
+            url: An http, https or `data:` URL.
+            media_type: Its MIME type, if the URL does not tell.
+            name: The name that the model is shown.
 
         Raises:
             ValueError: `url` is no such URL.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from stepgraph.frozen import Immutable, freeze
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.files import File, Image
 from stepgraph.usage import Usage
 
@@ -75,6 +76,9 @@ class ToolCall(Immutable):
         provider_id: The id that the provider sent, which may repeat or be empty.
         error: Why the call must not run: its arguments were cut off, or are no JSON object.
         extra: Opaque fields that go back to the provider that made them.
+
+    Raises:
+        TypeError: `arguments` is no dict.
     """
 
     name: str
@@ -84,6 +88,7 @@ class ToolCall(Immutable):
     error: str | None = None
     extra: Mapping[str, Json] | None = None
 
+    @suggests_keywords
     def __init__(
         self,
         name: str,
@@ -116,6 +121,7 @@ class SystemMessage(Immutable):
         content: The instructions.
         id: An id of your choice. An input message whose id the thread holds is not added again.
         cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
+        role: Always "system".
     """
 
     role: ClassVar[Literal["system"]] = "system"
@@ -123,6 +129,7 @@ class SystemMessage(Immutable):
     id: str | None = None
     cache: bool = False
 
+    @suggests_keywords
     def __init__(self, content: str, *, id: str | None = None, cache: bool = False) -> None:
         if not isinstance(content, str):
             raise _not_text(self, content)
@@ -147,6 +154,10 @@ class UserMessage(Immutable):
         name: Who is speaking, in a conversation among several people.
         id: An id of your choice. An input message whose id the thread holds is not added again.
         cache: Whether to mark the end of this message as the end of a prefix to cache, where providers take marks.
+        role: Always "user".
+
+    Raises:
+        TypeError: `content` is not text, or an image or a file has the wrong type.
     """
 
     role: ClassVar[Literal["user"]] = "user"
@@ -157,6 +168,7 @@ class UserMessage(Immutable):
     id: str | None = None
     cache: bool = False
 
+    @suggests_keywords
     def __init__(
         self,
         content: str = "",
@@ -196,14 +208,15 @@ class AssistantMessage(Immutable):
         content: The text.
         tool_calls: The tools that the model asks to run.
         reasoning: What the model thought first, if the provider shows it.
-        finish_reason: Why it ended: "stop", "tool_calls", "length", "content_filter", "refusal", or the provider's
-            own word for anything else.
+        finish_reason: Why it ended: "stop", "tool_calls", "length", "content_filter", "refusal", or the provider's own
+            word for anything else.
         usage: The tokens of the call, if the provider counted them.
         extra: Opaque fields, such as signatures, that go back to the provider that made them and to no other.
         name: Who is speaking, in an imported conversation among several assistants.
         id: An id of your choice. An input message whose id the thread holds is not added again.
         model: The model that answered, as its provider names it.
         prompt: The key under which the tool loop stored the system prompt, tools and options of the request.
+        role: Always "assistant".
     """
 
     role: ClassVar[Literal["assistant"]] = "assistant"
@@ -218,6 +231,7 @@ class AssistantMessage(Immutable):
     model: str | None = field(default=None, compare=False, repr=False)
     prompt: str | None = field(default=None, compare=False, repr=False)
 
+    @suggests_keywords
     def __init__(
         self,
         content: str = "",
@@ -250,7 +264,13 @@ class AssistantMessage(Immutable):
         self._label(name, id, model, prompt)
 
     def labelled(self, *, id: str | None = None, model: str | None = None, prompt: str | None = None) -> Self:
-        """Return a copy with the given labels set. It is several times quicker than `dataclasses.replace`."""
+        """Return a copy with the given labels set. It is several times quicker than `dataclasses.replace`.
+
+        Args:
+            id: The message's id.
+            model: The model that answered.
+            prompt: The key of the stored prompt.
+        """
         copy = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
         copy._label(None, id, model, prompt)
@@ -283,6 +303,7 @@ class ToolMessage(Immutable):
         files: The `Image` and `File` objects that the tool returned.
         artifact: Data that the tool gave for the application alone. It is stored, and never sent to a model.
         id: An id of your choice. An input message whose id the thread holds is not added again.
+        role: Always "tool".
     """
 
     role: ClassVar[Literal["tool"]] = "tool"
@@ -294,6 +315,7 @@ class ToolMessage(Immutable):
     id: str | None = None
     artifact: Json = None
 
+    @suggests_keywords
     def __init__(
         self,
         content: str,
@@ -325,3 +347,4 @@ class ToolMessage(Immutable):
 
 
 Message = SystemMessage | UserMessage | AssistantMessage | ToolMessage
+"""A message of any role. After `if message.role == "tool"`, a type checker knows that it is a `ToolMessage`."""

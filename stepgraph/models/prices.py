@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from stepgraph.errors import ModelError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.usage import Usage
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, TieredPrices
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Prices:
     """A model's prices for a million tokens. Listed prices are in US dollars; your own may be in any currency.
@@ -46,7 +48,11 @@ class Prices:
                 raise ModelError(message, code="invalid_option")
 
     def cost(self, usage: Usage) -> float:
-        """Return what these tokens cost. Tokens that are neither input nor output are priced as output."""
+        """Return what these tokens cost. Tokens that are neither input nor output are priced as output.
+
+        Args:
+            usage: The tokens of one or more calls.
+        """
         cached = self.input if self.cached is None else self.cached
         cache_write = self.input if self.cache_write is None else self.cache_write
         uncached_tokens = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)

@@ -8,9 +8,11 @@ from typing import Self
 
 from stepgraph.background import in_background, in_thread, wait_for
 from stepgraph.errors import ModelError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import AssistantMessage
 
 
+@suggests_keywords
 @dataclass(slots=True)
 class Delta:
     """The next piece of a reply.

@@ -104,6 +104,7 @@ class TeamState(AgentState):
     handoffs: Annotated[int, operator.add, PerTurn(0)]
 
 
+@suggests_keywords
 def handoff(to: str, description: str | None = None) -> Tool:
     """Make a tool, `transfer_to_<to>`, with which a member of a `team` hands the conversation to another.
 

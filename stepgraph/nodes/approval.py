@@ -181,7 +181,13 @@ class Approval(Gate):
         return Verdict(self._name, "allow", digest(call), by=last.name, approvers=approvers)
 
     def on_answer(self, item: str, question: ToolCall, answer: object, ctx: Context) -> Changes | StillOpen:
-        """Take one person's answer. The verdict covers the call that was shown, whatever the state holds by now."""
+        """Take one person's answer. The verdict covers the call that was shown, whatever the state holds by now.
+
+        Raises:
+            PauseError: If the answer is no decision, or does not fit this gate.
+            ApproverError: If this person's answer does not count.
+            AlreadyAnsweredError: If this person has approved the call already.
+        """
         answering = ctx.answering
         assert answering
         decision = as_decision(answer, TO_APPROVAL)

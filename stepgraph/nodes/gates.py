@@ -60,29 +60,54 @@ class Gate(LoopNode):
         self.each = self._to_judge
 
     def covers(self, tool: str) -> bool:
-        """Whether it judges calls to this tool."""
+        """Whether it judges calls to this tool.
+
+        Args:
+            tool: The tool's name.
+        """
         if self.names is None or tool in self.names:
             return True
         return any(each.name == tool for followed in self._lists for each in list(followed))
 
     def follows(self, tools: ToolList[Tool]) -> bool:
-        """Whether it will judge the tools that are added to this list later."""
+        """Whether it will judge the tools that are added to this list later.
+
+        Args:
+            tools: A list of tools that can change, such as an MCP server's.
+        """
         return self.names is None or any(followed is tools for followed in self._lists)
 
     def is_met_by(self, other: "Gate") -> bool:
-        """Whether the other gate, in a child graph, is as strong as this one."""
+        """Whether the other gate, in a child graph, is as strong as this one.
+
+        Args:
+            other: The gate in the child graph.
+        """
         return other.kind in (self.kind, "approval")
 
     def advice(self, tools: str) -> str:
-        """What a child graph needs, to run these tools behind such a gate."""
+        """What a child graph needs, to run these tools behind such a gate.
+
+        Args:
+            tools: The tools, as the advice is to name them.
+        """
         return "the same guard"
 
     def restricts(self, tool: str) -> bool:
-        """Whether it may keep a call to this tool from running."""
+        """Whether it may keep a call to this tool from running.
+
+        Args:
+            tool: The tool's name.
+        """
         return self.covers(tool)
 
     def open_call(self, key: str, ctx: Context) -> OpenCall:
-        """The call to judge, with everything that its tool would now be given."""
+        """The call to judge, with everything that its tool would now be given.
+
+        Args:
+            key: The call's id.
+            ctx: The task's `Context`.
+        """
         each: OpenCall = ctx.state["calls"][key]
         return each.completed(self._tools)
 
@@ -91,6 +116,12 @@ class Gate(LoopNode):
 
         If the tool has since come to take more than was shown, a verdict that would let it run is stored as outdated,
         so that the gate asks again.
+
+        Args:
+            key: The call's id.
+            shown: The call as the person saw it.
+            verdict: What they decided.
+            ctx: The task's `Context`.
         """
         each = ctx.state["calls"].get(key)
         if each is None:
@@ -261,6 +292,7 @@ class _AllowList(Guard):
         return f"The tool {call.name!r} is not allowed here." if self.restricts(call.name) else None
 
 
+@suggests_keywords
 def allow_only(names: Iterable[object]) -> Guard:
     """Make a guard that refuses every tool but these.
 
@@ -270,6 +302,7 @@ def allow_only(names: Iterable[object]) -> Guard:
     return _AllowList(names)
 
 
+@suggests_keywords
 def limit_calls(limit: int | Mapping[str, int]) -> Guard:
     """Make a guard that lets a tool run only so many times in a turn.
 

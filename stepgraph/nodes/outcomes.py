@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from stepgraph.errors import GraphError, ToolError
 from stepgraph.graphs.callbacks import Callback
 from stepgraph.journal.outcomes import Failure
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import Message, ToolMessage
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, OpenCall
 from stepgraph.runtime.context import Context
@@ -28,6 +29,7 @@ class HandleError(LoopNode):
         GraphError: If the policy is none of those, or a function has a wrong signature.
     """
 
+    @suggests_keywords
     def __init__(self, policy: ErrorPolicy = "report") -> None:
         rules = dict(policy) if isinstance(policy, Mapping) else {Exception: policy}
         self._rules: dict[str, str | Callback[str | None]] = {}

@@ -75,6 +75,9 @@ class Verdict(Immutable):
 class OpenCall(Immutable):
     """A call of the current round. Its methods return changed copies.
 
+    Args:
+        **more: Any of the other attributes.
+
     Attributes:
         call: The call, with its final arguments.
         given: The arguments as the model sent them, if those differ.
@@ -118,6 +121,9 @@ class OpenCall(Immutable):
         """This call, or a copy with more arguments if its tool would be given more than it shows.
 
         That happens when a deploy adds a parameter, or a node sets arguments and leaves out those with a default.
+
+        Args:
+            tools: The loop's tools by name.
         """
         try:
             arguments = tools[self.call.name].complete(self.call.arguments, self.given)
@@ -128,7 +134,11 @@ class OpenCall(Immutable):
         return replace(self, call=replace(self.call, arguments=arguments))
 
     def is_allowed_by(self, gate: str) -> bool:
-        """Whether that gate allowed it as it is now."""
+        """Whether that gate allowed it as it is now.
+
+        Args:
+            gate: The name of the gate's node.
+        """
         own = [verdict for verdict in self.verdicts if verdict.gate == gate and verdict.decision == "allow"]
         # Gates that ask side by side cannot see each other's approvers, and one person must not pass both.
         elsewhere = {name for verdict in self.verdicts if verdict.gate != gate for name in verdict.approvers}
@@ -136,23 +146,44 @@ class OpenCall(Immutable):
         return bool(allowed) and digest(self.call) in allowed
 
     def judged(self, verdict: Verdict) -> "OpenCall":
-        """A copy with one more verdict."""
+        """A copy with one more verdict.
+
+        Args:
+            verdict: What a gate decided.
+        """
         return replace(self, verdicts=(*self.verdicts, verdict))
 
     def allow(self, gate: str) -> "OpenCall":
-        """A copy that `gate` has allowed, with exactly these arguments."""
+        """A copy that `gate` has allowed, with exactly these arguments.
+
+        Args:
+            gate: The name of the gate's node.
+        """
         return self.judged(Verdict(gate, "allow", digest(self.call)))
 
     def refuse(self, gate: str, reason: str) -> "OpenCall":
-        """A copy that will not run. The model gets `reason` as an error result."""
+        """A copy that will not run. The model gets `reason` as an error result.
+
+        Args:
+            gate: The name of the gate's node.
+            reason: Why the call is refused.
+        """
         return self.judged(Verdict(gate, "refuse", "", reason))
 
     def with_arguments(self, arguments: Mapping[str, object]) -> "OpenCall":
-        """A copy with other arguments. A gate that has judged it must judge it again before it runs."""
+        """A copy with other arguments. A gate that has judged it must judge it again before it runs.
+
+        Args:
+            arguments: All the arguments, not only those that change.
+        """
         return replace(self, call=replace(self.call, arguments=arguments), given=None)
 
     def ended(self, outcome: Outcome) -> "OpenCall":
-        """A copy that has this outcome."""
+        """A copy that has this outcome.
+
+        Args:
+            outcome: How the call ended.
+        """
         twin = object.__new__(OpenCall)
         twin.__dict__.update(self.__dict__, outcome=outcome)
         return twin
@@ -167,6 +198,9 @@ def _keep_verdicts(old: OpenCall, new: OpenCall) -> OpenCall:
 @dataclass(frozen=True, init=False)
 class TurnCounters(Immutable):
     """What a turn has used so far.
+
+    Args:
+        **more: Any of the other attributes.
 
     Attributes:
         rounds: The replies with calls.

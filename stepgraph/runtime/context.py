@@ -19,6 +19,7 @@ from stepgraph.journal.outcomes import Answered, Failure, Pause
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import GrantChanged, NoteAdded, Record, TaskInterrupted, UsageRecorded, ValueAttached
 from stepgraph.journal.state import copy_of
+from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.events import Custom, Event
 from stepgraph.runtime.frames import Task
 from stepgraph.runtime.stream import Emitted, ShownEvents
@@ -267,6 +268,7 @@ class Context(ContextBase, Generic[Deps]):
         task = self.task
         self._remark(UsageRecorded(task.state.index, _tokens_of(usage), cost, scope=task.frame.state.scope))
 
+    @suggests_keywords
     def note(self, name: str, value: object = None) -> None:
         """Leave a remark on this task in the thread's history.
 
@@ -287,6 +289,7 @@ class Context(ContextBase, Generic[Deps]):
         """The keys of the values that `attach` has stored for this thread."""
         return self.task.frame.session.state.attachments.keys()
 
+    @suggests_keywords
     def attach(self, value: object, *, shared: bool = False) -> str:
         """Store a value once for this thread, however often it is attached. `Run.attachment` reads it.
 
@@ -317,6 +320,7 @@ class Context(ContextBase, Generic[Deps]):
         """What has been granted for the whole thread, by key. Child graphs see it too, and a fork does not."""
         return {key: copy_of(payload) for key, payload in self.task.frame.session.state.grants.items()}
 
+    @suggests_keywords
     def grant(self, key: str, value: object = True) -> None:
         """Add to `grants`. `Runtime.revoke` takes a grant back.
 

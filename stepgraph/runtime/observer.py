@@ -13,13 +13,38 @@ class Watch(Protocol):
     """Follows one `run` or `resume`."""
 
     def task(self, node: Node, subject: Any, ctx: Context) -> AbstractContextManager[Callable[[Any], object]]:
-        """Entered round each attempt, where it runs. The function that it gives is called with the task's result."""
+        """Give a context manager that is entered around one attempt of a task, in the place where the task runs.
 
-    def end(self, status: str | None, error: BaseException | None) -> None: ...
+        Args:
+            node: The task's node.
+            subject: The state, or the task's item.
+            ctx: The task's `Context`.
+
+        Returns:
+            A context manager whose value is a function. That function is called with the task's result.
+        """
+
+    def end(self, status: str | None, error: BaseException | None) -> None:
+        """Take note that the call has ended.
+
+        Args:
+            status: The thread's status, or None if the call raised.
+            error: What the call raised, or None.
+        """
 
 
 class Observer(Protocol):
-    def begin(self, thread: str) -> Watch: ...
+    """What `Runtime(observer=)` takes: an object that is told of each call, as `stepgraph.otel.Tracing` is."""
+
+    def begin(self, thread: str) -> Watch:
+        """Start watching one call of the runtime, such as a `run` or a `resume`.
+
+        Args:
+            thread: The thread's name.
+
+        Returns:
+            The object that is told of that call's tasks, and of its end.
+        """
 
 
 def observed(action: Action, node: Node, watch: Watch) -> Action:

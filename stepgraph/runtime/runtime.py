@@ -119,6 +119,9 @@ class Runtime(ThreadControl[S, Out]):
 
         Args:
             **options: Any of the constructor's arguments.
+
+        Raises:
+            GraphError: If the graph or an option is wrong.
         """
         return Runtime(**{"graph": self.graph, "store": self.store, **self._options, **options})
 
@@ -137,7 +140,11 @@ class Runtime(ThreadControl[S, Out]):
 
         Args:
             input: A dict of changes, a state object, or a value for the graph's `input` field.
-            **options: See `RunOptions`.
+            **options: `thread`, `deps`, `metadata`, `request_id`, `by`, `if_busy`, `steps` and `queue`. See
+                `RunOptions`.
+
+        Returns:
+            The thread as it then stands. Its `status` says whether it has completed or paused.
 
         Raises:
             StateError: If the input does not fit the state. Nothing is stored.
@@ -148,22 +155,63 @@ class Runtime(ThreadControl[S, Out]):
         return driver.result(self._calls.run(driver, input, options))
 
     async def arun(self, input: object = None, **options: Unpack[RunOptions]) -> Run[S, Out]:
-        """`run` for async code, with the same arguments and errors."""
+        """`run` for async code.
+
+        Args:
+            input: A dict of changes, a state object, or a value for the graph's `input` field.
+            **options: `thread`, `deps`, `metadata`, `request_id`, `by`, `if_busy`, `steps` and `queue`. See
+                `RunOptions`.
+
+        Returns:
+            The thread as it then stands. Its `status` says whether it has completed or paused.
+
+        Raises:
+            StateError: If the input does not fit the state. Nothing is stored.
+            ThreadError: If the thread's latest turn has not ended.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
+        """
         driver = AsyncDriver()
         return await driver.aresult(self._calls.run(driver, input, options))
 
     def stream(
         self, input: object = None, **options: Unpack[RunOptions]
     ) -> "Generator[AnyEvent[S, Out], None, object]":
-        """`run` as events, with the same arguments and errors.
+        """`run` as events.
 
         The run keeps pace with the reader, and closing the stream leaves the thread `stalled`.
+
+        Args:
+            input: A dict of changes, a state object, or a value for the graph's `input` field.
+            **options: `thread`, `deps`, `metadata`, `request_id`, `by`, `if_busy`, `steps` and `queue`. See
+                `RunOptions`.
+
+        Yields:
+            The run's events as they happen. The last is `Finished`, whose `run` is the result.
+
+        Raises:
+            StateError: If the input does not fit the state. Nothing is stored.
+            ThreadError: If the thread's latest turn has not ended.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
         """
         driver = Driver()
         return driver.events(self._calls.run(driver, input, options, streaming=True))
 
     def astream(self, input: object = None, **options: Unpack[RunOptions]) -> "AsyncGenerator[AnyEvent[S, Out], None]":
-        """`stream` for `async for`, with the same arguments and errors."""
+        """`stream` for `async for`.
+
+        Args:
+            input: A dict of changes, a state object, or a value for the graph's `input` field.
+            **options: `thread`, `deps`, `metadata`, `request_id`, `by`, `if_busy`, `steps` and `queue`. See
+                `RunOptions`.
+
+        Yields:
+            The run's events as they happen. The last is `Finished`, whose `run` is the result.
+
+        Raises:
+            StateError: If the input does not fit the state. Nothing is stored.
+            ThreadError: If the thread's latest turn has not ended.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
+        """
         driver = AsyncDriver()
         return driver.aevents(self._calls.run(driver, input, options, streaming=True))
 
@@ -173,7 +221,7 @@ class Runtime(ThreadControl[S, Out]):
         Args:
             thread: The thread's name.
             answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
-            **options: See `ResumeOptions`.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Raises:
             PauseError: Unless every answer is good. Nothing is stored.
@@ -184,21 +232,60 @@ class Runtime(ThreadControl[S, Out]):
         return driver.result(self._calls.resume(driver, thread, answers, options))
 
     async def aresume(self, thread: str, answers: Answers = None, **options: Unpack[ResumeOptions]) -> Run[S, Out]:
-        """`resume` for async code, with the same arguments and errors."""
+        """`resume` for async code.
+
+        Args:
+            thread: The thread's name.
+            answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
+
+        Raises:
+            PauseError: Unless every answer is good. Nothing is stored.
+            GraphChangedError: If the thread cannot go on with this graph.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
+        """
         driver = AsyncDriver()
         return await driver.aresult(self._calls.resume(driver, thread, answers, options))
 
     def stream_resume(
         self, thread: str, answers: Answers = None, **options: Unpack[ResumeOptions]
     ) -> "Generator[AnyEvent[S, Out], None, object]":
-        """`resume` as events, with the same arguments and errors."""
+        """`resume` as events.
+
+        Args:
+            thread: The thread's name.
+            answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
+
+        Yields:
+            The run's events as they happen. The last is `Finished`, whose `run` is the result.
+
+        Raises:
+            PauseError: Unless every answer is good. Nothing is stored.
+            GraphChangedError: If the thread cannot go on with this graph.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
+        """
         driver = Driver()
         return driver.events(self._calls.resume(driver, thread, answers, options, streaming=True))
 
     def astream_resume(
         self, thread: str, answers: Answers = None, **options: Unpack[ResumeOptions]
     ) -> "AsyncGenerator[AnyEvent[S, Out], None]":
-        """`stream_resume` for `async for`, with the same arguments and errors."""
+        """`stream_resume` for `async for`.
+
+        Args:
+            thread: The thread's name.
+            answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
+
+        Yields:
+            The run's events as they happen. The last is `Finished`, whose `run` is the result.
+
+        Raises:
+            PauseError: Unless every answer is good. Nothing is stored.
+            GraphChangedError: If the thread cannot go on with this graph.
+            NodeError: If a node raises. The thread is then `failed`, and can be resumed.
+        """
         driver = AsyncDriver()
         return driver.aevents(self._calls.resume(driver, thread, answers, options, streaming=True))
 
@@ -220,12 +307,33 @@ class Runtime(ThreadControl[S, Out]):
         return driver.result(resuming.run_due(self._calls.call(driver, thread, deps=deps)))
 
     async def arun_due(self, thread: str, *, deps: object = None) -> Run[S, Out]:
-        """`run_due` for async code, with the same arguments and errors."""
+        """`run_due` for async code.
+
+        Args:
+            thread: The thread's name.
+            deps: What nodes and tools find as `ctx.deps`.
+
+        Raises:
+            ThreadBusyError: If another caller has the thread.
+            NodeError: If a node raises.
+        """
         driver = AsyncDriver()
         return await driver.aresult(resuming.run_due(self._calls.call(driver, thread, deps=deps)))
 
     def astream_due(self, thread: str, *, deps: object = None) -> "AsyncGenerator[AnyEvent[S, Out], None]":
-        """`run_due` as events for `async for`, with the same arguments and errors."""
+        """`run_due` as events for `async for`.
+
+        Args:
+            thread: The thread's name.
+            deps: What nodes and tools find as `ctx.deps`.
+
+        Yields:
+            The run's events as they happen. The last is `Finished`, whose `run` is the result.
+
+        Raises:
+            ThreadBusyError: If another caller has the thread.
+            NodeError: If a node raises.
+        """
         driver = AsyncDriver()
         return driver.aevents(resuming.run_due(self._calls.call(driver, thread, deps=deps, streaming=True)))
 
@@ -236,7 +344,7 @@ class Runtime(ThreadControl[S, Out]):
 
         Args:
             thread: The thread's name.
-            **options: See `ResumeOptions`.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Raises:
             NodeError: If an undo raises. The thread is then `failed`, and resuming it goes on with that undo.
@@ -245,7 +353,15 @@ class Runtime(ThreadControl[S, Out]):
         return driver.result(self._calls.undo(driver, thread, options))
 
     async def aundo(self, thread: str, **options: Unpack[ResumeOptions]) -> Run[S, Out]:
-        """`undo` for async code, with the same arguments and errors."""
+        """`undo` for async code.
+
+        Args:
+            thread: The thread's name.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
+
+        Raises:
+            NodeError: If an undo raises. The thread is then `failed`, and resuming it goes on with that undo.
+        """
         driver = AsyncDriver()
         return await driver.aresult(self._calls.undo(driver, thread, options))
 

@@ -25,8 +25,8 @@ class ThreadControl(Archive[S, Out]):
         """Store input as `run` would, and run no node. The thread is `stalled` until someone resumes it.
 
         Args:
-            input: As for `run`.
-            **options: See `AcceptOptions`.
+            input: A dict of changes, a state object, or a value for the graph's `input` field.
+            **options: `thread`, `metadata`, `request_id`, `by`, `if_busy`, `delay` and `queue`. See `AcceptOptions`.
 
         Raises:
             StateError: If the input does not fit the state. Nothing is stored.
@@ -36,7 +36,16 @@ class ThreadControl(Archive[S, Out]):
         return driver.result(self._calls.accept(driver, input, options))
 
     async def aaccept(self, input: object = None, **options: Unpack[AcceptOptions]) -> Run[S, Out]:
-        """`accept` for async code, with the same arguments and errors."""
+        """`accept` for async code.
+
+        Args:
+            input: A dict of changes, a state object, or a value for the graph's `input` field.
+            **options: `thread`, `metadata`, `request_id`, `by`, `if_busy`, `delay` and `queue`. See `AcceptOptions`.
+
+        Raises:
+            StateError: If the input does not fit the state. Nothing is stored.
+            ThreadError: If the thread's latest turn has not ended, unless `if_busy` says what to do then.
+        """
         driver = AsyncDriver()
         return await driver.aresult(self._calls.accept(driver, input, options))
 
@@ -48,7 +57,7 @@ class ThreadControl(Archive[S, Out]):
         Args:
             thread: The thread's name.
             answers: As for `resume`.
-            **options: See `ResumeOptions`.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Raises:
             PauseError: Unless every answer is good. Nothing is stored.
@@ -94,7 +103,10 @@ class ThreadControl(Archive[S, Out]):
 
         Args:
             thread: The thread's name.
-            **options: See `ResumeOptions`.
+            **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
         """
         driver = Driver()
         return driver.result(self._calls.undo(driver, thread, options, only_store=True))

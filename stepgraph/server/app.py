@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepgraph.durations import Duration
+from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.access import LOOPBACK, AuthMiddleware
 from stepgraph.server.callers import Caller
@@ -65,6 +66,7 @@ def _names(given: Collection[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+@suggests_keywords
 def create_app(
     runtime: Runtime,
     *,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stepgraph.errors import ApproverError, MissingRoleError
 from stepgraph.journal.outcomes import Pause
+from stepgraph.keywords import suggests_keywords
 
 APPROVER = "approver"
 """The role that a scoped caller needs to answer an approval that names no role of its own, or a call in doubt."""
@@ -12,6 +13,7 @@ OPERATOR = "operator"
 """The role that a scoped caller needs to send a signal or to undo a turn."""
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class Caller:
     """Who made a request. The application's `auth` dependency returns one.

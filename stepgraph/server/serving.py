@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from stepgraph.errors import StepgraphError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.deps import MakeDeps
@@ -55,6 +56,7 @@ def _announce(url: str) -> None:
     print(f"The inspector is at {url}", flush=True)
 
 
+@suggests_keywords
 def serve(
     runtime: Runtime,
     *,

@@ -13,6 +13,7 @@ from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.outcomes import Pause
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
 from stepgraph.nodes.approvers import approvals_in
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
@@ -40,6 +41,7 @@ _MESSAGE_KEYS = (
 _CALL_KEYS = ("id", "name", "arguments")
 
 
+@suggests_keywords
 @dataclass(frozen=True, kw_only=True)
 class Show:
     """What a caller with a scope sees besides their conversation and its output.

@@ -9,6 +9,7 @@ from typing import Annotated, Protocol, TypeAlias, get_origin
 
 from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, scalar_base, thaw
 from stepgraph.hints import Hint, named_classes
+from stepgraph.keywords import suggests_keywords
 from stepgraph.state.changes import Change, diff
 from stepgraph.state.field_types import FieldType, is_anything, options, unwrap
 from stepgraph.state.item_keys import held_keys
@@ -21,6 +22,7 @@ Reducer: TypeAlias = Callable[[Value, Value], Value]
 _WRAPPERS = frozenset({Overwrite, Writes, Entries})
 
 
+@suggests_keywords
 @dataclass(frozen=True)
 class PerTurn:
     """In `Annotated`: the field holds `start` again at the start of each turn, and of each visit to a child graph.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from stepgraph.errors import StoreError, way_over
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store
 from stepgraph.stores.encryption.keys import (
     KEY_VARIABLE,
@@ -65,6 +66,7 @@ def _with_keys(store: Store, keys: tuple[Key, ...] | None) -> Store:
     return store
 
 
+@suggests_keywords
 def rekey(
     store: StoreLike,
     key: KeysLike | None = None,

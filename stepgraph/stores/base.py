@@ -53,6 +53,7 @@ __all__ = [
 ]
 
 FORMAT_VERSION = 2
+"""The version of the stored format that this release writes."""
 
 
 class Store(ABC):
@@ -338,7 +339,12 @@ class Store(ABC):
 
 
 def unknown(thread: str, store: Store | None = None) -> UnknownThreadError:
-    """The error for a thread that the store does not have."""
+    """The error for a thread that the store does not have.
+
+    Args:
+        thread: The thread's name.
+        store: The store. If it is in memory, the error says how to keep threads.
+    """
     message = f"There is no thread {thread!r} in this store."
     if store and not store.encoded:
         message += " It is in memory: to find a thread again later, give the Runtime a store=."
@@ -346,7 +352,11 @@ def unknown(thread: str, store: Store | None = None) -> UnknownThreadError:
 
 
 def busy(thread: str) -> ThreadBusyError:
-    """The error for a claim on a thread that has a live writer."""
+    """The error for a claim on a thread that has a live writer.
+
+    Args:
+        thread: The thread's name.
+    """
     return ThreadBusyError(
         f"Thread {thread!r} is being run by another caller. Try again when that ends, or pass if_busy='wait'.",
         thread=thread,
@@ -354,5 +364,9 @@ def busy(thread: str) -> ThreadBusyError:
 
 
 def lost(thread: str) -> ThreadLostError:
-    """The error for a commit whose lease is no longer good."""
+    """The error for a commit whose lease is no longer good.
+
+    Args:
+        thread: The thread's name.
+    """
     return ThreadLostError(f"Thread {thread!r} was taken over by another caller, so this run stopped.", thread=thread)

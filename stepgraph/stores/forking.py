@@ -16,7 +16,11 @@ class ForkAware:
         """Finish what other OS threads are doing with this object, and keep them out."""
 
     def after_fork(self, is_child: bool) -> None:
-        """Let other OS threads in again. In the child, also forget what belongs to the parent."""
+        """Let other OS threads in again. In the child, also forget what belongs to the parent.
+
+        Args:
+            is_child: Whether this is the new process.
+        """
 
 
 _lock = threading.RLock()

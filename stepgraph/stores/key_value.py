@@ -16,6 +16,7 @@ import orjson
 
 from stepgraph.durations import to_seconds
 from stepgraph.errors import StoreError, ThreadError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.leases import LeaseKeeper
 from stepgraph.stores.values import (
@@ -32,6 +33,8 @@ from stepgraph.stores.values import (
     new_token,
     without_writer,
 )
+
+__all__ = ["KeyValueStore"]
 
 T = TypeVar("T")
 Changes = dict[str, bytes | None]
@@ -119,6 +122,7 @@ class KeyValueStore(Store):
             within this time, or a live writer may lose its thread.
     """
 
+    @suggests_keywords
     def __init__(self, *, lease_seconds: float | timedelta = 5) -> None:
         self._lease_seconds = to_seconds(lease_seconds, "lease_seconds", StoreError)
         self._keeper = LeaseKeeper(self._renew, self._lease_seconds)

@@ -9,7 +9,9 @@ from typing import Any, Literal, NamedTuple
 import orjson
 
 Durability = Literal["disk", "process"]
+"""With "disk" a commit outlasts a power cut, and with "process" only a crash of the process."""
 Status = Literal["running", "paused", "completed", "failed", "cancelled", "stalled"]
+"""How a thread stands. It is "stalled" if it has work to do and nobody runs it."""
 Blob = Any
 """Bytes, or a live object in a store that is not `encoded`."""
 Metadata = Mapping[str, Any]

@@ -27,7 +27,11 @@ class ChatModelSuite:
     """
 
     def model_that_gives(self, replies: list[AssistantMessage | ModelError]) -> ChatModel:
-        """Your model, connected to a fake of its provider that gives these replies in order, or fails for an error."""
+        """Your model, connected to a fake of its provider that gives these replies in order, or fails for an error.
+
+        Args:
+            replies: What the fake provider answers to each request, in order.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define model_that_gives(self, replies).")
 
     def test_text_arrives_whole(self) -> None:

@@ -16,9 +16,17 @@ from stepgraph.testing.replay_recording import Step, Visit
 
 
 class Difference(NamedTuple):
-    """Where a replay left its recording. `checkpoint` is an id in the recorded thread, and `turn` counts from 1.
+    """Where a replay left its recording.
 
-    If a value differs, `path` leads to it, and `recorded` and `replayed` hold it.
+    Attributes:
+        turn: The turn, counted from 1.
+        checkpoint: The id of the checkpoint in the recorded thread.
+        where: The child graphs around it, outermost first.
+        nodes: The nodes of its step.
+        text: What differs, as a sentence.
+        path: The way to the value that differs, or "" if no value does.
+        recorded: That value in the recording.
+        replayed: That value in the replay.
     """
 
     turn: int

@@ -16,6 +16,7 @@ from stepgraph.errors import StepgraphError, ThreadError
 from stepgraph.frozen import same, thaw
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.journal.records import Record
+from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.state.fields import MISSING
 from stepgraph.state.updates import Overwrite
@@ -29,9 +30,12 @@ Source = Archive[Any] | Store | str | os.PathLike[str]
 
 
 class Replay(NamedTuple):
-    """`difference` is the first one, or None. `played` names the nodes whose results came from the recording.
+    """The result of `replay`.
 
-    `run` is the replayed thread, which is None only if the graph refused its first input.
+    Attributes:
+        difference: The first difference from the recording, or None.
+        played: The nodes whose results came from the recording.
+        run: The replayed thread. It is None only if the graph refused its first input.
     """
 
     difference: Difference | None
@@ -44,6 +48,7 @@ class Replay(NamedTuple):
             raise AssertionError(str(self.difference))
 
 
+@suggests_keywords
 def replay(
     graph: StateGraph[Any],
     source: Source,
@@ -54,11 +59,23 @@ def replay(
     renamed: Mapping[str, str] | None = None,
     deps: Any = None,
 ) -> Replay:
-    """Replay `thread`, or the only thread, of a Runtime, an Archive, a store, its path or URL, or an export file.
+    """Run a stored thread again on a graph, and find the first difference.
 
     Routers, reducers, gates and pure nodes run. Models, tools and all other nodes do not: they give their recorded
-    results. `live` names more nodes to run, and `recorded` more to hold back, those of a child as "outer/inner".
-    `renamed` maps the recording's names of nodes to the graph's.
+    results.
+
+    Args:
+        graph: The graph to try.
+        source: Where the thread is: a `Runtime`, an `Archive`, a store, its path or URL, or an export file.
+        thread: The thread's name. It may be left out if the source has only one.
+        live: More nodes to run. One in a child graph is written "outer/inner".
+        recorded: More nodes that are to give their recorded results.
+        renamed: A dict from the recording's names of nodes to the graph's.
+        deps: What the nodes that run find as `ctx.deps`.
+
+    Raises:
+        GraphError: If the graph is wrong, or `live` or `recorded` names no node.
+        UnknownThreadError: If the source has no such thread.
     """
     cast = Cast(graph, *([names] if isinstance(names, str) else names for names in (live, recorded)))
     thread, metadata, records = _read(graph, source, thread)

@@ -37,7 +37,16 @@ else:
 
 
 class ToolOptions(TypedDict, total=False):
-    """The options that every way of making a tool takes."""
+    """The options that every way of making a tool takes.
+
+    Attributes:
+        return_direct: Whether its value ends the turn, and is the turn's output.
+        idempotent: Whether running a call twice is harmless, so that it may run again after a crash.
+        timeout: How long a call may take, in seconds or as a `timedelta`.
+        retry: How many more times to try a call that raises, or a `Retry`.
+        convert: A function that turns a result into text for the model.
+        undo: A function that takes a call back.
+    """
 
     return_direct: bool
     idempotent: bool
@@ -52,6 +61,9 @@ class Tool(Generic[P, R]):
 
     Make one with `tool`, which describes the arguments, or with `Tool.from_schema`.
 
+    Args:
+        description: What the model is told about it. By default it is taken from the function's docstring.
+
     Attributes:
         name: The name that the model calls it by.
         fn: The function.
@@ -62,6 +74,9 @@ class Tool(Generic[P, R]):
         retry: How a call that raises is tried again, or None.
         convert: The function that turns a result into text for the model, or None.
         undo: The function that takes a call back, or None.
+
+    Raises:
+        ToolError: If the function cannot be a tool, or an option is wrong.
     """
 
     _schema: Mapping[str, Value] | None = None
@@ -256,6 +271,10 @@ class Tool(Generic[P, R]):
         """Everything that `invoke` would give the function, in the form that `check` returns.
 
         It differs from `final` if that lacks a default, as when the tool has gained a parameter since it was checked.
+
+        Args:
+            final: The arguments that `check` returned.
+            given: The arguments as the model sent them, if those differ.
 
         Raises:
             ArgumentError: If `final` does not fit the tool.

@@ -1,6 +1,7 @@
 """The storable form of a validated argument. It is what gates judge, so it shows what the function will get."""
 
 import dataclasses
+import inspect
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -130,7 +131,7 @@ def _init_vars(kind: type, sent: object, path: Path, finite: bool) -> dict[str, 
         return {}
     shown = {}
     for name in kind.__dataclass_fields__.keys() - {field.name for field in dataclasses.fields(kind)}:
-        if name in kind.__init__.__code__.co_varnames or name in field_infos(kind):
+        if name in inspect.unwrap(kind.__init__).__code__.co_varnames or name in field_infos(kind):
             value = _part(sent, name)
             default = kind.__dataclass_fields__[name].default
             if value is ABSENT and default is not dataclasses.MISSING:

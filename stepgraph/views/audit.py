@@ -16,6 +16,7 @@ from stepgraph.frozen import Value, thaw
 from stepgraph.graphs.control import PauseKind
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.journal.records import TurnStarted
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import Json, ToolCall, ToolMessage
 from stepgraph.nodes.state import OpenCall, Verdict, writes_in
 from stepgraph.nodes.tools import UNKNOWN
@@ -135,6 +136,7 @@ class GatedCall:
     undone_at: float | None = None
 
 
+@suggests_keywords
 def audit(
     archive: Archive[Value], thread: str | None = None, *, metadata: Mapping[str, object] | None = None
 ) -> Iterator[GatedCall]:

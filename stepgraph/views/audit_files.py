@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Literal, TextIO
 
 from stepgraph.errors import StepgraphError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import Json
 from stepgraph.views.audit import GatedCall
 from stepgraph.views.json_text import json_text, visible_text
@@ -21,6 +22,7 @@ _COLUMNS.insert(_COLUMNS.index("reviews"), "answered")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
+@suggests_keywords
 def write_audit(calls: Iterable[GatedCall], file: TextIO, format: AuditFormat = "jsonl") -> None:
     """Write an audit, one call to a line or a row.
 

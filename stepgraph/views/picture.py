@@ -7,6 +7,7 @@ from pathlib import Path
 from stepgraph.archive.results import Run
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.topology import GraphDiff, Topology
+from stepgraph.keywords import suggests_keywords
 from stepgraph.views.diff_overlay import overlaid
 from stepgraph.views.mermaid import to_mermaid
 from stepgraph.views.run_overlay import run_overlay
@@ -67,6 +68,7 @@ class Picture:
         return self.svg
 
 
+@suggests_keywords
 def draw(thing: GraphBuilder | Topology | GraphDiff | Run, *, fold: Fold = None) -> Picture:
     """Draw a graph, the latest turn of a run, or what differs between two graphs.
 

@@ -4,6 +4,7 @@ import html
 from pathlib import Path
 
 from stepgraph.archive.results import Run
+from stepgraph.keywords import suggests_keywords
 from stepgraph.views.page_values import MAX_CHARS
 from stepgraph.views.report_data import ThreadWriter
 from stepgraph.views.saving import FilePath, save_as
@@ -38,6 +39,7 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
+@suggests_keywords
 def report(run: Run, *, max_chars: int | None = MAX_CHARS) -> Report:
     """Make a page of a thread: its graph beside a timeline of all its steps, earlier turns and child graphs included.
 

@@ -6,16 +6,16 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Generic, Literal
 
 from stepgraph.archive.archive import async_form
-from stepgraph.archive.results import Run, S
+from stepgraph.archive.results import Out, Run, S
 from stepgraph.archive.schedules import Schedule
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import PauseClosedError, ThreadBusyError, WorkerError
 from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.drivers import AsyncDriver, Driver
-from stepgraph.runtime.events import Event
 from stepgraph.runtime.options import Answers
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Head
+from stepgraph.unions import AnyEvent
 from stepgraph.workers import following
 from stepgraph.workers.due import hand_over, is_set_aside, take_back
 from stepgraph.workers.settings import DEFAULT_QUEUE, Temporal, check_settings
@@ -39,7 +39,8 @@ def _seconds(span: Duration, option: str, most: float = math.inf) -> float:
     return seconds
 
 
-class Client(Generic[S]):
+@suggests_keywords
+class Client(Generic[S, Out]):
     """Gives work to the workers of one queue, and follows it. It checks inputs and answers, and runs no node.
 
     Args:
@@ -57,10 +58,9 @@ class Client(Generic[S]):
         WorkerError: If the store is in memory, or an option is wrong.
     """
 
-    @suggests_keywords
     def __init__(
         self,
-        runtime: Runtime[S],
+        runtime: Runtime[S, Out],
         temporal: "Temporal | None" = None,
         *,
         queue: str = DEFAULT_QUEUE,
@@ -75,7 +75,6 @@ class Client(Generic[S]):
 
             self._waker = connection.Waker(temporal, namespace, queue)
 
-    @suggests_keywords
     def submit(
         self,
         input: object = None,
@@ -122,7 +121,6 @@ class Client(Generic[S]):
         self._tell_workers(run.head)
         return run.thread
 
-    @suggests_keywords
     def answer(self, thread: str, answers: Answers = None, *, by: str | None = None, roles: Iterable[str] = ()) -> None:
         """Store answers, and have a worker go on.
 
@@ -149,7 +147,6 @@ class Client(Generic[S]):
             self._tell_workers(head)
             return
 
-    @suggests_keywords
     def signal(self, thread: str, name: str, value: object = None, *, request_id: str | None = None) -> None:
         """Store a signal for a `WaitFor`, and have a worker go on if the thread waits for it. An early one is kept.
 
@@ -169,7 +166,6 @@ class Client(Generic[S]):
             hand_over(self.runtime, info.head, self.queue)
         self._tell_workers(self.runtime.signal(thread, name, value, request_id=request_id).head)
 
-    @suggests_keywords
     def undo(self, thread: str, *, by: str | None = None) -> None:
         """Have a worker undo the finished work of the thread's latest turn, newest first. It ends `cancelled`.
 
@@ -202,7 +198,7 @@ class Client(Generic[S]):
             info = self.runtime.info(thread) or info
         self._tell_workers(info.head)
 
-    def cancel(self, thread: str) -> Run[S]:
+    def cancel(self, thread: str) -> Run[S, Out]:
         """End the thread's unfinished turn, wherever it runs, and drop the submissions that wait behind it.
 
         Args:
@@ -213,7 +209,7 @@ class Client(Generic[S]):
         """
         return self.runtime.cancel(thread, drop_queued=True)
 
-    def wait(self, thread: str, timeout: Duration | None = None) -> Run[S]:
+    def wait(self, thread: str, timeout: Duration | None = None) -> Run[S, Out]:
         """Wait until the thread is paused or has failed, or all its submissions have ended.
 
         Args:
@@ -228,12 +224,22 @@ class Client(Generic[S]):
         driver = Driver()
         return driver.result(following.wait(self.runtime, driver, thread, _limit(timeout)))
 
-    async def await_(self, thread: str, timeout: Duration | None = None) -> Run[S]:
-        """`wait` for async code, with the same arguments and errors."""
+    async def await_(self, thread: str, timeout: Duration | None = None) -> Run[S, Out]:
+        """`wait` for async code.
+
+        Args:
+            thread: The thread's name.
+            timeout: The longest time to wait, in seconds or as a `timedelta`.
+
+        Raises:
+            TimeoutError: If the time runs out. The run goes on.
+            UnknownThreadError: If there is no such thread.
+            WorkerError: If the workers have set the thread aside.
+        """
         driver = AsyncDriver()
         return await driver.aresult(following.wait(self.runtime, driver, thread, _limit(timeout)))
 
-    def events(self, thread: str, after: int = -1) -> Generator[Event, None, object]:
+    def events(self, thread: str, after: int = -1) -> Generator[AnyEvent[S, Out], None, object]:
         """Follow a thread until `wait` would return.
 
         There is a `NodeFinished` for each node, then `Paused` if so, then `Finished`. They are read from the store, so
@@ -250,12 +256,20 @@ class Client(Generic[S]):
         driver = Driver()
         return driver.events(following.events(self.runtime, driver, thread, after))
 
-    def aevents(self, thread: str, after: int = -1) -> AsyncGenerator[Event, None]:
-        """`events` for `async for`, with the same arguments and errors."""
+    def aevents(self, thread: str, after: int = -1) -> AsyncGenerator[AnyEvent[S, Out], None]:
+        """`events` for `async for`.
+
+        Args:
+            thread: The thread's name.
+            after: Only the nodes of checkpoints with a higher id.
+
+        Raises:
+            UnknownThreadError: If there is no such thread.
+            WorkerError: If the workers have set the thread aside.
+        """
         driver = AsyncDriver()
         return driver.aevents(following.events(self.runtime, driver, thread, after))
 
-    @suggests_keywords
     def schedule(
         self,
         name: str,

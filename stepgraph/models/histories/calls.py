@@ -9,6 +9,7 @@ from stepgraph.errors import StateError
 from stepgraph.models.messages import Json, ToolCall
 
 arguments_text = json.JSONEncoder(ensure_ascii=False, default=str).encode
+"""Writes the arguments of a call as JSON text."""
 
 _OWN_KEYS = ("id", "call_id", "type", "function", "custom", "index", "name", "args", "arguments", "input", "status")
 _SHAPE = "'tool_calls' is a list of {'id': ..., 'function': {'name': ..., 'arguments': ...}}."

@@ -16,6 +16,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
+from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.access import LOOPBACK
 from stepgraph.server.app import PATIENCE, create_app
@@ -63,6 +64,7 @@ def _view_of_request(ctx: RequestContext) -> View:
     return view
 
 
+@suggests_keywords
 def add_mcp(app: FastAPI, *, name: str = DEFAULT_NAME, description: str = DEFAULT_DESCRIPTION) -> FastAPI:
     """Offer the agent of an application as an MCP tool at `/mcp`, under the same auth as its other routes.
 
@@ -100,6 +102,7 @@ def add_mcp(app: FastAPI, *, name: str = DEFAULT_NAME, description: str = DEFAUL
     return app
 
 
+@suggests_keywords
 def serve_mcp_http(
     runtime: Runtime,
     *,
@@ -154,6 +157,7 @@ def serve_mcp_http(
         Server(app, lambda: on_ready(url, app.state.token)).run([listener])
 
 
+@suggests_keywords
 def serve_mcp_stdio(
     runtime: Runtime,
     *,

@@ -11,6 +11,7 @@ import orjson
 from psycopg_pool import ConnectionPool
 
 from stepgraph.errors import StoreError, ThreadError, ThreadLostError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.leases import LeaseKeeper
 from stepgraph.stores.postgres.connections import Pool
@@ -89,6 +90,7 @@ class PostgresStore(Store):
         schema: The schema's name.
     """
 
+    @suggests_keywords
     def __init__(
         self,
         database: str | Pool,

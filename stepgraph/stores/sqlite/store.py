@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stepgraph.errors import ThreadError
+from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.sql import LAST_CHARACTER, NO_LIMIT, Dialect, Row, head_of
@@ -65,6 +66,7 @@ class SQLiteStore(Store, ForkAware):
         path: The file's absolute path.
     """
 
+    @suggests_keywords
     def __init__(self, path: str | os.PathLike[str], *, durability: Durability = "disk", create: bool = True) -> None:
         self.path = Path(path).expanduser().resolve()
         self._writer_lock: WriterLock | None = None

@@ -19,5 +19,9 @@ class StoreContract(ThreadTests, WaitingTests, SpaceTests):
 
     @pytest.fixture
     def other(self, store: Store) -> Store:
-        """The same store as another process would have it. By default it is the same object."""
+        """The same store as another process would have it. By default it is the same object.
+
+        Args:
+            store: The store that the `store` fixture gave.
+        """
         return store

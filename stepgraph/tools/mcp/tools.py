@@ -38,12 +38,13 @@ class MCPTools(ToolSource):
         trust_hints: Treat a tool as `idempotent` if the server calls it read-only or idempotent.
         timeout: How long each call may take. By default there is no limit.
         connect_timeout: How long connecting and listing the tools may take.
-        elicit: A function, plain or async, that answers the server's questions. It gets an `Elicitation`, and returns
-            a dict of the form's fields, True to agree, False to decline, or None if the user did not choose.
+        elicit: A function, plain or async, that answers the server's questions. It gets an `Elicitation`, and returns a
+            dict of the form's fields, True to agree, False to decline, or None if the user did not choose.
         headers: HTTP headers, for a URL.
         auth: An `httpx2.Auth`, such as one from `mcp.client.oauth`, for a URL.
         env: Environment variables, for a command. It inherits only a few basic ones, such as `PATH` and `HOME`.
         cwd: The working directory, for a command.
+        **unknown: Any other keyword is refused, with the nearest one that exists.
 
     Raises:
         ToolError: The extra `mcp` is not installed, or the target or an option is wrong.

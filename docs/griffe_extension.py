@@ -1,0 +1,31 @@
+"""Tells the generator of the API reference what it cannot read from the source."""
+
+import griffe
+
+MADE_BY_STEPGRAPH = {"Checkpoint", "Context", "Memory", "Picture", "Run", "StepInfo", "Tail", "TaskInfo", "ThreadInfo"}
+"""Users get objects of these classes and never make one, so their constructors are left out."""
+
+
+class Stepgraph(griffe.Extension):
+    def on_class_members(self, *, cls: griffe.Class, **_: object) -> None:
+        if cls.name in MADE_BY_STEPGRAPH:
+            cls.members.pop("__init__", None)
+        for name, member in list(cls.members.items()):
+            if isinstance(member, griffe.Attribute) and str(member.value).startswith("async_form("):
+                cls.set_member(name, _async_form(name, cls.members[str(member.value.arguments[0])]))
+
+
+def _async_form(name: str, method: griffe.Function) -> griffe.Function:
+    """`aget = async_form(get)` is an async method with the parameters of `get`."""
+    form = griffe.Function(name, parameters=method.parameters, returns=method.returns, parent=method.parent)
+    form.lineno, form.endlineno = method.lineno, method.endlineno
+    form.labels.add("async")
+    text = method.docstring
+    details = text.value.partition("\n")[2]
+    form.docstring = griffe.Docstring(
+        f"`{method.name}` for async code.\n{details}",
+        parent=form,
+        parser=text.parser,
+        parser_options=text.parser_options,
+    )
+    return form
