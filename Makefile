@@ -6,7 +6,7 @@ BENCH := .venv-bench
 CLIENTS := tests/server/clients
 HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 22 || ""' 2>/dev/null)
 
-.PHONY: demo test lint simulate bench
+.PHONY: demo test lint docs simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/stepgraph demo
@@ -24,6 +24,9 @@ lint: $(VENV)/.dev
 SEEDS ?= 1000
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --seeds $(SEEDS) $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/build_site.py
 
 # For less: make bench ARGS="--only rounds"
 bench: $(BENCH)/.ready

@@ -10,15 +10,13 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-import stepgraph
-
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"(<!-- not run -->\n)?^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 
 
 def named(path):
-    return path.name
+    return path.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def blocks(page):
@@ -56,9 +54,9 @@ def test_the_readme_lists_every_page():
         assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in text] == []
 
 
-def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in stepgraph.__all__ if not re.search(rf"`@?{name}\b", reference)] == []
+def test_the_sites_navigation_has_every_page():
+    listed = re.findall(r"^ +- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md"))
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=named)

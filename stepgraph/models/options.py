@@ -61,8 +61,8 @@ def check(options: Mapping[str, Json], supported: Collection[str], owner: str) -
 
 def _advice(name: str, supported: Collection[str]) -> str:
     advice = ""
-    if name not in OPTIONS and name not in _SETTINGS:
-        advice = did_you_mean(name, [*sorted(supported), *_SETTINGS])
+    if name not in (*OPTIONS, *_SETTINGS, "tools"):
+        advice = did_you_mean(name, [*sorted(supported), *_SETTINGS, "tools"])
     if "extra" in supported:
         advice += f" To send a field that your server knows, pass extra={{{name!r}: ...}}."
     return advice

@@ -81,17 +81,9 @@ def test_every_public_name_is_documented(modules, name):
     assert {export: missing for export, missing in lacking.items() if missing} == {}
 
 
-def test_the_reference_has_every_module_that_exports_names(modules):
-    def exporting(module):
-        names = {name for name in module.exports or () if real(module.members[name]).path not in documented}
-        if names and module.path != "stepgraph.cli":
-            yield module.path
-        for child in module.members.values():
-            if not child.is_alias and child.is_module:
-                yield from exporting(child)
-
-    documented = {real(modules[name].members[export]).path for name in MODULES for export in modules[name].exports}
-    assert list(exporting(modules["stepgraph"])) == []
+def test_the_reference_has_every_subpackage_that_exports_names(modules):
+    subpackages = [each.path for each in modules["stepgraph"].members.values() if not each.is_alias and each.is_module]
+    assert [path for path in subpackages if modules[path].exports and path not in MODULES] == ["stepgraph.cli"]
 
 
 def test_each_kind_of_gap_is_found(tmp_path):

@@ -84,7 +84,7 @@ def openai(**options):
         (lambda: graph().add_node("a", print, time_out=1), "timeout"),
         (lambda: sg.tool(idempotant=True)(graph), "idempotent"),
         (lambda: sg.tool(graph, nmae="a"), "name"),
-        (lambda: sg.tool(graph).copy_with(descripton="a"), "description"),
+        (lambda: sg.tool(graph).copy_with(graph, descripton="a"), "description"),
         (lambda: sg.Tool.from_schema("a", "A.", {"type": "object"}, dict, time_out=1), "timeout"),
         (lambda: sg.MCPTools(["server"], prefx="a"), "prefix"),
         (lambda: openai(temprature=0), "temperature"),
