@@ -30,6 +30,7 @@ from stepgraph.errors import (
     ToolError,
     UnknownThreadError,
 )
+from stepgraph.event_types import AnyEvent
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, Reject, Respond, RunAgain
 from stepgraph.graphs.control import END, START, UNDO, Ask, Command, Continue, Enter, Send, Sleep, StillOpen, WaitFor
 from stepgraph.graphs.graph import StateGraph
@@ -60,6 +61,7 @@ from stepgraph.nodes.model import CallModel
 from stepgraph.nodes.outcomes import HandleError, ReturnDirect
 from stepgraph.nodes.state import AgentState, OpenCall, add_messages
 from stepgraph.nodes.tools import RunTools
+from stepgraph.pause_types import AnyPause
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
 from stepgraph.runtime.runtime import Runtime
@@ -70,7 +72,6 @@ from stepgraph.stores.base import Store
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.memory import MemoryStore
 from stepgraph.tools.tool import Tool, ToolResult, tool
-from stepgraph.unions import AnyEvent, AnyPause
 
 logging.getLogger("stepgraph").addHandler(logging.NullHandler())
 Drawable.painter = lambda thing: importlib.import_module("stepgraph.views.picture").draw(thing).svg

@@ -24,7 +24,7 @@ from stepgraph.stores.base import Durability, Metadata, Query, Status, Store, un
 from stepgraph.stores.encryption.keys import KeysLike
 
 if TYPE_CHECKING:
-    from stepgraph.unions import AnyPause
+    from stepgraph.pause_types import AnyPause
 
 P = ParamSpec("P")
 T = TypeVar("T")

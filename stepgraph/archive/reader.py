@@ -17,7 +17,7 @@ from stepgraph.journal.codec import Codec
 from stepgraph.journal.entries import JsonFormat, ObjectFormat, Packed
 from stepgraph.journal.fold import apply
 from stepgraph.journal.inbox import InboxEntry, QueuedInput, SentSignal, request_id_of
-from stepgraph.journal.migrations import Migrator
+from stepgraph.journal.migrating.migrator import Migrator
 from stepgraph.journal.past_tasks import PastTasks
 from stepgraph.journal.records import GraphChosen, Record, TurnStarted
 from stepgraph.journal.state import ThreadState

@@ -23,7 +23,7 @@ from stepgraph.stores.base import Head, Status
 from stepgraph.usage import Usage
 
 if TYPE_CHECKING:
-    from stepgraph.unions import AnyPause
+    from stepgraph.pause_types import AnyPause
 
 S = TypeVar("S", default=Any, covariant=True)
 """A graph's state class."""

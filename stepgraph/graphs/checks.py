@@ -34,25 +34,40 @@ def _unknown_names(table: GraphBuilder) -> Iterator[str]:
             yield f"require({pair[0]!r}, before={pair[1]!r}) names an unknown node.{did_you_mean(name, table.nodes)}"
 
 
+def _dead_ends(table: GraphBuilder) -> set[str]:
+    return {name for name in table.nodes if all(edge.kind == "error" for edge in table.edges_from(name))}
+
+
+def _unknown_targets(table: GraphBuilder) -> set[str]:
+    return {edge.target for edge in table.edges if edge.target not in table.nodes} - {END, UNDO}
+
+
+def _labels_without_edge(table: GraphBuilder, name: str) -> list[str]:
+    """The labels that a node's own router may return, and that lead nowhere."""
+    node = table.nodes[name]
+    if table.routers.get(name) != node.route:
+        return []
+    labels = {edge.label for edge in table.edges_from(name)}
+    return [label for label, fixed in node.routes.items() if not fixed and label not in labels]
+
+
 def _broken_paths(table: GraphBuilder, paths: Paths) -> Iterator[str]:
     if not table.edges_from(START):
         yield "Nothing leaves START. Add an edge from START to the first node."
     reached, ending = paths.after(START), paths.before(END)
     # An unknown target or a dead end is the cause; the nodes before it need no blame of their own.
-    dead = {name for name in table.nodes if all(edge.kind == "error" for edge in table.edges_from(name))}
-    for cause in dead | {edge.target for edge in table.edges if edge.target not in table.nodes} - {END, UNDO}:
+    dead = _dead_ends(table)
+    for cause in dead | _unknown_targets(table):
         ending |= paths.before(cause)
-    for name, node in table.nodes.items():
+    for name in table.nodes:
         if name not in reached and table.edges_from(START):
             yield f"Node {name!r} is unreachable: no path leads to it from START."
         if name in dead:
             yield f"Node {name!r} is a dead end. Add an edge from it, to END if the run stops there."
         elif name not in ending:
             yield f"There is no way to END from node {name!r}."
-        if table.routers.get(name) == node.route:
-            labels = {edge.label for edge in table.edges_from(name)}
-            for label in (label for label, fixed in node.routes.items() if not fixed and label not in labels):
-                yield f"Node {name!r} has no edge for its label {label!r}. Add an edge from it."
+        for label in _labels_without_edge(table, name):
+            yield f"Node {name!r} has no edge for its label {label!r}. Add an edge from it."
     if not dead and table.edges_from(START) and START not in ending:
         yield "There is no way from START to END."
 

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from stepgraph.frozen import Value
 from stepgraph.graphs.callbacks import annotation_of, extras_of, is_async, signature_of
 from stepgraph.graphs.control import Command, Enter
-from stepgraph.graphs.node import Action, Node, NodeKind
+from stepgraph.graphs.node import Action, Graph, Node, NodeKind
 from stepgraph.hints import resolved
-
-if TYPE_CHECKING:
-    from stepgraph.graphs.builder import GraphBuilder
 
 
 def literal_values(hint: object) -> list[Value]:
@@ -61,7 +58,7 @@ class GraphNode(Node):
     kind: NodeKind = "graph"
     pure = True
 
-    def __init__(self, graph: "GraphBuilder") -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graphs = {"": graph}
 
     def call(self, state: Value, ctx: Value) -> Enter:

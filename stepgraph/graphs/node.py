@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self, TypedDict
+from typing import Any, Literal, Self, TypeAlias, TypedDict
 
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import GraphError, did_you_mean
@@ -20,9 +20,8 @@ from stepgraph.graphs.control import Command
 from stepgraph.graphs.policies import Cache, Retry, as_retry
 from stepgraph.state.reading import is_marked
 
-if TYPE_CHECKING:
-    from stepgraph.graphs.builder import GraphBuilder
-
+Graph: TypeAlias = Any
+"""A `StateGraph`. Graphs are made of nodes, so this module cannot import that class."""
 NodeKind = Literal["node", "model", "tools", "gate", "approval", "graph"]
 Undoer = Callable[[Value, Value], object]
 """Undoes one finished task. It gets the task's item or else the state, and a Context, and may be async."""
@@ -148,7 +147,7 @@ class Node:
     pure = False
     goto: Sequence[str] = ()
     routes: Mapping[str, str | None] = {}
-    graphs: Mapping[str, "GraphBuilder"] = {}
+    graphs: Mapping[str, Graph] = {}
     forwards = False
     sees_earlier_results = False
     takes_every_answer = False
@@ -194,7 +193,7 @@ class Node:
         """
         return getattr(type(self), hook) is not getattr(Node, hook)
 
-    def bind(self, name: str, graph: "GraphBuilder") -> "Node":
+    def bind(self, name: str, graph: Graph) -> "Node":
         """Look at the finished graph when a Runtime is built, and return the node to run.
 
         Args:

@@ -14,7 +14,7 @@ from stepgraph.runtime.frames import Task
 from stepgraph.runtime.instructions import POLL_SECONDS, Read, Steps, Wait
 
 if TYPE_CHECKING:
-    from stepgraph.unions import AnyEvent
+    from stepgraph.event_types import AnyEvent
 
 if TYPE_CHECKING:
     import asyncio

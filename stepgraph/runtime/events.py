@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 from stepgraph.archive.results import Out, Run, S
 
 if TYPE_CHECKING:
-    from stepgraph.unions import AnyPause
+    from stepgraph.pause_types import AnyPause
 
 
 @dataclass(kw_only=True)

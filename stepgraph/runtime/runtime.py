@@ -28,7 +28,8 @@ from stepgraph.stores.base import Durability, Store
 from stepgraph.stores.encryption.keys import KeysLike
 
 if TYPE_CHECKING:
-    from stepgraph.unions import AnyEvent, AnyPause
+    from stepgraph.event_types import AnyEvent
+    from stepgraph.pause_types import AnyPause
 
 _FROM_LANGGRAPH = {
     "invoke": "run(input, thread=...)",

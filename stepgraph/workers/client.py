@@ -10,12 +10,12 @@ from stepgraph.archive.results import Out, Run, S
 from stepgraph.archive.schedules import Schedule
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import PauseClosedError, ThreadBusyError, WorkerError
+from stepgraph.event_types import AnyEvent
 from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.drivers import AsyncDriver, Driver
 from stepgraph.runtime.options import Answers
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Head
-from stepgraph.unions import AnyEvent
 from stepgraph.workers import following
 from stepgraph.workers.due import hand_over, is_set_aside, take_back
 from stepgraph.workers.settings import DEFAULT_QUEUE, Temporal, check_settings

@@ -40,11 +40,8 @@ def finish(call: Call, status: Status, error: str | None = None, *, is_change: b
         yield from session.read(session.refresh_inbox)
     snapshot = RunSnapshot.of(session.state, 0, session.loaded.bookmarks)
     head = stored_head = _head(session, status, error, is_change)
-    is_ours = session.state.graph.digest == session.config.version.digest
-    if session.inbox and session.state.is_finished and is_ours:
-        began = begin_queued_turn(session)
-        stored_head = _head(session, status_after_input(session.state) if began else status, None, is_change or began)
     if session.inbox:
+        stored_head = _head_after_queued_input(session, status, is_change) or head
         _drop_spent_entries(session)
     leaves_store = call.ephemeral is not None and stored_head.status == "completed" and not session.inbox
     yield from session.finish(stored_head, keep_in_cache=not leaves_store)
@@ -60,6 +57,16 @@ def finish(call: Call, status: Status, error: str | None = None, *, is_change: b
         yield from take_up_input(call.another())
     yield from announcements.announce(session, run.pauses if session.config.on_pause else [])
     return run
+
+
+def _head_after_queued_input(session: Session, status: Status, is_change: bool) -> Head | None:
+    """Begin the turn that is next in the inbox, if that is due. None if the thread cannot take a turn here."""
+    is_on_our_graph = session.state.graph.digest == session.config.version.digest
+    if not (session.state.is_finished and is_on_our_graph):
+        return None
+    if begin_queued_turn(session):
+        return _head(session, status_after_input(session.state), None, True)
+    return _head(session, status, None, is_change)
 
 
 def status_after_input(state: ThreadState) -> Status:

@@ -16,7 +16,7 @@ from stepgraph.graphs.control import END
 from stepgraph.journal import records
 from stepgraph.journal.earlier_runs import earlier_runs
 from stepgraph.journal.fold import apply, begins_step
-from stepgraph.journal.migrations import renamings
+from stepgraph.journal.migrating.migrator import renamings
 from stepgraph.journal.past_tasks import PastTasks
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import NextTasks, Record, node_names

@@ -8,7 +8,9 @@ def pay() -> str:
     return "Paid."
 
 
-def test_upkeep_can_be_awaited(db, tmp_path):
+def test_upkeep_can_be_awaited(tmp_path):
+    db = tmp_path / "runs.db"
+
     async def main():
         async with Runtime(tool_loop(ScriptedModel([ToolCall("pay")]), [pay], approve=[pay]), db) as runtime:
             run = await runtime.arun("Pay", thread="t")

@@ -12,7 +12,8 @@ from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.graphs.control import END
 from stepgraph.graphs.topology import GraphDiff, Topology
 from stepgraph.journal.earlier_runs import earlier_runs
-from stepgraph.journal.migrated_values import ValueChecker, composed, is_rewritten
+from stepgraph.journal.migrating.restarts import restarted
+from stepgraph.journal.migrating.values import ValueChecker, composed, is_rewritten
 from stepgraph.journal.past_tasks import PastTasks
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import (
@@ -26,7 +27,6 @@ from stepgraph.journal.records import (
     Sent,
     node_names,
 )
-from stepgraph.journal.restarts import restarted
 from stepgraph.journal.state import GraphState, OpenStep, ThreadState
 from stepgraph.journal.tasks import IN_CHILD, PAUSED, PENDING, TaskState
 from stepgraph.journal.version import Description, GraphVersion, Migration

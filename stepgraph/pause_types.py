@@ -1,32 +1,12 @@
-"""The unions that let a type checker tell events apart by `type`, and pauses by `kind`.
+"""The union that lets a type checker tell pauses apart by `kind`.
 
-They name classes of every layer, so the layers below import this module only for type checkers.
+It names a class of `models`, so the layers below that import this module only for type checkers.
 """
 
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from stepgraph.archive.results import Out, S
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import ToolCall
-from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
-from stepgraph.runtime.events import Custom, Finished, NodeFinished, NodeStarted, Paused
-
-AnyEvent: TypeAlias = (
-    NodeStarted
-    | NodeFinished
-    | Token
-    | ReplyDiscarded
-    | Steered
-    | ToolStarted
-    | ToolFinished
-    | Custom
-    | Paused
-    | Finished[S, Out]
-)
-"""What a stream yields. After `if event.type == "token"`, a type checker knows that the event is a `Token`.
-
-Use `isinstance` to recognise a subclass of `Event` that you emit yourself.
-"""
 
 if TYPE_CHECKING:
 

@@ -1,0 +1,1 @@
+"""Carrying a stored thread over to another version of its graph."""
