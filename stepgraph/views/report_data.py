@@ -90,8 +90,7 @@ class ThreadWriter:
         shown |= self._happenings(checkpoint.tasks, checkpoint.answers, checkpoint.errors, checkpoint.kind == "step")
         shown |= self._values.writes(checkpoint)
         shown |= self._prompts(checkpoint) | self._inbox_use(checkpoint)
-        # A step that was cut short took as long as the tasks that it finished.
-        shown["seconds"] = round(checkpoint.seconds or max(shown["ran"].values(), default=0.0), 6)
+        shown["seconds"] = round(checkpoint.seconds, 6)
         shown["kinds"] = [index.kind(checkpoint.where, node) for node in checkpoint.nodes]
         shown["source"] = _source(checkpoint.forked_from)
         abandoned = filter(_has_begun, abandoned_steps(checkpoint.tasks))
@@ -169,6 +168,7 @@ class ThreadWriter:
             shown["label"] = plain(task.item["undo"])
         elif _says_more_than_its_label(task):
             shown["item"] = self._values.value(task.item)
+        shown["child"] = task.child
         shown["notes"] = [[note.name, self._values.value(note.value)] for note in task.notes]
         if with_result and task.update:
             shown |= self._values.returned(task.update)

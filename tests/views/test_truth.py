@@ -1,6 +1,7 @@
 """The report and the picture of a run say what the thread's records say, also outside a plain tool loop."""
 
 import operator
+import re
 import threading
 from typing import Annotated, TypedDict
 
@@ -240,6 +241,7 @@ def test_the_waterfall_shows_parallel_work_and_the_slow_call(page, show):
         page.get_by_role("option").filter(has_text=f"look({what})").locator(".span").bounding_box()
         for what in ("slow", "quick")
     )
+    expect(page.locator(".totals")).to_have_text(re.compile(r"5 steps · ([2-9]\d\d ms|[\d.]+ s)"))
     assert slow["x"] <= quick["x"] + quick["width"] < slow["x"] + slow["width"]
 
 

@@ -88,7 +88,7 @@ class Timeline {
   taskLines() {
     const lines = this.shown.flatMap((step) =>
       this.keepTasks(step.tasks ?? [])
-        .filter(hasTimes)
+        .filter(isWork)
         .map((task) => ({ step, task })),
     );
     this.axis = new Axis(lines.map(({ task }) => task));

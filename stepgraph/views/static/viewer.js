@@ -45,7 +45,7 @@ class Viewer {
     this.steps = [];
     this.calls.clear();
     this.context.prompts = {};
-    this.totals = { steps: 0, seconds: 0 };
+    this.finished = 0;
     this.run = this.chosen = null;
     this.graph.clear();
     this.timeline.show([]);
@@ -72,9 +72,7 @@ class Viewer {
   take(step) {
     this.steps.push(step);
     this.learn(step);
-    this.totals.steps += step.kind === "step";
-    // A child graph's time is part of its parent's step.
-    this.totals.seconds += step.where ? 0 : (step.seconds ?? 0);
+    this.finished += step.kind === "step";
   }
 
   /** Keep what later steps refer to. A task of a tool loop has the id of its call as its label, and gets the call's. */
@@ -89,9 +87,10 @@ class Viewer {
 
   showHeading() {
     const { thread, status, source } = this.run;
+    const tasks = this.timeline.all.flatMap((step) => step.tasks ?? []);
     const totals = facts(
-      count(this.totals.steps, "step"),
-      duration(this.totals.seconds),
+      count(this.finished, "step"),
+      duration(new Axis(tasks.filter(isWork)).seconds),
       spent(this.run),
       source && `forked from ${source.thread}`,
     );

@@ -1,6 +1,8 @@
 // Tasks as bars on one axis of time.
 
 const hasTimes = (task) => task.began !== undefined;
+/** The time of a task that entered a child graph is that of the tasks inside it, and includes their pauses. */
+const isWork = (task) => hasTimes(task) && task.child === undefined;
 const endOf = (task) => task.ended ?? task.began;
 
 /** The time during which any of some tasks ran. Stretches in which none did, such as pauses, take no room. */
@@ -13,7 +15,8 @@ class Axis {
       reached = Math.max(reached, endOf(task));
       this.offsets.set(task, task.began - skipped);
     }
-    this.length = reached - skipped || 1;
+    this.seconds = reached - skipped;
+    this.length = this.seconds || 1;
   }
 
   bar(task) {
