@@ -211,6 +211,11 @@ class StepInfo:
         return [TaskInfo(self, task, by_task.get(task.index, ())) for task in self.states if not task.is_idle]
 
     @property
+    def passed_without_items(self) -> list[str]:
+        """The nodes that are done because their `each` gave no items."""
+        return [task.node for task in self.states if task.is_idle and task.finished]
+
+    @property
     def usage(self) -> Usage:
         """The tokens that its own tasks have used."""
         return total_usage(self.log.records)[0]

@@ -210,7 +210,7 @@ def _cause(task: TaskInfo) -> str:
 def _has_begun(step: StepInfo) -> bool:
     """Whether an unfinished step has more to tell than that it is due, or waits."""
     has_worked = any(task.status in ("finished", "failed", "started", "given_up") for task in step.tasks)
-    return has_worked or bool(step.answers or step.errors or step.usage.total_tokens)
+    return has_worked or bool(step.answers or step.errors or step.passed_without_items or step.usage.total_tokens)
 
 
 def _source(forked_from: tuple[str, int] | None) -> Json:

@@ -144,7 +144,7 @@ def _failed(where: Where, tasks: Iterable[TaskInfo]) -> list[str]:
 
 def unfinished_footprint(step: StepInfo) -> Footprint:
     """What a step that has not finished lights: the nodes of its finished tasks and of its failed ones, and no edge."""
-    ran: dict[str, float] = {}
+    ran = {key_of(step.where, node): 0.0 for node in step.passed_without_items}
     for task in step.tasks:
         if task.status == "finished":
             key = key_of(step.where, task.node)
