@@ -13,6 +13,14 @@ theme:
 nav:
   - Home: index.md
   - tutorial.md
+  - concepts.md
+  - Recipes:
+      - recipes/chat-front-end.md
+      - recipes/webhook.md
+      - recipes/two-approvers.md
+      - recipes/coding-agent.md
+      - recipes/slow-and-fast.md
+      - recipes/store-and-observer.md
   - Agents:
       - loop.md
       - tools.md
@@ -27,6 +35,7 @@ nav:
       - typing.md
   - Running:
       - running.md
+      - waiting.md
       - durability.md
       - threads.md
       - pictures.md

@@ -51,7 +51,8 @@ def test_a_pages_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     for readme in ROOT.glob("README*.md"):
         text = readme.read_text("utf-8")
-        assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in text] == []
+        pages = [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/recipes/*.md")]
+        assert [named(page) for page in pages if f"(docs/{named(page)})" not in text] == []
 
 
 def test_the_sites_navigation_has_every_page():
