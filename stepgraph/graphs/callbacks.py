@@ -173,18 +173,21 @@ def _read_extras(function: Callable[..., object], signature: inspect.Signature, 
     return Extras(tuple(by_position), assigned)
 
 
-def extras_of(function: Callable[..., object], role: str, own: Sequence[str] = ()) -> Extras:
+def extras_of(
+    function: Callable[..., object], role: str, own: Sequence[str] = (), *, signature: inspect.Signature | None = None
+) -> Extras:
     """Read what a function takes after its own arguments.
 
     Args:
         function: The user's function.
         role: What an error calls it, such as "A Guard's check".
         own: The names of the arguments that it always gets.
+        signature: Its signature, if the caller has read that already.
 
     Raises:
         GraphError: If its signature does not follow the rule.
     """
-    signature = signature_of(function)
+    signature = signature or signature_of(function)
     if signature is None:
         return Extras(() if own else ("state",), {})
     try:

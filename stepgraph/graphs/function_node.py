@@ -29,8 +29,8 @@ class FunctionNode(Node):
 
     def __init__(self, name: str, function: Callable[..., object]) -> None:
         self.function = function
-        self._extras = extras_of(function, f"Node {name!r}")
         signature = signature_of(function)
+        self._extras = extras_of(function, f"Node {name!r}", signature=signature)
         parameters = list(signature.parameters.values()) if signature else []
         self._hints = [
             annotation_of(parameter, function)
