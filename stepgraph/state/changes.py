@@ -133,6 +133,9 @@ def _mapping_changes(old: dict[Value, Value], new: dict[Value, Value], path: Pat
     changes: list[Change] = []
     entries, kept = list(new.items()), 0
     for key, item in old.items():
+        if kept < len(entries) and key is entries[kept][0] and item is entries[kept][1]:
+            kept += 1
+            continue
         if kept == len(entries) or not same(key, entries[kept][0]):
             changes.append(Change("delete", (*path, key), None))
             continue

@@ -16,6 +16,7 @@ from stepgraph.state.field_copies import Copier, FieldCopy, NestedCopy, copier_f
 from stepgraph.state.returned import Returned
 from stepgraph.state.schema import Schema, Update, Updates, writer
 from stepgraph.state.state_object import fields_of, viewer_for
+from stepgraph.state.twins import Twinning
 from stepgraph.state.updates import Entries, Overwrite, Writes
 
 _peek = dict.get
@@ -118,9 +119,16 @@ class Copies:
         if kind is Overwrite or kind is Entries:
             return kind(self._detached(name, value.value, node))
         try:
-            return self._schema.fields[name].detach(value)
+            field, copy = self._schema.fields[name], self._kept.get(name)
+            if field.reducer is None and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy):
+                # What it only passes along is the run's own value again, in which no change need be sought.
+                return Twinning(field.detach).twin(value, copy.value, copy.original)
+            return field.detach(value)
         except (KeyError, StateError) as error:
             self._schema.refuse(node, name, error)
+
+    def _is_large_and_unchanged(self, copy: NestedCopy) -> bool:
+        return copy.is_large and id(copy.value) in self.lent and copy.is_reusable()
 
     def is_relative(self, returned: Value, values: Values, views: Sequence[Value]) -> bool:
         """Whether the update for `returned` depends on the state that the task saw, so that it must not be cached."""

@@ -17,13 +17,16 @@ from stepgraph.frozen import (
     attributes,
     is_frozen_structure,
     is_structure,
-    plain_type,
     same,
     thaw,
 )
 from stepgraph.pydantic_internals import hidden_of, is_model
 from stepgraph.state.field_types import holds_only_atoms, options
 from stepgraph.state.fields import Field
+from stepgraph.state.twins import Twinning
+
+LARGE = 8
+"""With up to this many containers, a copy is quicker to copy again than to search for what it shares."""
 
 
 class FieldCopy:
@@ -150,19 +153,31 @@ class NestedCopy(FieldCopy):
     def __init__(self, name: str, original: Value, previous: FieldCopy | None) -> None:
         self.name = name
         self.original = original
-        if isinstance(previous, NestedCopy) and _was_appended_to(previous.original, original):
-            added = thaw(original[len(previous.original) :])
-            self.value = previous.value + added
-            contents = _Contents(added)
-            contents.outer = [self.value, *previous._outer.containers[1:], *contents.outer]
-            contents.inner += previous._inner.containers
-            contents.has_opaque |= previous._has_opaque
+        if isinstance(previous, NestedCopy):
+            twinning = Twinning(lambda part, _: thaw(part))
+            self.value = twinning.twin(original, previous.original, previous.value)
+            contents = previous.contents_after(twinning)
         else:
             self.value = thaw(original)
             contents = _Contents([self.value])
         self._outer, self._inner = _Snapshot(contents.outer), _Snapshot(contents.inner)
         self._has_opaque = contents.has_opaque
         self.is_shareable = not (contents.inner or contents.has_opaque)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is worth looking for its parts in what a node returns."""
+        return len(self._outer.containers) + len(self._inner.containers) > LARGE
+
+    def contents_after(self, twinning: Twinning) -> _Contents:
+        """The contents of the next copy, which was made from this one. Only what came and went is walked."""
+        contents, dropped = _Contents(twinning.converted), _Contents(twinning.dropped)
+        gone = set(map(id, chain(twinning.replaced, dropped.outer, dropped.inner)))
+        kept = [each for each in self._outer.containers if id(each) not in gone]
+        contents.outer = twinning.built + contents.outer + kept
+        contents.inner += [each for each in self._inner.containers if id(each) not in gone]
+        contents.has_opaque |= self._has_opaque
+        return contents
 
     def changed_type(self) -> type | None:
         if self._outer.is_unchanged() or same(self.value, self.original):
@@ -173,11 +188,6 @@ class NestedCopy(FieldCopy):
         if self.is_shareable:
             return self._outer.is_unchanged()
         return not self._has_opaque and self._outer.is_unchanged() and self._inner.is_unchanged()
-
-
-def _was_appended_to(old: Value, new: Value) -> bool:
-    both_lists = plain_type(old) is list and plain_type(new) is list
-    return both_lists and len(old) <= len(new) and all(map(operator.is_, old, new))
 
 
 def _is_same_dict(copy: dict[Value, Value], original: dict[Value, Value]) -> bool:

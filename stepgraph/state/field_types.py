@@ -5,6 +5,7 @@ is coerced, so "5" is no int.
 """
 
 import json
+from contextlib import suppress
 from functools import cached_property
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, get_args, get_origin
@@ -12,12 +13,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, 
 from typing_extensions import ReadOnly
 
 from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, Value, detach, plain_type, thaw
+from stepgraph.frozen import ATOMS, Value, detach, plain_type, same, thaw
 from stepgraph.hints import Hint, adapter, describe_invalid, type_text
 from stepgraph.state.validators import check_settled
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+FEW_ITEMS = 8
+"""A container up to this size is always checked whole."""
 
 
 def unwrap(hint: Hint) -> tuple[Hint, list[object]]:
@@ -121,6 +125,30 @@ class FieldType:
         validated = self._validated(thaw(value))
         check_settled(value, validated, self._validated)
         return validated
+
+    def fit_changed(self, value: Value, old: Value) -> Value:
+        """`fit`, without checking again the items that `value` shares with the field's `old` value."""
+        if type(value) is type(old) is self.container and len(old) > FEW_ITEMS and not self.holds_fitting_atoms(value):
+            # A refusal is left to the check of the whole, which names the place.
+            with suppress(StateError):
+                if self.container is dict:
+                    return self._fit_changed_entries(value, old)
+                if self.container is list:
+                    return self._fit_changed_items(value, old)
+        return self.fit(value)
+
+    def _fit_changed_entries(self, value: dict[Value, Value], old: dict[Value, Value]) -> Value:
+        changed = {key: item for key, item in value.items() if key not in old or old[key] is not item}
+        fitted = self.fit(changed)
+        if not same(list(fitted), list(changed)):
+            # Keys that came in their JSON form have been converted, and must keep their places.
+            return self.fit(value)
+        return value | fitted
+
+    def _fit_changed_items(self, value: list[Value], old: list[Value]) -> Value:
+        known = set(map(id, old))
+        fitted = iter(self.fit([item for item in value if id(item) not in known]))
+        return [item if id(item) in known else next(fitted) for item in value]
 
     def _validated(self, value: Value) -> Value:
         from pydantic import ValidationError

@@ -221,7 +221,7 @@ class Field:
         kind = type(new)
         if kind in self.type.atoms and kind is not str:  # Text that grows is stored as its new part.
             return [] if new is old else [Change("set", (), new)]
-        return self.difference(old, self.type.fit(new))
+        return self.difference(old, self.type.fit_changed(new, old))
 
     def _append(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         if not isinstance(old, list):
