@@ -38,9 +38,11 @@ def main():
     results, outcomes = {}, []
     for workload in (workload for name, workload in WORKLOADS.items() if name in chosen):
         print(f"\n{workload.name}: {workload.small if arguments.quick else workload.title}", flush=True)
+        began = time.perf_counter()
         samples = contest(workload, 1 if arguments.quick else TURNS, small=arguments.quick)
         results[workload.name] = {contestant: Figure.of(taken) for contestant, taken in samples.items()}
         _print_figures(workload, results[workload.name])
+        print(f"  ({time.perf_counter() - began:.0f} s)")
         for own, verdict in () if arguments.quick else verdicts(workload, results):
             print(f"  {verdict.outcome.upper()}: {own}, goal {verdict.goal}, measured {verdict.measured or 'nothing'}")
             outcomes.append(verdict.met)

@@ -1,12 +1,9 @@
-"""The server's CPU time for each token through /ai-sdk and /ag-ui, beside pydantic-ai's adapters. Linux only.
-
-    python -m benchmarks.chat_protocols [--clients 200] [--tokens 500]
+"""A server's CPU time for each token through /ai-sdk and /ag-ui. Run as a program, it is one such server.
 
 Each server is one uvicorn process with a model that lets the event loop turn between tokens, as one on a socket does.
 The time is that of whole requests, so it includes starting the run and storing it in SQLite, which only stepgraph does.
 """
 
-import argparse
 import asyncio
 import json
 import os
@@ -14,7 +11,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+from benchmarks import ROOT
 
 WORD = "word "
 DELTAS = ("text-delta", "TEXT_MESSAGE_CONTENT")
@@ -61,14 +61,21 @@ def pydantic_ai_app(tokens, folder):
     return Starlette(routes=[route("/ai-sdk", VercelAIAdapter), route("/ag-ui", AGUIAdapter)])
 
 
-APPS = {"stepgraph": stepgraph_app, "pydantic-ai": pydantic_ai_app}
+APPS = {"ours": stepgraph_app, "pydantic_ai": pydantic_ai_app}
 
 
 def serve(name, tokens, descriptor):
     import uvicorn
+    from starlette.responses import JSONResponse
 
     with tempfile.TemporaryDirectory() as folder:
-        config = uvicorn.Config(APPS[name](tokens, folder), log_level="warning", access_log=False)
+        app = APPS[name](tokens, folder)
+
+        async def with_a_clock(scope, receive, send):
+            respond = JSONResponse(time.process_time()) if scope.get("path") == "/cpu" else app
+            await respond(scope, receive, send)
+
+        config = uvicorn.Config(with_a_clock, log_level="warning", access_log=False)
         uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 
@@ -81,58 +88,37 @@ def body_for(protocol):
     return {"threadId": chat, "runId": "r", "messages": [{"id": "u", "role": "user", "content": "Hi"}], **rest}
 
 
-async def converse(url, protocol, clients, tokens):
+def _deltas(reply):
+    events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")]
+    return [event["delta"] for event in events if event["type"] in DELTAS]
+
+
+async def _converse(job, url):
     import httpx
+
+    def at_once(count):
+        return asyncio.gather(*(client.post(f"/{job.kind}", json=body_for(job.kind)) for _ in range(count)))
 
     limits = httpx.Limits(max_connections=None)
     async with httpx.AsyncClient(base_url=url, limits=limits, timeout=600, trust_env=False) as client:
-        replies = await asyncio.gather(*(client.post(f"/{protocol}", json=body_for(protocol)) for _ in range(clients)))
-    for reply in replies:
-        events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")]
-        assert [event["delta"] for event in events if event["type"] in DELTAS] == [WORD] * tokens, reply.text[:500]
+        await at_once(2)
+        before = (await client.get("/cpu")).json()
+        replies = await at_once(job.conversations)
+        job.wall = (await client.get("/cpu")).json() - before
+    return [_deltas(reply) for reply in replies]
 
 
-def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def measure(name, python, clients, tokens):
-    """Microseconds of the server's CPU for each token, by protocol."""
+def front_end(job, module):
+    """The tokens that each client got. The job's time is the server's CPU time."""
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         url, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        command = [python, __file__, "--serve", name, "--tokens", str(tokens), "--socket", str(descriptor)]
-        with subprocess.Popen(command, pass_fds=[descriptor]) as server:
+        command = [sys.executable, "-m", "benchmarks.chat_protocols", module, str(job.words), str(descriptor)]
+        with subprocess.Popen(command, cwd=ROOT, pass_fds=[descriptor]) as server:
             try:
-                return {each: _timed(server, url, each, clients, tokens) for each in ("ai-sdk", "ag-ui")}
+                return asyncio.run(_converse(job, url))
             finally:
                 server.terminate()
 
 
-def _timed(server, url, protocol, clients, tokens):
-    asyncio.run(converse(url, protocol, 2, tokens))
-    before = cpu_seconds(server)
-    asyncio.run(converse(url, protocol, clients, tokens))
-    return (cpu_seconds(server) - before) / (clients * tokens) * 1e6
-
-
-def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.chat_protocols", description=__doc__)
-    parser.add_argument("--clients", type=int, default=200)
-    parser.add_argument("--tokens", type=int, default=500, help="in each reply")
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has pydantic-ai")
-    parser.add_argument("--serve", choices=APPS, help=argparse.SUPPRESS)
-    parser.add_argument("--socket", type=int, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.serve:
-        serve(arguments.serve, arguments.tokens, arguments.socket)
-        return
-    ours = measure("stepgraph", sys.executable, arguments.clients, arguments.tokens)
-    peers = measure("pydantic-ai", arguments.peer_python, arguments.clients, arguments.tokens)
-    for protocol, own in ours.items():
-        peer = peers[protocol]
-        print(f"/{protocol}: stepgraph {own:.1f} us a token, pydantic-ai {peer:.1f} us, {peer / own:.1f}x")
-
-
 if __name__ == "__main__":
-    main()
+    serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

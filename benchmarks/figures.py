@@ -3,7 +3,7 @@
 from statistics import median, quantiles
 from typing import NamedTuple
 
-from benchmarks.workloads import FLOOR, OURS, Ahead, Under, Within
+from benchmarks.workloads import FLOOR, OURS, Ahead, Below, Overhead, Under, Within
 
 
 class Figure(NamedTuple):
@@ -65,6 +65,11 @@ def _judge(goal, own, figures, results):
     match goal:
         case Under(size):
             return Verdict(f"under {size / 1e6:g} MB", megabytes(own.size), own.size < size)
+        case Below(seconds):
+            return Verdict(f"under {duration(seconds)}", duration(own.seconds), own.seconds < seconds)
+        case Overhead(factor):
+            ratio = own.seconds / figures[OURS].seconds
+            return Verdict(f"within {factor:g}x of the default", f"{rounded(ratio)}x", ratio <= factor)
         case Ahead(factor, library):
             rival = peers(figures, library)[0]
             ratio = figures[rival].seconds / own.seconds
@@ -83,4 +88,9 @@ def _judge(goal, own, figures, results):
 def verdicts(workload, results):
     """Each goal for each set-up of ours. `results` maps a workload's name to its contestants' figures."""
     figures = results[workload.name]
-    return [(own, _judge(goal, figures[own], figures, results)) for own in ours(figures) for goal in workload.goals]
+    return [
+        (own, _judge(goal, figures[own], figures, results))
+        for own in ours(figures)
+        for goal in workload.goals
+        if not (own == OURS and isinstance(goal, Overhead))
+    ]

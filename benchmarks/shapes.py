@@ -8,8 +8,6 @@ from dataclasses import make_dataclass
 from itertools import pairwise
 from typing import Annotated, TypedDict
 
-from pydantic import create_model
-
 GROUPS = 10
 REVISIONS = 5
 
@@ -55,6 +53,8 @@ def wide_schema(kind):
     if kind == "dataclass":
         return make_dataclass("Wide", WIDE_FIELDS.items())
     if kind == "pydantic":
+        from pydantic import create_model
+
         return create_model("Wide", **{name: (hint, ...) for name, hint in WIDE_FIELDS.items()})
     return TypedDict("Wide", WIDE_FIELDS)
 
@@ -106,6 +106,51 @@ def wide_result(steps):
         for name, value in node(state).items():
             reducers = getattr(WIDE_FIELDS[name], "__metadata__", ())
             state[name] = reducers[0](state[name], value) if reducers else value
+    return state
+
+
+class Accounts(TypedDict):
+    accounts: dict[str, dict]
+    step: int
+    total: int
+
+
+NESTED_STEPS = 30
+
+
+def nested_input(size):
+    def account(index):
+        return {"owner": {"name": f"owner {index}", "tags": ["a", "b"]}, "balance": index, "notes": ["x" * 40]}
+
+    return {"accounts": {f"id {index}": account(index) for index in range(size)}, "step": 0, "total": 0}
+
+
+def nested_node(kind):
+    """Each step reads one record. If `kind` is "change", it also returns all the records with that one changed."""
+
+    def visit(state):
+        accounts = state["accounts"]
+        key = f"id {state['step'] * 37 % len(accounts)}"
+        update = {"step": state["step"] + 1, "total": state["total"] + accounts[key]["balance"]}
+        if kind == "change":
+            update["accounts"] = {**accounts, key: {**accounts[key], "balance": -state["step"]}}
+        return update
+
+    return visit
+
+
+def nested(library, kind):
+    graph = library.StateGraph(Accounts)
+    graph.add_node("visit", nested_node(kind)).add_edge(library.START, "visit")
+    onward = ["visit", library.END]
+    return graph.add_conditional_edges("visit", lambda state: onward[state["step"] >= NESTED_STEPS], onward)
+
+
+def nested_result(size, kind):
+    """The last state, worked out with no library."""
+    state = nested_input(size)
+    for _ in range(NESTED_STEPS):
+        state |= nested_node(kind)(state)
     return state
 
 

@@ -10,11 +10,13 @@ from benchmarks.measure import WrongResultError, sample
 from benchmarks.provider import serving
 from benchmarks.workloads import BURR, DELTA, FLOOR, LANGGRAPH, OURS, WORKLOADS
 
+SLOW = {"submission", "signal", "idle", "ag-ui"}
+"""These start a process and wait. One workload of each other kind stands for them."""
 ENTRIES = [
     pytest.param(workload, contestant, id=f"{name}-{contestant}")
     for name, workload in WORKLOADS.items()
     for contestant in workload.contestants
-    if contestant.library in (OURS.library, FLOOR.library)
+    if contestant.library in (OURS.library, FLOOR.library) and not workload.postgres and name not in SLOW
 ]
 
 
@@ -37,9 +39,9 @@ def test_a_contestant_that_skips_a_round_is_caught(tmp_path, monkeypatch):
         sample(WORKLOADS["rounds"], OURS, tmp_path, small=True)
 
 
-@pytest.mark.parametrize(("delta", "size", "met"), [(4.0, 0.2e6, [True, True]), (3.9, 0.3e6, [False, False])])
+@pytest.mark.parametrize(("delta", "size", "met"), [(5.0, 0.2e6, [True, True]), (4.9, 0.3e6, [False, False])])
 def test_a_goal_is_judged_against_the_fastest_peer(delta, size, met):
-    times = {OURS: 1.0, BURR: 5.0, LANGGRAPH: 9.0, DELTA: delta, FLOOR: 0.5}
+    times = {OURS: 1.0, BURR: 6.0, LANGGRAPH: 9.0, DELTA: delta, FLOOR: 0.5}
     results = {"rounds-sqlite": {contestant: Figure(seconds, 0, 3, size) for contestant, seconds in times.items()}}
     assert [verdict.met for _, verdict in verdicts(WORKLOADS["rounds-sqlite"], results)] == met
 

@@ -16,6 +16,13 @@ def _journal(job):
     if job.database is None:
         yield [].append
         return
+    if job.on_postgres:
+        import psycopg
+
+        with psycopg.connect(job.database, autocommit=True, prepare_threshold=0) as connection:
+            connection.execute("CREATE TABLE records (id serial PRIMARY KEY, body text)")
+            yield lambda record: connection.execute("INSERT INTO records (body) VALUES (%s)", [json.dumps(record)])
+        return
     with closing(job.connect(isolation_level=None)) as connection:
         # As in our store: a short log is soon overwritten, which syncs faster than growing it.
         connection.execute("PRAGMA wal_autocheckpoint = 128")

@@ -1,11 +1,13 @@
 """LangGraph, and LangChain's `create_agent` on it.
 
 In memory it has no checkpointer, which is its fastest, except in the "checkpoints" variant. The "delta" variant keeps
-messages in the beta channel that stores only what was added.
+messages in the beta channel that stores only what was added. On PostgreSQL it has one connection, which may be a
+"pipeline", and under asyncio a "pool".
 """
 
 import asyncio
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Annotated
 
@@ -20,9 +22,10 @@ from langgraph.graph.message import _messages_delta_reducer
 from langgraph.types import Send
 
 from benchmarks import shapes
-from benchmarks.job import DURABLE, fetch, script
+from benchmarks.job import DURABLE, answer_to, fetch, question, script, timed_turns
 
 LIBRARY = SimpleNamespace(StateGraph=StateGraph, START=START, END=END, Send=Send)
+POOL_SIZE = 10
 
 
 class DeltaState(AgentState):
@@ -43,8 +46,40 @@ class Scripted(BaseChatModel):
         return self._generate(messages)
 
 
+class Echo(Scripted):
+    def _generate(self, messages, stop=None, run_manager=None, **_):
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(answer_to(messages[-1].content)))])
+
+
+def _postgres_saver(job):
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    # Its set-up builds indexes concurrently, which a pipeline does not allow.
+    with PostgresSaver.from_conn_string(job.database) as saver:
+        saver.setup()
+    return PostgresSaver.from_conn_string(job.database, pipeline="pipeline" in job.variant)
+
+
+@asynccontextmanager
+async def _pooled_postgres_saver(job):
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    async with AsyncConnectionPool(job.database, min_size=POOL_SIZE, kwargs=settings, open=False) as pool:
+        await pool.wait()
+        saver = AsyncPostgresSaver(pool)
+        await saver.setup()
+        yield saver
+
+
 @contextmanager
 def _saver(job):
+    if job.on_postgres:
+        with _postgres_saver(job) as saver:
+            yield saver
+        return
     if job.database is None:
         yield InMemorySaver() if job.variant == "checkpoints" else None
         return
@@ -58,6 +93,10 @@ def _saver(job):
 
 @asynccontextmanager
 async def _async_saver(job):
+    if job.on_postgres:
+        async with _pooled_postgres_saver(job) as saver:
+            yield saver
+        return
     if job.database is None:
         with _saver(job) as saver:
             yield saver
@@ -113,7 +152,11 @@ def build_chain(job):
 
 
 def wide_state(job):
-    return _finish(job, shapes.wide(LIBRARY, job.schema, job.size).compile, shapes.wide_input())
+    return _finish(job, shapes.wide(LIBRARY, job.kind, job.size).compile, shapes.wide_input())
+
+
+def nested(job):
+    return _finish(job, shapes.nested(LIBRARY, job.kind).compile, shapes.nested_input(job.size))
 
 
 async def fan_out(job):
@@ -131,7 +174,7 @@ def _call(arguments, id):
 
 def _agent(job, checkpointer=None, model=None):
     model = model or Scripted(replies=script(job.size, _call, AIMessage))
-    state = DeltaState if job.variant == "delta" else None
+    state = DeltaState if "delta" in job.variant else None
     return create_agent(model, [fetch], state_schema=state, checkpointer=checkpointer)
 
 
@@ -155,6 +198,31 @@ def reopen(job):
         agent = _agent(job, saver)
         with job.timed():
             return _transcript(agent.get_state(_options(job)["config"]).values)
+
+
+def turns(job):
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    def take_turn(agent, *new):
+        messages = agent.invoke({"messages": list(new)}, **_options(job))["messages"]
+        return len(messages), messages[-1].content
+
+    def fill(path):
+        questions = [*map(question, range(job.size))]
+        with SqliteSaver.from_conn_string(str(path)) as saver:
+            saver.conn.execute("PRAGMA synchronous=OFF")
+            agent = _agent(job, saver, Echo(replies=[]))
+            if "delta" in job.variant:
+                for text in questions:
+                    take_turn(agent, text)
+                return
+            # Each checkpoint holds the whole chat, so giving it at once spares gigabytes and changes no later turn.
+            earlier = [message for text in questions[:-1] for message in (text, AIMessage(answer_to(text)))]
+            take_turn(agent, *earlier, questions[-1])
+
+    job.start_from(fill)
+    with _saver(job) as saver:
+        return timed_turns(job, partial(take_turn, _agent(job, saver, Echo(replies=[]))))
 
 
 class Listener:
@@ -211,7 +279,8 @@ def remote(job):
 
 
 async def remote_concurrent(job):
-    from benchmarks.contestants.openai_client import http_client
+    from openai import DefaultAioHttpClient
 
-    async with http_client() as client:
+    # The SDK recommends its aiohttp transport for many requests at once.
+    async with DefaultAioHttpClient() as client:
         return await _all_at_once(job, _remote_agent(job, http_async_client=client))

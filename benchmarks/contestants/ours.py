@@ -1,16 +1,15 @@
 """stepgraph, with its defaults. Every run names a thread, so that its checkpoints are kept in memory too."""
 
-import asyncio
-
 import stepgraph
 from benchmarks import shapes
-from benchmarks.job import fetch, script
+from benchmarks.job import answer_to, fetch, question, script, timed_turns
 from stepgraph import END, START, Runtime, StateGraph, ToolCall, tool_loop
 from stepgraph.testing import ScriptedModel
 
 
 def _finish(job, graph, given):
-    with Runtime(graph, job.database) as runtime, job.timed():
+    key = stepgraph.generate_key() if job.variant == "encrypted" else None
+    with Runtime(graph, job.database, key=key) as runtime, job.timed():
         return runtime.run(given, thread="thread").state
 
 
@@ -34,8 +33,12 @@ def build_chain(job):
 
 
 def wide_state(job):
-    state = _finish(job, shapes.wide(stepgraph, job.schema, job.size), shapes.wide_input())
-    return state if job.schema == "dict" else vars(state)
+    state = _finish(job, shapes.wide(stepgraph, job.kind, job.size), shapes.wide_input())
+    return state if job.kind == "dict" else vars(state)
+
+
+def nested(job):
+    return _finish(job, shapes.nested(stepgraph, job.kind), shapes.nested_input(job.size))
 
 
 async def fan_out(job):
@@ -71,6 +74,24 @@ def reopen(job):
         return transcript(runtime.get("thread").state)
 
 
+def turns(job):
+    model = ScriptedModel(lambda messages: answer_to(messages[-1].content))
+    graph = tool_loop(model, [fetch], window=20 if job.kind == "window" else None)
+
+    def fill(path):
+        with Runtime(graph, path, durability="process") as runtime:
+            for turn in range(job.size):
+                runtime.run(question(turn), thread="thread")
+
+    def take_turn(text):
+        messages = runtime.run(text, thread="thread").state["messages"]
+        return len(messages), messages[-1].content
+
+    job.start_from(fill)
+    with Runtime(graph, job.database) as runtime:
+        return timed_turns(job, take_turn)
+
+
 async def _converse(job, runtime, thread):
     if not job.streamed:
         return (await runtime.arun(job.prompt, thread=thread)).state, []
@@ -82,6 +103,8 @@ async def _converse(job, runtime, thread):
 
 
 async def _all_at_once(job, model):
+    import asyncio
+
     with Runtime(_loop(job, model), job.database) as runtime, job.timed():
         ends = await asyncio.gather(*(_converse(job, runtime, thread) for thread in job.threads))
     return [(transcript(state), tokens) for state, tokens in ends]

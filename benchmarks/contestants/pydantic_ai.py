@@ -1,6 +1,7 @@
 """pydantic-ai's `Agent`. It keeps no checkpoints, and its blocking calls only wrap the async ones used here."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
 from pydantic_ai import Agent, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
@@ -44,15 +45,29 @@ async def _converse(job, agent):
     return await agent.run(job.prompt, usage_limits=UNLIMITED, event_stream_handler=listener), tokens
 
 
-async def remote(job):
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel
+@asynccontextmanager
+async def _remote_model(job):
+    """Each SDK has its aiohttp transport, which it recommends for many requests at once."""
+    if job.variant == "Anthropic":
+        from anthropic import AsyncAnthropic, DefaultAioHttpClient
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        async with AsyncAnthropic(base_url=job.url, api_key="none", http_client=DefaultAioHttpClient()) as client:
+            yield AnthropicModel("stand-in", provider=AnthropicProvider(anthropic_client=client))
+        return
+    from openai import AsyncOpenAI, DefaultAioHttpClient
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    from benchmarks.contestants.openai_client import http_client
+    model = OpenAIResponsesModel if job.variant == "Responses" else OpenAIChatModel
+    async with AsyncOpenAI(base_url=f"{job.url}/v1", api_key="none", http_client=DefaultAioHttpClient()) as client:
+        yield model("stand-in", provider=OpenAIProvider(openai_client=client))
 
-    async with AsyncOpenAI(base_url=f"{job.url}/v1", api_key="none", http_client=http_client()) as client:
-        agent = Agent(OpenAIChatModel("stand-in", provider=OpenAIProvider(openai_client=client)), tools=[fetch])
+
+async def remote(job):
+    async with _remote_model(job) as model:
+        agent = Agent(model, tools=[fetch])
         with job.timed():
             ends = await asyncio.gather(*(_converse(job, agent) for _ in job.threads))
     return [(_transcript(result), tokens) for result, tokens in ends]
