@@ -79,16 +79,16 @@ def serve(name, tokens, descriptor):
         uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 
-def body_for(protocol):
-    chat = os.urandom(8).hex()
+def body_for(protocol, chat, message_id="u", text="Hi"):
     if protocol == "ai-sdk":
-        message = {"id": "u", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}
+        message = {"id": message_id, "role": "user", "parts": [{"type": "text", "text": text}]}
         return {"id": chat, "trigger": "submit-message", "messages": [message]}
+    message = {"id": message_id, "role": "user", "content": text}
     rest = {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
-    return {"threadId": chat, "runId": "r", "messages": [{"id": "u", "role": "user", "content": "Hi"}], **rest}
+    return {"threadId": chat, "runId": f"run-{message_id}", "messages": [message], **rest}
 
 
-def _deltas(reply):
+def deltas(reply):
     events = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")]
     return [event["delta"] for event in events if event["type"] in DELTAS]
 
@@ -97,7 +97,9 @@ async def _converse(job, url):
     import httpx
 
     def at_once(count):
-        return asyncio.gather(*(client.post(f"/{job.kind}", json=body_for(job.kind)) for _ in range(count)))
+        return asyncio.gather(
+            *(client.post(f"/{job.kind}", json=body_for(job.kind, os.urandom(8).hex())) for _ in range(count))
+        )
 
     limits = httpx.Limits(max_connections=None)
     async with httpx.AsyncClient(base_url=url, limits=limits, timeout=600, trust_env=False) as client:
@@ -105,7 +107,7 @@ async def _converse(job, url):
         before = (await client.get("/cpu")).json()
         replies = await at_once(job.conversations)
         job.wall = (await client.get("/cpu")).json() - before
-    return [_deltas(reply) for reply in replies]
+    return [deltas(reply) for reply in replies]
 
 
 def front_end(job, module):

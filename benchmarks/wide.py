@@ -12,6 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -47,8 +48,11 @@ def perform(name, interface, size, root):
     with tempfile.TemporaryDirectory(dir=root) as folder:
         shutil.copytree(fixture(name, size, root), folder, dirs_exist_ok=True)
         with closing(INTERFACES[interface](feature.app, feature.app_size or size, Path(folder, "runs.db"))) as opened:
+            work = partial(getattr(opened, feature.method), *feature.arguments(size))
+            if feature.warm:
+                work()
             start = time.perf_counter()
-            result = getattr(opened, feature.method)(*feature.arguments(size))
+            result = work()
             seconds = time.perf_counter() - start
     if not feature.check(result, size):
         raise WrongResultError(f"{name} of size {size} went wrong through {interface}: {result!r:.300}")

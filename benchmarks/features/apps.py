@@ -2,6 +2,7 @@
 
 import operator
 import os
+import random
 from typing import Annotated, TypedDict
 
 from pydantic import BaseModel
@@ -9,7 +10,22 @@ from pydantic import BaseModel
 import stepgraph
 from benchmarks import shapes
 from benchmarks.job import fetch, long_answer
-from stepgraph import END, START, Guard, Runtime, Send, StateGraph, Tool, ToolCall, tool_loop
+from stepgraph import (
+    END,
+    START,
+    Guard,
+    Image,
+    Message,
+    Runtime,
+    Send,
+    StateGraph,
+    Tool,
+    ToolCall,
+    UserMessage,
+    WaitFor,
+    add_messages,
+    tool_loop,
+)
 from stepgraph.testing import ScriptedModel
 
 VARIABLE = "STEPGRAPH_BENCH_APP"
@@ -115,6 +131,97 @@ def children(size):
     sends = [Send("child", shapes.child_input(item)) for item in range(size)]
     graph.add_conditional_edges(START, lambda _: sends, ["child"])
     return graph.add_edge("child", "count").add_edge("count", END)
+
+
+def chat(size):
+    """Answers with the number in the latest question. It is sent the last 20 messages."""
+    return tool_loop(ScriptedModel(lambda messages: messages[-1].content), window=20)
+
+
+def download(size):
+    """A chat whose first turn, if it says "Go.", has a result of that many bytes."""
+
+    def download() -> str:
+        return "x" * size
+
+    def reply(messages):
+        return ToolCall("download") if messages[-1].content == "Go." else messages[-1].content[:10]
+
+    return tool_loop(ScriptedModel(reply), [download])
+
+
+def images(size):
+    def photo(page: int) -> Image:
+        return Image(random.Random(page).randbytes(20_000), media_type="image/png")
+
+    script = [[ToolCall("photo", {"page": page})] for page in range(size)]
+    return _loop(script, [photo], lambda message: len(message.files))
+
+
+class Collected(TypedDict, total=False):
+    prompt: str
+    table: Annotated[dict[str, int], operator.or_]
+    members: Annotated[set[int], operator.or_]
+    messages: Annotated[list[Message], add_messages]
+    records: dict[str, dict[str, int]]
+    count: int
+    signal: int
+    output: str
+
+
+def _collecting():
+    return StateGraph(Collected, input="prompt", output="output")
+
+
+def _fan_out(size, field, part):
+    graph = _collecting().add_node("work", lambda item: {field: part(item)}, each=lambda _: range(size))
+    graph.add_node("count", lambda state: {"output": str(len(state[field]))})
+    return graph.add_edge(START, "work").add_edge("work", "count").add_edge("count", END)
+
+
+def into_dict(size):
+    return _fan_out(size, "table", lambda item: {str(item): item})
+
+
+def into_set(size):
+    return _fan_out(size, "members", lambda item: {item})
+
+
+def into_messages(size):
+    return _fan_out(size, "messages", lambda item: [UserMessage("Hello.", id=str(item))])
+
+
+def _repeated(size, work, **options):
+    """Runs `work` that many times, and counts."""
+
+    def count(state):
+        return {"count": state.get("count", 0) + 1, "output": str(state.get("count", 0) + 1)}
+
+    graph = _collecting().add_node("work", work, **options).add_node("count", count)
+    graph.add_edge(START, "work").add_edge("work", "count")
+    return graph.add_conditional_edges("count", lambda state: "work" if state["count"] < size else END, ["work", END])
+
+
+def keys(size):
+    return _repeated(size, lambda state: {"table": {str(state.get("count", 0)): 1}})
+
+
+def records(size):
+    """Takes 20 steps that each change one of that many records."""
+
+    def change(state):
+        old = state.get("records") or {str(key): {"n": 0} for key in range(size)}
+        return {"records": old | {"1": {"n": old["1"]["n"] + 1}}}
+
+    return _repeated(20, change)
+
+
+def signals(size):
+    return _repeated(size, lambda state: WaitFor("next", into="signal"))
+
+
+def undoable(size):
+    return _repeated(size, lambda state: None, undo=lambda state: {"members": {state.get("count", 0)}})
 
 
 def chain(size):

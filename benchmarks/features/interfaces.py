@@ -5,16 +5,25 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
 import stepgraph
-from benchmarks import ROOT
+from benchmarks import ROOT, chat_protocols
 from benchmarks.features import apps
-from stepgraph import Approve, Runtime
+from stepgraph import Approve, Archive, Runtime
+from stepgraph.workers import Client
 
 PROMPT = "Go."
 AT_ONCE = 100
+CLIENTS = 8
+OWNER = {"user": "ann"}
+
+
+def count_threads(database, key=None):
+    with Archive(database, key=key) as archive:
+        return len(archive.threads())
 
 
 class Interface:
@@ -30,7 +39,14 @@ class Interface:
         pass
 
 
-class InProcess(Interface):
+class Conversing(Interface):
+    """An interface that is quick enough for thousands of calls. Subclasses have `run(thread, prompt)`."""
+
+    def turns(self, thread, count):
+        return sum(self.run(thread, str(turn)) == str(turn) for turn in range(count))
+
+
+class InProcess(Conversing):
     """Subclasses say how a method of the Runtime is called."""
 
     def __init__(self, *arguments):
@@ -45,8 +61,8 @@ class InProcess(Interface):
         self.runtime.close()
         self.loop.close()
 
-    def run(self, thread):
-        return self.call("run", PROMPT, thread=thread).output
+    def run(self, thread, prompt=PROMPT):
+        return self.call("run", prompt, thread=thread).output
 
     def approve_all(self, thread):
         pauses = self.call("run", PROMPT, thread=thread).pauses
@@ -69,6 +85,32 @@ class Upkeep(InProcess):
     def restore(self):
         return len(self.call("import_threads", self.file("export.jsonl")))
 
+    def pauses(self, limit):
+        return len(self.call("pauses", limit=limit))
+
+    def erase(self):
+        return len(self.call("erase", metadata=OWNER))
+
+    def backup(self):
+        self.call("backup", self.file("copy.db"))
+        return count_threads(self.file("copy.db"))
+
+    def signals(self, thread, count):
+        self.run(thread)
+        for number in range(count):
+            self.call("signal", thread, "next", number, request_id=str(number))
+        return self.call("resume", thread).output
+
+    def drain(self, thread, count, if_busy):
+        for number in range(count):
+            self.call("accept", str(number), thread=thread, if_busy=if_busy)
+        while (run := self.call("run_due", thread)).status == "stalled" or self.runtime.info(thread).due:
+            pass
+        return sum(message.role == "user" for message in run.state["messages"])
+
+    def undo(self, thread):
+        return len(self.call("undo", thread).state["members"])
+
     def history(self, thread):
         return self.tally(thread, lambda checkpoint: "tools" in checkpoint.nodes, sum)
 
@@ -85,6 +127,23 @@ class Blocking(Upkeep):
 
     def many(self, count, status):
         return sum(self.runtime.run(PROMPT).status == status for _ in range(count))
+
+    def newest(self, thread):
+        after = self.runtime.get(thread).turn
+        return len([checkpoint.changes for checkpoint in self.runtime.history(thread, after=after)])
+
+    def audit(self):
+        return len(list(stepgraph.audit(self.runtime)))
+
+    def rekey(self):
+        stepgraph.rekey(self.database, key := stepgraph.generate_key())
+        return count_threads(self.database, key)
+
+    def schedules(self, count):
+        client = Client(self.runtime)
+        for number in range(count):
+            client.schedule(f"daily-{number}", "0 9 * * *", PROMPT)
+        return len(client.schedules())
 
     def draw(self, thread=None):
         stepgraph.draw(self.runtime.get(thread) if thread else self.graph()).save(self.file("out.svg"))
@@ -109,7 +168,7 @@ class Async(Upkeep):
         async def worker(share):
             done = 0
             for _ in range(share, count, AT_ONCE):
-                done += (await self.runtime.arun(PROMPT)).status == status
+                done += (await self.runtime.arun(PROMPT, metadata=OWNER)).status == status
             return done
 
         async def everyone():
@@ -147,6 +206,10 @@ class OwnProcess(Interface):
         command = [sys.executable, "-m", "stepgraph", *map(str, arguments)]
         return {"args": command, "cwd": ROOT, "env": os.environ | named, "encoding": "utf-8"}
 
+    def undone(self, thread):
+        with Archive(self.database) as archive:
+            return len(archive.get(thread).state["members"])
+
 
 class CommandLine(OwnProcess):
     """A new process for each command, so every time includes starting Python."""
@@ -180,6 +243,20 @@ class CommandLine(OwnProcess):
     def threads(self, limit=None):
         return self.command("threads", *(["--limit", limit] if limit else ["--all"])).count("completed")
 
+    def undo(self, thread):
+        self.json("undo", self.APP, thread)
+        return self.undone(thread)
+
+    def audit(self):
+        return len(self.command("audit").splitlines())
+
+    def erase(self):
+        return self.json("erase", "--metadata", "user=ann")["count"]
+
+    def backup(self):
+        self.json("backup", self.file("copy.db"))
+        return count_threads(self.file("copy.db"))
+
     def prune(self):
         return self.json("prune", "--keep", 0)["count"]
 
@@ -197,7 +274,7 @@ class CommandLine(OwnProcess):
         return self.file("out.html").read_text(encoding="utf-8")
 
 
-class Http(OwnProcess):
+class Http(OwnProcess, Conversing):
     """Requests to `stepgraph serve`, which is up before the clock starts. Lists are read page by page."""
 
     PAGE = 1000
@@ -219,8 +296,39 @@ class Http(OwnProcess):
     def post(self, path, **body):
         return self.client.post(path, json=body).raise_for_status().json()
 
-    def run(self, thread):
-        return self.post("runs", message=PROMPT, thread=thread)["output"]
+    def run(self, thread, prompt=PROMPT):
+        return self.post("runs", message=prompt, thread=thread)["output"]
+
+    def many(self, count, status):
+        def share(first):
+            return sum(self.post("runs", message=PROMPT)["status"] == status for _ in range(first, count, CLIENTS))
+
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            return sum(pool.map(share, range(CLIENTS)))
+
+    def chat(self, protocol, count):
+        """Turns of one chat, from a front end that sends only its new message."""
+        answered = 0
+        for turn in range(count):
+            body = chat_protocols.body_for(protocol, "chat", f"m{turn}", str(turn))
+            answered += chat_protocols.deltas(self.client.post(protocol, json=body)) == [str(turn)]
+        return answered
+
+    def pauses(self, limit):
+        return len(self.get("pauses", limit=limit).json())
+
+    def newest(self, thread):
+        return len(self.get(f"threads/{thread}/history", after=self.get(f"threads/{thread}").json()["turn"]).json())
+
+    def signals(self, thread, count):
+        self.run(thread)
+        for number in range(count):
+            run = self.post(f"threads/{thread}/signal", name="next", value=number, request_id=str(number))
+        return run["output"]
+
+    def undo(self, thread):
+        self.post(f"threads/{thread}/undo")
+        return self.undone(thread)
 
     def approve_all(self, thread):
         pauses = self.post("runs", message=PROMPT, thread=thread)["pauses"]
