@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from stepgraph.archive.bookmarks import Bookmarks
 from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes
 from stepgraph.journal.fold import apply
+from stepgraph.journal.inbox import InboxEntry
 from stepgraph.journal.state import ThreadState
 from stepgraph.stores.base import Loaded, Position
 
@@ -42,6 +43,9 @@ class LoadedThread:
     bookmarks: Bookmarks = field(default_factory=Bookmarks)
     scratch: dict[object, object] = field(default_factory=dict)
     """What the nodes of the outermost graph keep from one turn to the next."""
+    inbox: dict[str, InboxEntry] = field(default_factory=dict)
+    """What waited when this process last wrote to the thread, at which time `inbox_seen` entries had been posted."""
+    inbox_seen: int = 0
     position: Position | None = None
     length: int = 0
     """How many entries the state stands for."""

@@ -7,6 +7,9 @@ from stepgraph.journal.payload import Payload, StoredChanges
 from stepgraph.state.changes import Changes, apply_changes
 from stepgraph.state.schema import Values
 
+LONG_WAY = 16
+"""Up to this many checkpoints are applied in one go."""
+
 
 class StateValues(Struct, eq=False):
     """The state at one checkpoint: its values if they are known, or else the state before it and the changes since.
@@ -22,13 +25,14 @@ class StateValues(Struct, eq=False):
     def get(self) -> Values:
         """The fields and their values. They are shared, so nothing may change them."""
         values = self._values
-        if values is None:
-            values = self._values = self._work_out()
-            self._previous = None
+        return self._keep(self._work_out()) if values is None else values
+
+    def _keep(self, values: Values) -> Values:
+        self._values, self._previous = values, None
         return values
 
     def _work_out(self) -> Values:
-        pending = []
+        pending, states = [], []
         state = self
         while True:
             # `_previous` is read first, since another OS thread may work out the same values and then drop it.
@@ -37,11 +41,14 @@ class StateValues(Struct, eq=False):
                 break
             assert previous and state._changes
             pending.append(state._changes)
+            states.append(state)
             state = previous
-        try:
-            return apply_changes(known, reversed(_decoded(pending)))
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            raise StoreError(f"The state cannot be read, since it is damaged ({error!r}).") from error
+        if len(states) > LONG_WAY:
+            # The values half way are kept, so that reading states newest first does not start over for each.
+            middle = len(states) // 2
+            known = states[middle]._keep(_applied(known, pending[middle:]))
+            del pending[middle:]
+        return _applied(known, pending)
 
     def propose(self, changes: Payload[Changes]) -> Values:
         """The values that these changes would give. Routers need them before the step is recorded."""
@@ -56,6 +63,13 @@ class StateValues(Struct, eq=False):
             return StateValues(None, self, changes)
         self._proposal = None
         return StateValues(proposal[1])
+
+
+def _applied(values: Values, newest_first: list[Payload[Changes]]) -> Values:
+    try:
+        return apply_changes(values, reversed(_decoded(newest_first)))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise StoreError(f"The state cannot be read, since it is damaged ({error!r}).") from error
 
 
 def _decoded(newest_first: list[Payload[Changes]]) -> list[Changes]:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 from stepgraph.archive.reader import ThreadReader
+from stepgraph.archive.thread_cache import LoadedThread
 from stepgraph.journal.inbox import InboxEntry, QueuedInput
 from stepgraph.state.schema import Update
 from stepgraph.stores.base import Lease
@@ -36,6 +37,15 @@ class Inbox:
     def of_kind(self, kind: type[E]) -> dict[str, E]:
         """The entries of one kind that wait, by key, in order of arrival."""
         return {key: entry for key, entry in self._entries.items() if isinstance(entry, kind)}
+
+    def keep_in(self, loaded: LoadedThread) -> None:
+        """Leave what waits with the cached thread, once the last commit has removed what was taken."""
+        loaded.inbox, loaded.inbox_seen = self._entries, self.seen
+
+    def start_from(self, loaded: LoadedThread, lease: Lease) -> None:
+        """Take over the cached thread's inbox, if nothing has come or gone since. A long queue is then read once."""
+        if self.seen == 0 and (loaded.inbox_seen, len(loaded.inbox)) == (lease.posted, lease.waiting):
+            self._entries, self.seen = loaded.inbox, loaded.inbox_seen
 
     def refresh(self, lease: Lease, requests: Container[str]) -> None:
         """Read it again if the lease shows something new. A request that the thread has already used is dropped."""

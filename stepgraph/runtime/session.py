@@ -161,6 +161,7 @@ class Session:
     def load(self) -> None:
         """Read the thread's records and its inbox."""
         self._set_thread(self.config.reader.load(self.thread, self.lease.position)[1])
+        self.inbox.start_from(self.loaded, self.lease)
         self.refresh_inbox()
 
     def refresh_inbox(self) -> None:
@@ -298,4 +299,5 @@ class Session:
         self._is_released = True
         if keep_in_cache:
             self.loaded.position = self.lease.position
+            self.inbox.keep_in(self.loaded)
             self.config.reader.cache.put(self.thread, self.loaded)

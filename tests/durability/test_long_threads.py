@@ -19,6 +19,7 @@ from stepgraph import (
     UserMessage,
     tool_loop,
 )
+from stepgraph.journal import values
 from stepgraph.journal.codec import Codec
 from stepgraph.testing import ScriptedModel
 
@@ -151,3 +152,36 @@ def test_a_result_that_is_stored_after_a_request_reaches_the_model_in_the_next_t
     stored = runtime.run("Again", thread="t").state["messages"]
     (result,) = [each for each in model.requests[-1].messages if each.role == "tool"]
     assert result in stored
+
+
+def test_a_queue_is_read_again_only_when_another_process_has_changed_it(path, monkeypatch):
+    runtime, other = chat(path), chat(path)
+    for text in "abcd":
+        other.accept(text, thread="t", if_busy="queue")
+    runtime.resume("t")
+    reads, inbox = [], runtime.store.inbox
+    monkeypatch.setattr(runtime.store, "inbox", lambda thread: reads.append(thread) or inbox(thread))
+    runtime.resume("t")
+    assert not reads
+    other.cancel("t", drop_queued=True)
+    for text in "ef":
+        other.accept(text, thread="t", if_busy="queue")
+    runtime.resume("t")
+    messages = runtime.resume("t").state["messages"]
+    assert [message.content for message in messages if message.role == "user"] == [*"abcef"]
+
+
+def test_states_that_are_read_newest_first_are_not_each_worked_out_from_the_start(path, monkeypatch):
+    talk(chat(path), 100)
+    applied, apply = [], values.apply_changes
+
+    def counted(known, batches):
+        batches = list(batches)
+        applied.extend(batches)
+        return apply(known, batches)
+
+    monkeypatch.setattr(values, "apply_changes", counted)
+    checkpoints = list(Archive(path).history("t"))
+    lengths = [len(each.state["messages"]) for each in reversed(checkpoints)]
+    assert lengths[::-1] == [2 * turn + added for turn in range(100) for added in (1, 2, 2)]
+    assert len(applied) < 20 * len(checkpoints)
