@@ -4,6 +4,7 @@ import argparse
 import time
 from fnmatch import filter as matching
 
+from benchmarks import saved
 from benchmarks.figures import Figure, megabytes, rounded, verdicts
 from benchmarks.measure import contest
 from benchmarks.workloads import OURS, WORKLOADS
@@ -15,10 +16,10 @@ def _arguments():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(WORKLOADS))
     parser.add_argument("--only", action="append", metavar="NAME", help="a workload, or a pattern such as 'http-*'")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness; no goal is judged")
-    parser.add_argument("--write", action="store_true", help="put the figures and the chart into docs/")
+    parser.add_argument("--write", action="store_true", help="put the latest figures of every workload into docs/")
     arguments = parser.parse_args()
-    if arguments.write and (arguments.only or arguments.quick):
-        parser.error("--write needs the full run.")
+    if arguments.write and arguments.quick:
+        parser.error("--write needs full sizes.")
     for pattern in arguments.only or ():
         if not matching(WORKLOADS, pattern):
             parser.error(f"No workload matches {pattern!r}. There are: {', '.join(WORKLOADS)}.")
@@ -42,6 +43,8 @@ def main():
         samples = contest(workload, 1 if arguments.quick else TURNS, small=arguments.quick)
         results[workload.name] = {contestant: Figure.of(taken) for contestant, taken in samples.items()}
         _print_figures(workload, results[workload.name])
+        if not arguments.quick:
+            saved.keep(workload.name, results[workload.name])
         print(f"  ({time.perf_counter() - began:.0f} s)")
         for own, verdict in () if arguments.quick else verdicts(workload, results):
             print(f"  {verdict.outcome.upper()}: {own}, goal {verdict.goal}, measured {verdict.measured or 'nothing'}")
@@ -51,7 +54,7 @@ def main():
     if arguments.write:
         from benchmarks import page
 
-        page.write(results)
+        page.write(saved.latest())
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from benchmarks.workloads import OURS, WORKLOADS
 
 MARKS = {
     "LangGraph": ("o", "#0072b2"),
+    "DBOS": ("X", "#333333"),
     "Burr": ("s", "#d55e00"),
     "pydantic-ai": ("D", "#009e73"),
     "pydantic-graph": ("^", "#009e73"),
@@ -39,7 +40,8 @@ def _plot(axes, rows):
 
 
 def draw(results, path):
-    figure = Figure(figsize=(10.5, 1.6 + 0.32 * len(results)), layout="constrained")
+    results = {name: figures for name, figures in results.items() if peers(figures)}
+    figure = Figure(figsize=(10.5, 1.6 + 0.27 * len(results)), layout="constrained")
     axes = figure.subplots()
     _plot(axes, [_ratios(figures) for figures in results.values()])
     axes.set_yticks(range(len(results)), [WORKLOADS[name].title for name in results])

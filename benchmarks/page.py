@@ -9,12 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import ROOT, chart
-from benchmarks.figures import duration, megabytes, peers, verdicts
-from benchmarks.workloads import FLOOR, OURS, WORKLOADS, Under
+from benchmarks.figures import duration, megabytes, peers, rounded
+from benchmarks.workloads import FLOOR, LANGGRAPH, OURS, WORKLOADS, Under
 
 PAGE = ROOT / "docs" / "speed.md"
 PACKAGES = (
     *("stepgraph", "langgraph", "langgraph-checkpoint-sqlite", "langchain", "langchain-openai", "apache-burr"),
+    *("langgraph-checkpoint-postgres", "dbos", "anthropic"),
     *("pydantic-ai-slim", "pydantic-graph", "agent-framework-core", "llama-index-workflows", "openai", "pydantic"),
 )
 
@@ -41,11 +42,15 @@ def machine():
     )
 
 
-def _goal_rows(results):
-    for name in results:
-        for own, verdict in verdicts(WORKLOADS[name], results):
-            title = WORKLOADS[name].title + (f" ({own.variant})" if own.variant else "")
-            yield title, duration(results[name][own].seconds), verdict.goal, verdict.measured, verdict.outcome
+def _main_rows(results):
+    """Each workload that has a peer, beside the fastest set-up of any, and beside LangGraph's."""
+    for name, figures in results.items():
+        if rivals := peers(figures):
+            own, langgraph = figures[OURS].seconds, peers(figures, LANGGRAPH.library)
+            fastest = figures[rivals[0]].seconds
+            beside_langgraph = f"{rounded(figures[langgraph[0]].seconds / own)}x" if langgraph else ""
+            peer = f"{rivals[0].library} {duration(fastest)}"
+            yield WORKLOADS[name].title, duration(own), peer, f"{rounded(fastest / own)}x", beside_langgraph
 
 
 def _figure_row(label, figures, show):
@@ -65,8 +70,8 @@ def write(results, page=PAGE):
     chart.draw(results, page.parent / "images" / "speed.svg")
     parts = (
         "![How many times as long each peer takes as stepgraph](images/speed.svg)",
-        table(("Workload", "stepgraph", "Goal", "Measured", "Outcome"), _goal_rows(results)),
-        "Every contestant's median and spread:",
+        table(("Workload", "stepgraph", "Fastest peer", "Ratio", "Ratio to LangGraph"), _main_rows(results)),
+        "### Every contestant",
         table(("Workload", "stepgraph", "Peers, fastest first", "Floor"), _figure_rows(results)),
         machine(),
         "Versions: " + ", ".join(f"{package} {version(package)}" for package in PACKAGES) + ".",

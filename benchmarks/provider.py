@@ -35,9 +35,13 @@ def _completion(step):
     return Raw(json.dumps(body | {"choices": [choice], "usage": usage}).encode(), content_type="application/json")
 
 
+def _text(content):
+    return content if isinstance(content, str) else content[0]["text"]
+
+
 def _results(request):
     if request.protocol == "anthropic":
-        return [message["content"][0]["content"] for message in request.messages[2::2]]
+        return [_text(message["content"][0]["content"]) for message in request.messages[2::2]]
     if request.protocol == "responses":
         return [item["output"] for item in request.messages if "output" in item]
     return [message["content"] for message in request.messages if message["role"] == "tool"]

@@ -53,7 +53,9 @@ async def _remote_model(job):
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        async with AsyncAnthropic(base_url=job.url, api_key="none", http_client=DefaultAioHttpClient()) as client:
+        # The loopback provider speaks this version.
+        options = {"base_url": job.url, "api_key": "none", "default_headers": {"anthropic-version": "2023-06-01"}}
+        async with AsyncAnthropic(http_client=DefaultAioHttpClient(), **options) as client:
             yield AnthropicModel("stand-in", provider=AnthropicProvider(anthropic_client=client))
         return
     from openai import AsyncOpenAI, DefaultAioHttpClient
@@ -62,7 +64,8 @@ async def _remote_model(job):
 
     model = OpenAIResponsesModel if job.variant == "Responses" else OpenAIChatModel
     async with AsyncOpenAI(base_url=f"{job.url}/v1", api_key="none", http_client=DefaultAioHttpClient()) as client:
-        yield model("stand-in", provider=OpenAIProvider(openai_client=client))
+        settings = {"openai_store": False} if job.variant == "Responses" else None
+        yield model("stand-in", provider=OpenAIProvider(openai_client=client), settings=settings)
 
 
 async def remote(job):
