@@ -257,6 +257,7 @@ def _pause_opened(thread: ThreadState, graph: GraphState, record: records.PauseO
 def _answer_stored(thread: ThreadState, graph: GraphState, record: records.AnswerStored) -> None:
     task = _move_task(graph, record.task, record)
     task.answers = (*task.answers, record)
+    _use_inbox_keys(thread, [record.took])
 
 
 @_applies(records.PauseAnswered)

@@ -250,6 +250,8 @@ class AnswerRecord(TaskRecord, frozen=True):
     """None if the answer is of a type that cannot be stored. The run needs only what the node made of it."""
     by: str | None = None
     roles: tuple[str, ...] = ()
+    took: str | None = None
+    """The inbox key of the signal that was the answer."""
 
 
 class AnswerStored(AnswerRecord, frozen=True, tag="part_answer"):
@@ -262,8 +264,6 @@ class PauseAnswered(AnswerRecord, frozen=True, tag="answer"):
     """The pause is closed. With a `continuation` the task runs again and gets that; else its result follows."""
 
     continuation: Payload[object] | None = None
-    took: str | None = None
-    """The inbox key of the signal that was the answer."""
 
 
 class UsageRecorded(TaskRecord, frozen=True, tag="usage"):

@@ -26,6 +26,11 @@ from stepgraph.state.changes import Change, Changes
 from stepgraph.usage import Usage
 
 
+def address_of(scope: str, step: int, task: int) -> str:
+    """What tells a task from every other of the thread. With a slash added, it is the scope of the task's child."""
+    return f"{scope}{step}.{task}"
+
+
 class GraphState:
     """The root graph of a thread, or one visit to a child graph."""
 
@@ -69,8 +74,8 @@ class GraphState:
         return self.entered is not None and self.entered.share
 
     def address(self, task: int) -> str:
-        """What tells a task from every other of the thread. With a slash added, it is the scope of the task's child."""
-        return f"{self.scope}{self.step}.{task}"
+        """The address of a task of the open step."""
+        return address_of(self.scope, self.step, task)
 
     def walk(self) -> Iterator["GraphState"]:
         """This graph, and the child graphs below it that have not been left."""

@@ -2,7 +2,7 @@
 
     PENDING   --TaskStarted--> STARTED      only for a task that must not be repeated
     PENDING or STARTED   --TaskFinished-->  FINISHED
-                         --PauseOpened-->   PAUSED    --PauseAnswered--> PENDING, and its result follows at once
+                         --PauseOpened-->   PAUSED    --PauseAnswered--> PENDING; its result follows, or it runs
                          --ChildEntered-->  IN_CHILD  --TaskFinished-->  FINISHED
 
 A task that is found STARTED when a run resumes is *in doubt*: it may or may not have had its effect.

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from inspect import isawaitable
-from time import time
 from typing import Literal, TypeAlias, TypeVar
 
 from stepgraph.durations import Duration, to_seconds
@@ -25,7 +24,7 @@ from stepgraph.nodes.approvers import (
 )
 from stepgraph.nodes.gates import Gate, Names
 from stepgraph.nodes.state import AgentState, Changes, OpenCall, Verdict, digest
-from stepgraph.runtime.context import Answering, Context
+from stepgraph.runtime.context import Context
 from stepgraph.state.updates import Overwrite
 from stepgraph.tools.results import as_text
 
@@ -194,7 +193,7 @@ class Approval(Gate):
         person = Approver(answering.by, answering.roles)
         needs = Requirement.shown_in(answering.pause.details)
         if isinstance(decision, Reject):
-            if not _is_deadline(answering):
+            if not answering.is_timeout:
                 needs.check_role(person)
             text = f"A reviewer rejected this call. {decision.reason}".strip()
             verdict = Verdict(self._name, "refuse", digest(question), text, person.name)
@@ -259,9 +258,3 @@ class Approval(Gate):
 def _is_waived(needed: object) -> bool:
     """A `when` that forgot to return must not let every call through."""
     return needed is not None and not needed
-
-
-def _is_deadline(answering: Answering) -> bool:
-    """A person may have the name "deadline" too, but no person's answer is taken once the time has passed."""
-    deadline = answering.pause.deadline
-    return answering.by == "deadline" and deadline is not None and deadline <= time()

@@ -249,7 +249,7 @@ class RunTools(LoopNode):
             # If the tool has changed too much, this refuses the answer and the pause stays open.
             follow_up_call(answering.memo, _asker(self.tools[each.call.name], each), answer, ctx)
             return Continue({"then": answering.memo, "answer": answer, "written": written})
-        if answer is None and answering.by == "deadline" and answering.pause.kind != "timer":
+        if answer is None and answering.is_timeout and answering.pause.kind != "timer":
             return _with_answers(ended(each, TIMED_OUT, "ok", ctx), written)
         answer = _for_the_model(answer, answering.pause.kind)
         return _with_answers(self._given(item, ToolResult(answer), ctx), written)

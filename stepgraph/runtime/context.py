@@ -54,6 +54,12 @@ class Answering:
     memo: Value
     update: Mapping[str, Value] | None = None
 
+    @property
+    def is_timeout(self) -> bool:
+        """Whether nobody answered in time. A person may be named "deadline" too, but cannot answer that late."""
+        deadline = self.pause.deadline
+        return self.by == "deadline" and deadline is not None and deadline <= time.time()
+
 
 class Context(ContextBase, Generic[Deps]):
     """Handed to a node, a tool or a callback that asks for it. `Context[Deps]` gives `deps` a type.

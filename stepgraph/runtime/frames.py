@@ -15,7 +15,7 @@ from stepgraph.graphs.control import Command
 from stepgraph.graphs.node import Action
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import Record, TaskResult
-from stepgraph.journal.state import GraphState
+from stepgraph.journal.state import GraphState, address_of
 from stepgraph.journal.tasks import IN_CHILD, TaskState
 from stepgraph.runtime.session import Session
 from stepgraph.state.copies import Copies
@@ -61,7 +61,7 @@ class Frame:
             task = Task(self, node, state, values, graph.step, node.action, result)
             tasks.append(task)
             if state.status is IN_CHILD:
-                task.enter_child()
+                task.load_child()
         return tasks
 
     def load_all(self) -> Iterator["Frame"]:
@@ -107,7 +107,7 @@ class Task(Struct, eq=False):
 
     @property
     def address(self) -> str:
-        return f"{self.frame.state.scope}{self.step}.{self.state.index}"
+        return address_of(self.frame.state.scope, self.step, self.state.index)
 
     def item(self) -> Value:
         """A copy of its item or payload, or None."""
@@ -123,7 +123,7 @@ class Task(Struct, eq=False):
         item = self.state.item
         return self.view() if item is None else thaw(item.value)
 
-    def enter_child(self) -> Frame:
+    def load_child(self) -> Frame:
         """Make the frame of the child graph that the fold says it is in."""
         state = self.frame.state.current_step().children[self.state.index]
         assert state.entered

@@ -71,9 +71,9 @@ def wait(runtime: Runtime, driver: Driver, thread: str, seconds: float) -> Steps
         return run
     with _changes(runtime, driver) as next_change:
         while True:
-            run = yield look
-            if run:
-                return run
+            later: Run | None = yield look
+            if later:
+                return later
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Thread {thread!r} is still under way after {seconds:g} seconds.")
             yield from next_change(deadline)

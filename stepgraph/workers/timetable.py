@@ -17,7 +17,7 @@ from stepgraph.errors import StepgraphError, StoreError, WorkerError, did_you_me
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.calls.call import checked_metadata
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.runtime.steps.children import input_update, opening_changes
+from stepgraph.runtime.steps.input_and_output import input_update, opening_changes
 from stepgraph.stores.base import Store
 from stepgraph.workers.cron import next_tick
 from stepgraph.workers.runner import logger

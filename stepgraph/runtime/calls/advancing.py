@@ -79,6 +79,8 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
         session.mark_running()
         stepper = Stepper(session, opener, watch)
         interrupt = yield from _run_engine(session, Engine(session, call.driver, stepper), root)
+        if not (stepper.failure or interrupt):
+            stepper.check_open_steps(root)
         if stepper.failure:
             return Progress("failed", stepper.failure, interrupt)
         if state.is_finished:

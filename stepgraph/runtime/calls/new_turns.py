@@ -9,7 +9,7 @@ from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import EntryRefused, GraphChosen, TurnStarted
 from stepgraph.journal.titles import title_of
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.children import opening_changes
+from stepgraph.runtime.steps.input_and_output import opening_changes
 from stepgraph.state.copies import Copies
 from stepgraph.state.schema import Update
 

@@ -15,7 +15,7 @@ from stepgraph.runtime.calls.finishing import take_up_input
 from stepgraph.runtime.config import RuntimeConfig
 from stepgraph.runtime.instructions import Steps
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.children import input_update, opening_changes
+from stepgraph.runtime.steps.input_and_output import input_update, opening_changes
 from stepgraph.runtime.steps.pauses import answer_as_update
 
 

@@ -1,4 +1,7 @@
-"""`resume`, `answer`, `run_due` and `undo`: going on with a thread that has a turn."""
+"""`resume`, `answer`, `run_due` and `undo`: going on with a thread that has a turn.
+
+`answer` is a `resume` whose call is `only_store`: it records the same answers, and then runs no node.
+"""
 
 import time
 from collections.abc import Mapping

@@ -17,7 +17,7 @@ from stepgraph.runtime.calls.new_turns import begin_queued_turn, begin_turn, cre
 from stepgraph.runtime.calls.posting import post_input
 from stepgraph.runtime.instructions import Steps, Wait
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.children import input_update, opening_changes
+from stepgraph.runtime.steps.input_and_output import input_update, opening_changes
 from stepgraph.stores.base import Head
 
 

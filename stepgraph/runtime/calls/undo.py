@@ -21,7 +21,7 @@ from stepgraph.runtime.calls.winding_up import wind_up
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frames import Frame
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.children import shared_fields
+from stepgraph.runtime.steps.input_and_output import shared_fields
 from stepgraph.runtime.steps.pauses import ask_what_happened
 from stepgraph.state.copies import Copies
 

@@ -9,7 +9,7 @@ from stepgraph.journal.tasks import PENDING
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import call_hook
 from stepgraph.runtime.steps.actions import chosen_action
-from stepgraph.runtime.steps.children import Wrote, handed_back, wrote_in_step
+from stepgraph.runtime.steps.input_and_output import Wrote, handed_back, wrote_in_step
 from stepgraph.runtime.steps.merging import updates_of
 from stepgraph.state.changes import Changes, apply_changes
 from stepgraph.state.fields import MISSING

@@ -90,9 +90,20 @@ def close_due_pauses(session: Session, *, just_opened: bool = False) -> bool:
         if pause.kind == "signal" and _deliver_signal(task, pause):
             closed_any = True
         elif _is_overdue(pause, now, just_opened):
-            _answer(task, copy_of(pause.default), Author("deadline"))
+            _take_default(task, pause)
             closed_any = True
     return closed_any
+
+
+def _take_default(task: Task, pause: PauseOpened) -> None:
+    try:
+        _answer(task, copy_of(pause.default), Author("deadline"))
+    except PauseError as error:
+        raise PauseError(
+            f"{error} That answer is the pause's default, since its deadline has passed. Change the node so that it "
+            "takes its own default and resume, or cancel the turn.",
+            pause=pause.id,
+        ) from error
 
 
 def _may_be_due(session: Session, pause: PauseOpened | None, now: float) -> bool:
@@ -198,10 +209,9 @@ def _records_for(task: Task, answered: records.PauseAnswered, outcome: object) -
     answered = structs.replace(answered, scope=scope)
     if isinstance(outcome, StillOpen):
         details = Payload(detach(dict(outcome.details)))
-        stored = records.AnswerStored(
-            index, answered.id, answered.at, answered.answer, answered.by, answered.roles, details, scope=scope
-        )
-        return [stored]
+        fields = structs.asdict(answered)
+        del fields["continuation"]
+        return [records.AnswerStored(**fields, details=details)]
     if isinstance(outcome, Continue):
         continued = structs.replace(answered, continuation=Payload(detach(outcome.value)))
         return [continued]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepgraph.background import in_thread
 from stepgraph.errors import StepgraphError
-from stepgraph.graphs.control import Ask, Command, Enter, Sleep, WaitFor
+from stepgraph.graphs.control import NO_RESULT_YET, Command
 from stepgraph.graphs.node import Action
 from stepgraph.graphs.policies import Cache
 from stepgraph.journal.state import copy_of
@@ -38,7 +38,7 @@ class _CachedCall:
 
     def _keep(self, key: str, returned: object) -> object:
         task = self._task
-        if isinstance(returned, Ask | WaitFor | Sleep | Enter):
+        if isinstance(returned, NO_RESULT_YET):
             return returned
         # A copy of the state shows only what differs from this state, so it is no result for another.
         update = returned.update if isinstance(returned, Command) else returned

@@ -14,7 +14,7 @@ from stepgraph.journal.records import NOTHING_NEXT, NextTasks, StepFinished, Tas
 from stepgraph.runtime.events import NodeFinished
 from stepgraph.runtime.frames import Frame, Task
 from stepgraph.runtime.routing import Ended, node_error
-from stepgraph.runtime.steps.children import Wrote, wrote_in_step
+from stepgraph.runtime.steps.input_and_output import Wrote, wrote_in_step
 from stepgraph.state.changes import Changes, Values, apply_changes, shown_change
 from stepgraph.state.schema import Update, Updates
 
@@ -29,10 +29,6 @@ class MergeError(Exception):
 def _result(task: Task) -> TaskResult:
     assert task.result
     return task.result
-
-
-def _own_update(task: Task) -> tuple[str, Update]:
-    return task.node.name, _result(task).update.value
 
 
 def _ended(task: Task) -> Ended:
@@ -83,6 +79,13 @@ def check_copies(frame: Frame, updates: Updates, node: str, part: str = "") -> N
         raise node_error(error.node or node, error, part) from error
 
 
+def check_tasks_copies(frame: Frame) -> None:
+    """`check_copies` for the tasks of the frame's step, with what they have returned so far."""
+    if frame.tasks:
+        returned = [(task.node.name, task.result.update.value) for task in frame.tasks if task.result]
+        check_copies(frame, returned, frame.tasks[0].node.name)
+
+
 def _blame(error: ReadOnlyError, readers: list[str]) -> None:
     """The tasks of a step share a copy, so all that is known is which of its nodes read the field."""
     if readers:
@@ -96,7 +99,7 @@ def step_record(frame: Frame) -> StepFinished:
     tasks, state, copies = frame.tasks, frame.state, frame.copies
     try:
         if copies.lent:
-            check_copies(frame, list(map(_own_update, tasks)), tasks[0].node.name)
+            check_tasks_copies(frame)
         changes, wrote = merged(frame, tasks)
     except StepgraphError as error:
         raise MergeError(error) from None

@@ -1,25 +1,19 @@
-"""What comes before a step: the step limit, breakpoints and the items of `each`. Also entering and leaving a child."""
+"""What comes before a step: the step limit, breakpoints and the items of `each`."""
 
-import time
 from collections.abc import Sequence
 
-from stepgraph.errors import GraphError, StateError, StepgraphError, StepLimitError, did_you_mean
+from stepgraph.errors import StepLimitError
 from stepgraph.frozen import detach
 from stepgraph.graphs.compiled import CompiledNode
-from stepgraph.graphs.control import Command, Enter
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import ChildEntered, ItemsPlanned, node_names
+from stepgraph.journal.records import ItemsPlanned, node_names
 from stepgraph.journal.tasks import PAUSED
-from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import NodeStarted
 from stepgraph.runtime.frames import Frame, Task
-from stepgraph.runtime.routing import call_hook, node_error
+from stepgraph.runtime.routing import node_error
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.children import child_opening, handed_back
 from stepgraph.runtime.steps.merging import check_copies
 from stepgraph.runtime.steps.pauses import stop_at
-from stepgraph.state.changes import apply_changes
-from stepgraph.state.copies import Copies
 
 Items = list[list[object] | None]
 
@@ -99,48 +93,3 @@ def _items_of(frame: Frame, node: CompiledNode) -> list[object]:
     if frame.copies.lent:
         check_copies(frame, (), node.name, "each")
     return items
-
-
-def enter_child(task: Task, enter: Enter) -> Frame:
-    """Record that a task begins a child graph, and return the child's frame."""
-    frame, name = task.frame, task.node.name
-    session = frame.session
-    graph = task.node.graphs.get(enter.graph)
-    if graph is None:
-        hint = did_you_mean(enter.graph, task.node.graphs)
-        raise GraphError(f"Node {name!r} entered {enter.graph!r}, which is none of its graphs.{hint}")
-    try:
-        inherit, changes = child_opening(frame.graph.schema, task.values, graph, enter.input, enter.share)
-    except StateError as error:
-        raise StateError(f"Node {name!r} cannot start its graph. {error}", node=name, field=error.field) from error
-    first_values = apply_changes({field: task.values[field] for field in inherit}, [changes])
-    try:
-        due = session.config.router(graph).at_start(Copies(graph.schema), first_values)
-    except StepgraphError as error:
-        error.where = (*frame.state.where, enter.graph or name)
-        raise
-    entered = ChildEntered(
-        id=session.state.checkpoint + 1,
-        at=time.time(),
-        changes=Payload(changes),
-        next=due,
-        task=task.state.index,
-        graph=enter.graph,
-        share=enter.share,
-        inherit=inherit,
-        scope=frame.state.scope,
-    )
-    session.record(entered)
-    return task.enter_child()
-
-
-def result_of_child(task: Task, child: Frame) -> object:
-    """What a task returns once its child graph has ended."""
-    state = child.state
-    assert state.entered and state.first_values
-    if not state.entered.share:
-        return call_hook(
-            task.node.name, "on_leave", task.node.node.on_leave, task.subject(), child.view(), Context(task)
-        )
-    wrote = [each.value for each in state.wrote]
-    return Command(handed_back(task.frame.graph.schema, state.first_values.get(), state.values.get(), wrote))

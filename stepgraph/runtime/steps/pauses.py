@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from datetime import datetime
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -47,8 +48,10 @@ def open_pause(task: Task, waiting: Waiting) -> None:
         record = _question(task, waiting)
     elif isinstance(waiting, WaitFor):
         record = _waiting_for_value(task, waiting, "signal", check_name(waiting.signal, "signal"))
-    else:
+    elif isinstance(waiting, Sleep):
         record = _timer(task, waiting)
+    else:
+        assert_never(waiting)
     node_takes_answer = record.into is None and task.node.node.overrides("on_answer")
     if task.node.needs_goto and not node_takes_answer:
         raise GraphError(

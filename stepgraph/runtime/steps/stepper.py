@@ -22,14 +22,16 @@ from stepgraph.runtime.routing import node_error
 from stepgraph.runtime.session import Session
 from stepgraph.runtime.steps import failures, pauses
 from stepgraph.runtime.steps.actions import chosen_action, earlier_run_of, wrapped_action
+from stepgraph.runtime.steps.child_visits import enter_child, result_of_child
 from stepgraph.runtime.steps.merging import (
     MergeError,
     check_copies,
+    check_tasks_copies,
     finished_events,
     step_record,
     values_after_earlier_tasks,
 )
-from stepgraph.runtime.steps.opening import StepOpener, enter_child, result_of_child, started_events
+from stepgraph.runtime.steps.opening import StepOpener, started_events
 
 
 class Stepper:
@@ -70,12 +72,12 @@ class Stepper:
                 self._start_all(frame, frame.load_tasks())
 
     def _dispatch(self, frame: Frame, tasks: Sequence[Task]) -> None:
-        unfinished = [task for task in tasks if task.result is None or self._has_lost_its_way(task)]
+        unfinished = [task for task in tasks if task.result is None or self._discard_if_unroutable(task)]
         if unfinished:
             self._start_all(frame, unfinished)
         else:
             frame.unfinished = 0
-            self._close_again(frame)
+            self._close_from_stored_results(frame)
 
     def _start_all(self, frame: Frame, tasks: Sequence[Task]) -> None:
         frame.unfinished = len(tasks)
@@ -88,8 +90,8 @@ class Stepper:
             else:
                 self._start(task)
 
-    def _has_lost_its_way(self, task: Task) -> bool:
-        """Discard a stored result that cannot leave its node, because a deploy has changed the node's edges."""
+    def _discard_if_unroutable(self, task: Task) -> bool:
+        """Discard a stored result if a deploy has removed the edge that it leaves by. Returns whether it did."""
         assert task.result
         try:
             if task.result.failure:
@@ -105,7 +107,7 @@ class Stepper:
         return task.result is None
 
     def _start(self, task: Task) -> None:
-        """Do what a task's status calls for."""
+        """Do what a task's status calls for. A paused task needs nothing: it waits."""
         status = task.state.status
         if task.node.node.sees_earlier_results and not self._show_earlier_results(task):
             return
@@ -238,6 +240,15 @@ class Stepper:
             return False
         return True
 
+    def check_open_steps(self, root: Frame) -> None:
+        """Fail the run if a task of a step that stays open has changed the state in place. No task may be running."""
+        for frame in list(root.walk()):
+            try:
+                check_tasks_copies(frame)
+            except NodeError as error:
+                self._fail_merge(frame, error)
+        self.save_results()
+
     # Closing a step
 
     def _close(self, frame: Frame) -> None:
@@ -261,7 +272,7 @@ class Stepper:
             frame.tasks = ()
             self.open(frame)
 
-    def _close_again(self, frame: Frame) -> None:
+    def _close_from_stored_results(self, frame: Frame) -> None:
         """Close a step whose results are all stored. If they were in conflict and still are, get them anew."""
         if frame.state.current_step().merge_failed:
             try:
