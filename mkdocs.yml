@@ -54,7 +54,12 @@ nav:
       - from-spring-ai.md
   - API reference:
       - api/index.md
-      - api/stepgraph.md
+      - api/graphs.md
+      - api/running.md
+      - api/loop.md
+      - api/tools.md
+      - api/models.md
+      - api/pictures.md
       - api/types.md
       - api/errors.md
       - api/testing.md
@@ -78,7 +83,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:

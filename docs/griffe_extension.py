@@ -4,6 +4,11 @@ import griffe
 
 MADE_BY_STEPGRAPH = {"Checkpoint", "Context", "Memory", "Picture", "Run", "StepInfo", "Tail", "TaskInfo", "ThreadInfo"}
 """Users get objects of these classes and never make one, so their constructors are left out."""
+SHOWN_AS_ONE = {
+    "stepgraph.graphs.graph.StateGraph": "stepgraph.graphs.builder.GraphBuilder",
+    "stepgraph.runtime.runtime.Runtime": "stepgraph.runtime.thread_control.ThreadControl",
+}
+"""Classes with a base that is not public. They are shown with its members as their own."""
 
 
 class Stepgraph(griffe.Extension):
@@ -13,6 +18,15 @@ class Stepgraph(griffe.Extension):
         for name, member in list(cls.members.items()):
             if isinstance(member, griffe.Attribute) and str(member.value).startswith("async_form("):
                 cls.set_member(name, _async_form(name, cls.members[str(member.value.arguments[0])]))
+
+    def on_package(self, *, pkg: griffe.Module, **_: object) -> None:
+        if pkg.name != "stepgraph":
+            return
+        for path, base_path in SHOWN_AS_ONE.items():
+            cls, base = pkg.modules_collection[path], pkg.modules_collection[base_path]
+            for name, member in base.members.items():
+                if name not in cls.members and (member.is_function or member.docstring):
+                    cls.set_member(name, griffe.Alias(name, member, lineno=member.lineno))
 
 
 def _async_form(name: str, method: griffe.Function) -> griffe.Function:

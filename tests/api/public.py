@@ -5,4 +5,4 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = "\n".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/api/*.md")))
-MODULES = re.findall(r"^::: (\S+)", REFERENCE, re.MULTILINE)
+MODULES = ["stepgraph", *re.findall(r"^::: (\S+)", REFERENCE, re.MULTILINE)]

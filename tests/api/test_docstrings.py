@@ -86,6 +86,11 @@ def test_the_reference_has_every_subpackage_that_exports_names(modules):
     assert [path for path in subpackages if modules[path].exports and path not in MODULES] == ["stepgraph.cli"]
 
 
+def test_the_reference_shows_methods_of_bases_that_are_not_public(modules):
+    assert {"add_node", "insert_before"} <= real(modules["stepgraph.StateGraph"]).members.keys()
+    assert {"run", "signal", "asignal"} <= real(modules["stepgraph.Runtime"]).members.keys()
+
+
 def test_each_kind_of_gap_is_found(tmp_path):
     source = '''
         class Box:
