@@ -16,6 +16,7 @@ from stepgraph.archive.archive import Archive
 from stepgraph.cli.exits import CommandError, origin
 from stepgraph.cli.options import DEFAULT_STORE, STORE_VARIABLE
 from stepgraph.errors import GraphError, StoreError, did_you_mean, way_over
+from stepgraph.frozen import Value
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime
@@ -155,16 +156,23 @@ class Target:
         """The function that makes the deps: a name in this module, or file.py:name or module:name."""
         if not spec and not hasattr(self._module, "make_deps"):
             return None
-        source, name = _split(spec or "make_deps")
+        spec = spec or "make_deps"
+        function = self.function(spec, "--deps")
+        name = _split(spec)[1] or spec
+        # The server reads the signature, to see whether the function takes the caller.
+        return update_wrapper(partial(_call, function, name), function, assigned=(), updated=())
+
+    def function(self, spec: str, option: str) -> Callable[..., Value]:
+        """The function that an option names: a name in this module, or file.py:name or module:name."""
+        source, name = _split(spec)
         if name:
             module = _load(source)
         else:
             module, source, name = self._module, self._source, source
         function = _member(module, source, name, [key for key, value in vars(module).items() if callable(value)])
         if not callable(function):
-            raise CommandError(f"--deps names a function that makes them, and {name} is a {type(function).__name__}.")
-        # The server reads the signature, to see whether the function takes the caller.
-        return update_wrapper(partial(_call, function, name), function, assigned=(), updated=())
+            raise CommandError(f"{option} names a function, and {name} is a {type(function).__name__}.")
+        return function
 
 
 @contextmanager

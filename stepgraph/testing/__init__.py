@@ -1,27 +1,47 @@
-"""Aids for testing graphs and models without a provider."""
+"""Aids for testing graphs and models, and for trying a change on stored threads."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from typing import TYPE_CHECKING
 
 from stepgraph.testing.models import ChatModelSuite
 from stepgraph.testing.scripted import ScriptedModel
 
+_MODULE_OF = {
+    "Comparison": "comparison",
+    "Difference": "replay_differences",
+    "Replay": "replaying",
+    "StoreContract": "store_contract",
+    "ThreadComparison": "comparison_threads",
+    "acompare": "comparing",
+    "compare": "comparing",
+    "replay": "replaying",
+}
+
 if TYPE_CHECKING:
+    from stepgraph.testing.comparing import acompare, compare
+    from stepgraph.testing.comparison import Comparison
+    from stepgraph.testing.comparison_threads import ThreadComparison
     from stepgraph.testing.replay_differences import Difference
     from stepgraph.testing.replaying import Replay, replay
     from stepgraph.testing.store_contract import StoreContract
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         """These are loaded on first use, so that a script which only wants a ScriptedModel starts sooner."""
-        if name not in __all__:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if name == "StoreContract":
-            from stepgraph.testing.store_contract import StoreContract
-
-            return StoreContract
-        from stepgraph.testing import replaying
-
-        return getattr(replaying, name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
-__all__ = ["ChatModelSuite", "Difference", "Replay", "ScriptedModel", "StoreContract", "replay"]
+__all__ = [
+    "ChatModelSuite",
+    "Comparison",
+    "Difference",
+    "Replay",
+    "ScriptedModel",
+    "StoreContract",
+    "ThreadComparison",
+    "acompare",
+    "compare",
+    "replay",
+]

@@ -5,28 +5,30 @@ fields that only one of them has are left out.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stepgraph.frozen import attributes, is_structure, same, thaw
+from stepgraph.frozen import Value, thaw
 from stepgraph.graphs.builder import GraphBuilder
+from stepgraph.journal.outcomes import Pause
 from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Values
-from stepgraph.testing.replay_nodes import PARKED
 from stepgraph.testing.replay_recording import Step, Visit
+from stepgraph.testing.replay_steps import is_parked
+from stepgraph.testing.replay_values import compared_fields, first_mismatch
 
 
 class Difference(NamedTuple):
-    """Where a replay left its recording.
+    """Where a replay left its recording. `str` gives it as one line.
 
     Attributes:
         turn: The turn, counted from 1.
         checkpoint: The id of the checkpoint in the recorded thread.
-        where: The child graphs around it, outermost first.
-        nodes: The nodes of its step.
+        where: The child graphs around the step, outermost first.
+        nodes: The nodes of the recorded step. There are none at the end of a turn.
         text: What differs, as a sentence.
-        path: The way to the value that differs, or "" if no value does.
-        recorded: That value in the recording.
-        replayed: That value in the replay.
+        path: If a value differs, the way to it, such as "messages[2].content".
+        recorded: That value in the recording, or None if it has none.
+        replayed: That value in the replay, or None if it has none.
     """
 
     turn: int
@@ -35,120 +37,128 @@ class Difference(NamedTuple):
     nodes: list[str]
     text: str
     path: str = ""
-    recorded: Any = None
-    replayed: Any = None
+    recorded: Value = None
+    replayed: Value = None
+
+    @property
+    def place(self) -> str:
+        """The nodes with the child graphs around them, such as "clerk/model"."""
+        return ", ".join("/".join((*self.where, node)) for node in self.nodes or ["END"])
 
     def __str__(self) -> str:
-        at = ", ".join("/".join((*self.where, node)) for node in self.nodes) or "/".join((*self.where, "END"))
-        return f"Turn {self.turn}, checkpoint {self.checkpoint}, at {at}: {self.text}"
+        return f"Turn {self.turn}, checkpoint {self.checkpoint}, at {self.place}: {self.text}"
 
 
-def _parts(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, dict):
-        return {f"[{key!r}]": item for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return {f"[{at}]": item for at, item in enumerate(value)}
-    if is_structure(type(value)):
-        return {f".{name}": item for name, item in attributes(value).items()}
-    return None
-
-
-def _innermost(path: str, old: Any, new: Any) -> tuple[str, Any, Any]:
-    """The first part in which two unlike values differ."""
-    ours, theirs = _parts(old), _parts(new)
-    if ours is not None and theirs is not None and type(old) is type(new):
-        for step in ours | theirs:
-            if not same(a := ours.get(step, MISSING), b := theirs.get(step, MISSING)):
-                return _innermost(path + step, a, b)
-    return path, old, new
-
-
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return "nothing" if value is MISSING else f"{value!r:.200}"
 
 
-def _why_stuck(step: Step) -> Iterator[str]:
+def _subject(pause: Pause) -> str:
+    if pause.kind == "signal":
+        return f"the signal {pause.value!r}"
+    return "a timer" if pause.kind == "timer" else _shown(pause.value)
+
+
+def why_stuck(step: Step) -> Iterator[str]:
+    """The reasons why a step of a replay did not finish."""
     for child in step.children.values():
-        yield from _why_stuck(child.steps[-1])
+        yield from why_stuck(child.steps[-1])
     for question in step.questions.values():
-        value = question.pause.value
-        if type(value) is tuple and value[:1] == (PARKED,):
-            yield value[1]
-        elif question.answer is MISSING:
-            yield f"The replay asks at {question.node!r} about {_shown(value)}, and no answer to that was recorded."
+        pause = question.pause
+        if is_parked(pause):
+            yield pause.value
+        elif question.is_open and pause.kind in ("signal", "timer"):
+            yield f"The replay waits at {question.node!r} for {_subject(pause)}, which did not come in the recording."
+        elif question.is_open:
+            missing = "it needs more answers than were" if question.answers else "no answer to that was"
+            yield f"The replay asks at {question.node!r} about {_subject(pause)}, and {missing} recorded."
     for _, error in step.failures[-1:]:
         yield f"The replay failed: {error}"
 
 
-class Comparison:
-    """Of one visit to `table`. `refusal` says why the replay ended early, if its records do not."""
+class VisitComparison:
+    """Compares one visit to a graph. `refusal` says why the replay ended early, if its records do not."""
 
-    def __init__(self, turn: int, table: GraphBuilder, old: Visit, new: Visit, refusal: str | None) -> None:
-        self._turn, self._table, self._old, self._new, self._refusal = turn, table, old, new, refusal
-        self._shared = {node for step in old.steps for node in step.nodes} & table.nodes.keys()
-        held = {name for step in old.steps for name in step.after}
-        self._fields = [name for name, field in table.schema.fields.items() if name in held and not field.private]
-        self._alike: dict[str, tuple[Any, Any]] = {}
+    def __init__(self, turn: int, graph: GraphBuilder, old: Visit, new: Visit, refusal: str | None) -> None:
+        self._turn, self._graph, self._old, self._new, self._refusal = turn, graph, old, new, refusal
+        self._shared = {node for step in old.steps for node in step.nodes} & graph.nodes.keys()
+        self._fields = compared_fields(graph.schema, {name for step in old.steps for name in step.after})
+        self._alike: dict[str, tuple[object, object]] = {}
 
-    def _at(self, step: Step, text: str, *values: Any) -> Difference:
-        return Difference(self._turn, step.id, self._old.where, step.nodes, text, *values)
+    def _at(self, step: Step, text: str) -> Difference:
+        return Difference(self._turn, step.id, self._old.where, step.nodes, text)
 
     def _nodes(self, step: Step) -> list[str]:
         return [node for node in step.nodes if node in self._shared]
 
     def differences(self) -> Iterator[Difference]:
         """Only the first is of use: the rest may follow from it."""
-        rest = iter([step for step in self._new.steps if self._nodes(step)])
-        last = self._new.steps[-1]
+        rest = filter(self._nodes, self._new.steps)
         for old in self._old.steps:
-            if not self._nodes(old):
-                yield from self._unasked(old)
-            elif new := next(rest, None):
+            new = next(rest, None) if self._nodes(old) else None
+            if new:
                 yield from self._of_step(old, new)
+            elif self._nodes(old) and old.record:
+                yield self._stuck(old, self._new.steps[-1])
             else:
-                yield from self._stuck(old, last) if old.record else self._unasked(old)
-        if not old.nodes:
-            for new in rest:
-                yield self._at(old, f"The recording ends here, but the replay went on to {_names(new.nodes)}.")
-            yield from self._stuck(old, last) if last.nodes else self._of_values(old, old.before, last.before, "")
+                yield from self._unasked(old)
+        if self._old.has_ended:
+            yield from self._of_ending(next(rest, None))
 
-    def _stuck(self, old: Step, new: Step) -> Iterator[Difference]:
-        yield self._at(old, next(_why_stuck(new), self._refusal or "The replay ended before it came here."))
+    def _of_ending(self, further: Step | None) -> Iterator[Difference]:
+        old, new = self._old.steps[-1], self._new.steps[-1]
+        if further:
+            yield self._at(old, f"The recording ends here, but the replay went on to {_names(further.nodes)}.")
+        elif new.nodes:
+            yield self._stuck(old, new)
+        else:
+            yield from self._of_values(old, old.before, new.before, "")
+
+    def _stuck(self, old: Step, new: Step) -> Difference:
+        return self._at(old, next(why_stuck(new), self._refusal or "The replay ended before it came here."))
 
     def _of_step(self, old: Step, new: Step) -> Iterator[Difference]:
         if self._nodes(old) != self._nodes(new):
             yield self._at(old, f"The replay went to {_names(new.nodes)} instead.")
         yield from self._of_values(old, old.before, new.before, " before this step")
-        for key, child in old.children.items():
-            if key in new.children:
-                table = self._table.nodes[key[0]].graphs[new.children[key].graph]
-                yield from Comparison(self._turn, table, child, new.children[key], self._refusal).differences()
+        yield from self._of_children(old, new)
         if old.record and not new.record:
-            yield from self._stuck(old, new)
+            yield self._stuck(old, new)
         yield from self._unasked(old)
         if old.record:
             yield from self._of_values(old, old.after, new.after, "")
         elif old.failures and new.record:
             yield self._at(old, f"The replay got past this step, where the recording failed: {old.failures[-1][1]}")
 
+    def _of_children(self, old: Step, new: Step) -> Iterator[Difference]:
+        for (node, place), recorded in old.children.items():
+            if replayed := new.children.get((node, place)):
+                graph = self._graph.nodes[node].graphs[replayed.graph]
+                yield from VisitComparison(self._turn, graph, recorded, replayed, self._refusal).differences()
+
     def _unasked(self, old: Step) -> Iterator[Difference]:
-        for question in () if old.played else old.questions.values():
-            if not question.repeated:
-                yield self._at(
-                    old, f"The recording asked about {_shown(question.pause.value)}, and the replay did not."
-                )
+        for question in old.questions.values():
+            if not (old.played or question.repeated):
+                verb = "waited for" if question.pause.kind in ("signal", "timer") else "asked about"
+                yield self._at(old, f"The recording {verb} {_subject(question.pause)}, and the replay did not.")
 
     def _of_values(self, step: Step, old: Values, new: Values, when: str) -> Iterator[Difference]:
         for name in self._fields:
-            a, b = old.get(name, MISSING), new.get(name, MISSING)
+            recorded, replayed = old.get(name, MISSING), new.get(name, MISSING)
             known = self._alike.get(name)
-            if (known and known[0] is a and known[1] is b) or same(a, b):
-                self._alike[name] = a, b
+            if known and known[0] is recorded and known[1] is replayed:
                 continue
-            path, a, b = _innermost(name, a, b)
-            values = (None if value is MISSING else thaw(value) for value in (a, b))
-            text = f"{path} was {_shown(a)}{when} in the recording, and is {_shown(b)} in the replay."
-            yield self._at(step, text, path, *values)
+            mismatch = first_mismatch(recorded, replayed, name)
+            if mismatch is None:
+                self._alike[name] = recorded, replayed
+                continue
+            path, recorded, replayed = mismatch
+            text = f"{path} was {_shown(recorded)}{when} in the recording, and is {_shown(replayed)} in the replay."
+            yield self._at(step, text)._replace(path=path, recorded=_copy(recorded), replayed=_copy(replayed))
+
+
+def _copy(value: object) -> object:
+    return None if value is MISSING else thaw(value)
 
 
 def _names(nodes: list[str]) -> str:

@@ -7,21 +7,34 @@ from typing import NamedTuple
 from stepgraph.journal import records
 from stepgraph.journal.fold import apply
 from stepgraph.journal.outcomes import Pause
-from stepgraph.journal.records import Record, StepFinished, node_of
-from stepgraph.journal.state import GraphState, ThreadState, pause_of
+from stepgraph.journal.records import AnswerRecord, Record, StepFinished, TaskResult, node_of
+from stepgraph.journal.state import GraphState, ThreadState, copy_of, pause_of
 from stepgraph.state.changes import Changes
-from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Values
 
 
 class Question:
-    """An approval or a question. `answer` is MISSING if it stayed open, and `repeated` says that the replay asked."""
+    """An approval, a question, or a wait for a signal or a time."""
 
-    def __init__(self, pause: Pause, node: str, where: tuple[str, ...]) -> None:
-        self.pause, self.node, self.where = pause, node, where
-        self.answer: object = MISSING
-        self.by: str | None = None
+    def __init__(self, pause: Pause, node: str, place: int) -> None:
+        self.pause, self.node = pause, node
+        self.place = place
+        """Its task's place among those of its node."""
+        self.answers: list[AnswerRecord] = []
+        """What it was answered, in order. A quorum has several answers, and an open pause may have none."""
         self.repeated = False
+        """Whether the replay has come to it."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether no answer has closed it."""
+        return not any(isinstance(each, records.PauseAnswered) for each in self.answers)
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether its deadline closed it."""
+        deadline = self.pause.deadline
+        return deadline is not None and any(each.by == "deadline" and each.at >= deadline for each in self.answers)
 
 
 class Step:
@@ -39,17 +52,40 @@ class Step:
         self.failures: list[tuple[str, str]] = []
         self.children: dict[tuple[str, int], Visit] = {}
         """By node, and by the task's place among those of its node."""
+        self.results: dict[tuple[str, int], TaskResult] = {}
+        """Likewise, the results of the tasks that ended while others still ran. The rest are only in `record`."""
         self.played = False
         """Whether the replay took it from the recording."""
+
+    @property
+    def has_failed_child(self) -> bool:
+        """Whether it finished although a child graph did not, because an error edge took the child's failure."""
+        return self.record is not None and not all(child.has_ended for child in self.children.values())
+
+
+Opening = records.TurnStarted | records.ChildEntered
 
 
 class Visit:
     """The steps of the root graph in one turn, or of a child graph in one visit. The last step never finished."""
 
-    def __init__(self, where: tuple[str, ...], graph: str, first: Step) -> None:
-        self.where, self.graph = where, graph
+    def __init__(self, where: tuple[str, ...], opening: Opening, first: Step, item: object = None) -> None:
+        self.where = where
+        self.opening, self.first_values = opening, first.before
+        self.item = item
+        """The item of the task that entered it. For a sub-agent that is the id of the call."""
         self.steps = [first]
         self.finished: dict[str, list[Step]] = {}
+
+    @property
+    def graph(self) -> str:
+        """The name under which its parent's node declares the graph."""
+        return self.opening.graph if isinstance(self.opening, records.ChildEntered) else ""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it came to the graph's end."""
+        return not self.steps[-1].nodes
 
     def step_of(self, node: str, count: int) -> Step | None:
         """The step in which `node` ran after it had run `count` times."""
@@ -58,7 +94,14 @@ class Visit:
             return finished[count]
         return last if count == len(finished) and node in last.nodes else None
 
+    def nearest_first(self, step: Step | None) -> Iterator[Step]:
+        """Its steps, beginning with this one if there is one."""
+        if step:
+            yield step
+        yield from (other for other in self.steps if other is not step)
+
     def walk(self) -> Iterator[Step]:
+        """Its steps, and those of its child graphs."""
         for step in self.steps:
             yield step
             for child in step.children.values():
@@ -76,15 +119,17 @@ class Intervention(NamedTuple):
 
 
 class Turn:
-    """`changes` and `first` say how it began, and `last` holds the values that the next turn found."""
+    """One turn. `grants` are the keys that were granted when it began, and `last` the values that it left."""
 
-    def __init__(self, changes: Changes, root: Visit) -> None:
-        self.changes, self.root = changes, root
-        self.first = self.last = root.steps[0].before
+    def __init__(self, root: Visit, started_by: str | None, grants: Iterable[str]) -> None:
+        self.root, self.started_by, self.grants = root, started_by, frozenset(grants)
+        self.last = root.first_values
         self.interventions: list[Intervention] = []
         self.cancelled = False
+        self.undone = False
 
     def failures(self) -> Counter[str]:
+        """How often each node failed the run."""
         return Counter(node for step in self.root.walk() for node, _ in step.failures)
 
 
@@ -110,15 +155,16 @@ class Recording:
         tasks = graph.current_step().tasks if isinstance(record, StepFinished) else []
         apply(self._thread, record)
         if isinstance(record, records.TurnStarted):
-            self._visits = {"": Visit((), "", self._next_step(graph))}
-            self.turns.append(Turn(record.changes.value, self._visits[""]))
+            self._visits = {"": Visit((), record, self._next_step(graph))}
+            self.turns.append(Turn(self._visits[""], record.by, self._thread.grants))
             return
         if not self.turns:
             return
         turn = self.turns[-1]
         turn.last = self._thread.root.values.get()
-        # An undo is no part of the graph, so a replay treats it as the cancel that it ends in.
-        turn.cancelled = turn.cancelled or isinstance(record, records.TurnCancelled | records.UndoStarted)
+        # The steps of an undo are no part of the graph, so only the values that they leave are kept.
+        turn.undone |= isinstance(record, records.UndoStarted)
+        turn.cancelled |= turn.undone or isinstance(record, records.TurnCancelled)
         if turn.cancelled:
             return
         visit = self._visits[record.scope]
@@ -133,11 +179,13 @@ class Recording:
 
     def _note(self, record: Record, graph: GraphState, visit: Visit) -> None:
         step = visit.steps[-1]
-        if isinstance(record, records.PauseOpened) and record.kind in ("approval", "question"):
+        if isinstance(record, records.PauseOpened) and record.kind != "in_doubt":
             pause = pause_of("", graph.where, graph.current_step().tasks[record.task])
-            step.questions[record.id] = Question(pause, self._name(pause.node), visit.where)
-        elif isinstance(record, records.PauseAnswered) and (question := step.questions.get(record.id)):
-            question.answer, question.by = record.answer.value if record.answer else MISSING, record.by
+            step.questions[record.id] = Question(pause, *self._task_key(graph, record.task))
+        elif isinstance(record, AnswerRecord) and record.id in step.questions:
+            step.questions[record.id].answers.append(record)
+        elif isinstance(record, records.TaskFinished):
+            step.results[self._task_key(graph, record.task)] = record.result
         elif isinstance(record, records.RunFailed):
             step.failures.append((self._name(record.node), record.error))
 
@@ -162,10 +210,18 @@ class Recording:
         if is_restart or isinstance(record, records.Forked | records.Rewound):
             visit.steps[-1] = self._next_step(graph)
 
+    def _task_key(self, graph: GraphState, index: int) -> tuple[str, int]:
+        return self._name(graph.current_step().tasks[index].node), place_of(graph, index)
+
     def _enter(self, record: records.ChildEntered, graph: GraphState, visit: Visit) -> None:
         open_step = graph.current_step()
-        task, state = open_step.tasks[record.task], open_step.children[record.task]
-        place = sum(other.node == task.node for other in open_step.tasks[: record.task])
-        node = self._name(task.node)
-        child = Visit((*visit.where, record.graph or node), record.graph, self._next_step(state))
+        state, item = open_step.children[record.task], copy_of(open_step.tasks[record.task].item)
+        node, place = self._task_key(graph, record.task)
+        child = Visit((*visit.where, record.graph or node), record, self._next_step(state), item)
         self._visits[state.scope] = visit.steps[-1].children[node, place] = child
+
+
+def place_of(graph: GraphState, index: int) -> int:
+    """The place of a task of the open step among the tasks of its node."""
+    tasks = graph.current_step().tasks
+    return sum(other.node == tasks[index].node for other in tasks[:index])
