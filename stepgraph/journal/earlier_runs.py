@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
+from stepgraph.errors import StateError
 from stepgraph.frozen import freeze, thaw
 from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.graphs.node import Node
@@ -33,7 +34,11 @@ def values_after(task: PastTask, graph: CompiledGraph) -> Values:
     before = task.before.get()
     if not task.result:
         return before
-    return apply_changes(before, [graph.schema.changes(before, [(task.node, task.result.update.value)])])
+    try:
+        return apply_changes(before, [graph.schema.changes(before, [(task.node, task.result.update.value)])])
+    except StateError:
+        # A result is checked only when its step ends. A wrong one must not keep its task from being undone.
+        return before
 
 
 def earlier_runs(version: GraphVersion, tasks: Iterable[PastTask], source: str | None) -> tuple[EarlierRun, ...]:

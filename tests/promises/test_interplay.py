@@ -243,3 +243,11 @@ def test_a_failed_child_that_has_lost_its_error_edge_neither_succeeds_nor_runs_a
         answer_all(stored.runtime(shop()), paused, "yes")
     run = stored.runtime(shop(on_error=END)).resume("t")
     assert (run.status, run.state["log"], paid) == ("completed", [], [1])
+
+
+def test_work_whose_result_does_not_fit_is_undone_all_the_same(stored):
+    undone = []
+    wrong = lambda _: {"log": [0]}, {"repeatable": False, "undo": lambda state: undone.append(state["log"])}
+    runtime = stored.runtime(wired("START pay END, START ask END", pay=wrong, ask=ask))
+    runtime.run(thread="t")
+    assert (runtime.undo("t").status, undone) == ("cancelled", [[]])

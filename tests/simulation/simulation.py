@@ -194,8 +194,10 @@ class Simulation(Harness):
         if len(self.runs) >= MAX_THREADS:
             return
         name = f"t{next(self._numbers)}"
-        checkpoints = [each.id for each in self.runs[thread].history()]
-        at = self.random.choice([None, self.random.choice(checkpoints), self.random.choice(checkpoints[-4:])])
+        history = list(self.runs[thread].history())
+        after_answers = [each for each in history if each.answers] or history
+        candidates = [self.random.choice(some).id for some in (history, history[-4:], after_answers)]
+        at = self.random.choice([None, *candidates])
         self.ledger.accounts[name] = self.ledger.accounts[thread].fork()
         self._call(name, "fork", thread, at, to=name)
         self._audit(name)
