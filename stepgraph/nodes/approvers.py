@@ -64,7 +64,8 @@ class Requirement:
         """Raise MissingRoleError if the person lacks the role."""
         if self.role is not None and self.role not in person.roles:
             raise MissingRoleError(
-                f"It takes the role {self.role!r} to answer this approval, and the answer came without it."
+                f"It takes the role {self.role!r} to answer this approval, and the answer came without it. "
+                'If this person has it, say so: roles= in Python, --role on the command line, or "roles" over HTTP.'
             )
 
     def check(self, person: Approver, started_by: str | None, at_other_gates: Mapping[str, str]) -> None:

@@ -89,7 +89,7 @@ def test_an_answer_that_does_not_count_is_refused_and_stores_nothing(answer, by,
 
 def test_a_response_takes_the_role_too():
     desk, runtime = waiting(Approval(role="manager"))
-    with pytest.raises(MissingRoleError):
+    with pytest.raises(MissingRoleError, match="roles= in Python"):
         say(runtime, Respond("paid"), "one")
     assert (results(say(runtime, Respond("paid in cash"), "one", "manager")), desk.done) == (["paid in cash"], [])
 
