@@ -20,6 +20,7 @@ nav:
       - recipes/two-approvers.md
       - recipes/coding-agent.md
       - recipes/slow-and-fast.md
+      - recipes/comparing-prompts.md
       - recipes/store-and-observer.md
   - Agents:
       - loop.md
