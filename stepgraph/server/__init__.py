@@ -8,8 +8,8 @@ except ImportError as error:
 
 from stepgraph.server.app import create_app
 from stepgraph.server.callers import Caller
+from stepgraph.server.runs.workers import Workers
 from stepgraph.server.serving import serve
 from stepgraph.server.visibility import Show
-from stepgraph.server.workers import Workers
 
 __all__ = ["Caller", "Show", "Workers", "create_app", "serve"]

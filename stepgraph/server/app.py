@@ -19,15 +19,14 @@ from stepgraph.server.callers import Caller
 from stepgraph.server.chat import ag_ui, ai_sdk
 from stepgraph.server.chat.chats import Chats, WhenBusy
 from stepgraph.server.dependencies import identify, sees_everything
-from stepgraph.server.deps import MakeDeps
 from stepgraph.server.inputs import InputRules
 from stepgraph.server.inspector import InspectorState, inspector
 from stepgraph.server.problems import explain_errors
 from stepgraph.server.routes import api
-from stepgraph.server.runs import Runs
+from stepgraph.server.runs import Runs, Workers
+from stepgraph.server.runs.deps import MakeDeps
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import Show, ShowOption, Visibility, check_fields
-from stepgraph.server.workers import Workers
 from stepgraph.workers.settings import DEFAULT_QUEUE
 
 MAX_BODY = 2**20

@@ -20,8 +20,8 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
-from stepgraph.server.live import Listener
 from stepgraph.server.runs import Runs
+from stepgraph.server.runs.live import Listener
 from stepgraph.workers.watcher import Changes
 
 T = TypeVar("T")

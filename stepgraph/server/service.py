@@ -21,8 +21,8 @@ from stepgraph.server import schemas
 from stepgraph.server.callers import Caller
 from stepgraph.server.following import Follower
 from stepgraph.server.inputs import InputRules
-from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.runs import Runs, Turn
+from stepgraph.server.runs.live import Listener, LiveRun
 from stepgraph.server.visibility import Visibility
 from stepgraph.stores.base import Query, busy, unknown
 

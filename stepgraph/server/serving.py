@@ -14,9 +14,9 @@ from stepgraph.errors import StepgraphError
 from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.app import PATIENCE, create_app
-from stepgraph.server.deps import MakeDeps
+from stepgraph.server.runs import Workers
+from stepgraph.server.runs.deps import MakeDeps
 from stepgraph.server.tokens import lasting_token
-from stepgraph.server.workers import Workers
 from stepgraph.workers.settings import DEFAULT_QUEUE
 
 

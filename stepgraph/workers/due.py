@@ -5,9 +5,10 @@ moves the thread writes a new head, and so takes it back.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from stepgraph.archive.results import FINISHED, ThreadInfo
+from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.errors import GraphChangedError, ThreadError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Claim, Commit, Head, Lease, Store
@@ -38,6 +39,18 @@ def has_work_ahead(info: ThreadInfo) -> bool:
     if info.status in FINISHED:
         return any(item.kind != "signal" for item in info.inbox)
     return has_work(info)
+
+
+def run_unless(runtime: Runtime, thread: str, is_going_on: Callable[[ThreadInfo], bool]) -> Run | None:
+    """The thread as it stands, or None if it is going on. Raises UnknownThreadError."""
+    while True:
+        info = runtime.info(thread)
+        if info and is_going_on(info):
+            return None
+        run = runtime.get(thread)
+        # The inbox is read after the head, so a worker may have taken something from it in between.
+        if info and run.head == info.head:
+            return run
 
 
 def set_aside(store: Store, head: Head, error: str) -> None:

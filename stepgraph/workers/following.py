@@ -7,37 +7,31 @@ from contextlib import contextmanager
 from functools import partial
 
 from stepgraph.archive.history import PAGE, Tail
-from stepgraph.archive.results import Run
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.errors import WorkerError
 from stepgraph.runtime.drivers import Driver
 from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
 from stepgraph.runtime.instructions import Read, Steps, Wait
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.stores.base import unknown
-from stepgraph.workers.due import SET_ASIDE, has_work_ahead, is_set_aside
+from stepgraph.workers.due import SET_ASIDE, has_work_ahead, is_set_aside, run_unless
 from stepgraph.workers.watcher import gap_between_reads, watching
 
 LONGEST_WAIT = 3600.0
 
 
+def _is_with_the_workers(info: ThreadInfo) -> bool:
+    is_due = has_work_ahead(info)
+    if is_due and info.error and is_set_aside(info.head):
+        raise WorkerError(
+            f"The workers gave up on thread {info.thread!r}. {info.error.removeprefix(SET_ASIDE)} "
+            f"Once that is mended, call wake({info.thread!r}); or cancel the thread."
+        )
+    return is_due
+
+
 def _at_rest(runtime: Runtime, thread: str) -> Run | None:
     """The thread, if the workers have nothing left to do for it."""
-    while True:
-        info = runtime.info(thread)
-        if info is None:
-            raise unknown(thread)
-        is_due = has_work_ahead(info)
-        if is_due and info.error and is_set_aside(info.head):
-            raise WorkerError(
-                f"The workers gave up on thread {thread!r}. {info.error.removeprefix(SET_ASIDE)} "
-                f"Once that is mended, call wake({thread!r}); or cancel the thread."
-            )
-        if is_due:
-            return None
-        run = runtime.get(thread)
-        # The inbox was read after the head, so a worker may have taken something from it in between.
-        if run.head == info.head:
-            return run
+    return run_unless(runtime, thread, _is_with_the_workers)
 
 
 @contextmanager

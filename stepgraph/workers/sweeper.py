@@ -34,6 +34,8 @@ class Sweeper:
         self._timetable = Timetable(runtime, options.queue)
         self._resting: dict[str, float] = {}
         """When to try again, for each thread whose last try got nowhere."""
+        self._is_behind = False
+        """Whether the last sweep had to leave something until a try ends."""
         self.alarm = asyncio.Event()
 
     async def run(self) -> None:
@@ -57,15 +59,21 @@ class Sweeper:
         passed_over = {*self._resting, *self._runner.in_hand}
         heads, next_tick = await in_thread(self._read, now + SWEEP_SECONDS, self._concurrency + len(self._resting))
         times = [now + SWEEP_SECONDS, next_tick, *self._resting.values()]
+        in_hand, left = self._runner.in_hand, set[str]()
         for head in heads:
             assert head.due is not None
-            if len(self._runner.in_hand) >= self._concurrency or self._runner.is_stopping:
+            if len(in_hand) >= self._concurrency or self._runner.is_stopping:
                 break
             if head.due + self._lag > time.time():
                 times.append(head.due + self._lag)
                 break
             if head.thread not in passed_over:
                 self._runner.attend(head).add_done_callback(partial(self._ended, head.thread))
+            elif head.thread not in self._resting:
+                left.add(head.thread)
+        self._is_behind = bool(left) or len(in_hand) >= self._concurrency
+        if left - in_hand.keys():
+            self.alarm.set()
         return min(times)
 
     def _read(self, horizon: float, limit: int) -> tuple[list[Head], float]:
@@ -78,4 +86,6 @@ class Sweeper:
         setback = None if task.cancelled() else task.result()
         if setback:
             self._resting[thread] = time.time() + setback.retry_in
-        self.alarm.set()
+        # Otherwise the next sweep can wait for the watcher, so that a stream of submissions is taken in batches.
+        if setback or self._is_behind:
+            self.alarm.set()

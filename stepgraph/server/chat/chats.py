@@ -36,8 +36,8 @@ from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Reply, answer_counts, calls_asking, index_of
 from stepgraph.server.chat.streams import Streams
 from stepgraph.server.chat.writer import Received
-from stepgraph.server.live import Listener
 from stepgraph.server.runs import Turn
+from stepgraph.server.runs.live import Listener
 from stepgraph.server.service import Service, within_scope
 from stepgraph.server.visibility import JsonObject, View
 from stepgraph.state.updates import Overwrite

@@ -14,7 +14,7 @@ from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
 from stepgraph.server.chat.reply import Change, Reply
 from stepgraph.server.following import Follower
-from stepgraph.server.live import Listener, LiveRun
+from stepgraph.server.runs.live import Listener, LiveRun
 from stepgraph.server.service import Service
 
 REMEMBERED_CHATS = 10_000

@@ -28,11 +28,11 @@ from stepgraph.nodes.events import Token, ToolStarted
 from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.events import Event
 from stepgraph.server import schemas
-from stepgraph.server.live import Listener
 from stepgraph.server.mcp.forms import ASKED_KINDS, answer_of, form_of
 from stepgraph.server.mcp.results import error_result, run_result
 from stepgraph.server.problems import told
 from stepgraph.server.runs import Turn
+from stepgraph.server.runs.live import Listener
 from stepgraph.server.service import Service
 from stepgraph.server.visibility import JsonObject, View
 from stepgraph.views.plain import plain

@@ -22,8 +22,8 @@ from stepgraph.server.access import LOOPBACK
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.callers import Caller
 from stepgraph.server.dependencies import Seen
-from stepgraph.server.deps import MakeDeps
 from stepgraph.server.mcp.agent import DEFAULT_DESCRIPTION, DEFAULT_NAME, AgentTool, RequestContext
+from stepgraph.server.runs.deps import MakeDeps
 from stepgraph.server.service import Service, within_scope
 from stepgraph.server.serving import Server, listen
 from stepgraph.server.visibility import View

@@ -1,34 +1,34 @@
-"""Where the server's runs are carried out: in this process, or by workers. Nothing else starts one or waits for one.
+"""Starting, resuming and stopping runs, and waiting for them.
 
-A run in this process is a task of its own, so a caller who hangs up does not stop it. Its thread is handed to a
-queue, so that a worker goes on after a crash, and at a deadline. By default that worker is in this process too.
+A request's run is carried out in this process, unless nobody waits for it and there are workers elsewhere. Either way
+its thread is handed to a queue, so that a worker goes on after a crash and at a deadline. By default that worker is in
+this process too.
 """
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
-from weakref import WeakValueDictionary
 
 from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.background import in_thread
 from stepgraph.errors import ThreadBusyError, ThreadError
-from stepgraph.runtime.events import Event, Finished, Paused
+from stepgraph.runtime.events import Event
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.callers import Caller
-from stepgraph.server.deps import DepsMaker
-from stepgraph.server.live import Listener, LiveRun
 from stepgraph.server.problems import log
-from stepgraph.server.workers import Workers
+from stepgraph.server.runs.deps import DepsMaker
+from stepgraph.server.runs.live import Listener, LiveRun
+from stepgraph.server.runs.local import LocalRuns
+from stepgraph.server.runs.workers import Workers
 from stepgraph.stores.base import Head, busy
 from stepgraph.workers.client import Client
-from stepgraph.workers.due import has_work, is_set_aside, set_aside
+from stepgraph.workers.due import has_work, is_set_aside, run_unless, set_aside
 from stepgraph.workers.lifecycle import WorkerTask
 from stepgraph.workers.settings import WorkerOptions
-from stepgraph.workers.watcher import Changes, changes_of
 
 BUSY_TRIES, BUSY_SECONDS = 50, 0.02
 HALTED = "Its caller gave it up."
@@ -58,6 +58,8 @@ class Runs:
 
     Attributes:
         live: The runs under way in this process, by thread.
+        changes: Subscribes to whatever may move a thread on, as `LocalRuns.changes`.
+        spawn: Starts a task that outlives its request, as `LocalRuns.spawn`.
         closing: Whether the server is stopping.
     """
 
@@ -71,12 +73,9 @@ class Runs:
         self._queue = queue if self._own_worker else None
         if isinstance(workers, Client):
             self._queue = workers.queue
-        self._followers: dict[str, set[Changes]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._in_hand: Counter[str] = Counter()
-        self._storing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._local = LocalRuns(runtime.store)
         self._senders: dict[str, Caller] = {}
-        self.live: dict[str, LiveRun] = {}
+        self.live, self.changes, self.spawn = self._local.live, self._local.changes, self._local.spawn
         self.closing = False
 
     def open(self) -> None:
@@ -86,7 +85,7 @@ class Runs:
 
     async def _run_for_worker(self, thread: str) -> None:
         """Do what is due as a live run, so that followers get its tokens. No request asked for it."""
-        if thread in self._in_hand:
+        if thread in self._local.in_hand:
             raise busy(thread)
         caller = self._senders.get(thread) or Caller(None, scope={})
         if self._deps.wants_caller and thread not in self._senders:
@@ -115,7 +114,7 @@ class Runs:
             return None
         if turn.if_busy not in ("steer", "queue"):
             return await self._start_here(caller, turn)
-        with self._holding(turn.thread):
+        with self._local.holding(turn.thread):
             with suppress(ThreadError):
                 listener = await self._start_here(caller, turn)
                 if listener.live.has_begun:
@@ -165,7 +164,7 @@ class Runs:
 
     async def signal(self, caller: Caller, thread: str, name: str, value: object, request_id: str | None) -> None:
         """Store a signal, and go on if the thread was waiting for it."""
-        with self._holding(thread):
+        with self._local.holding(thread):
             if queue := await self._queue_for(thread):
                 await in_thread(self._runtime.store.assign, thread, queue, None)
             run = await self._runtime.asignal(thread, name, value, request_id=request_id)
@@ -173,8 +172,8 @@ class Runs:
 
     async def undo(self, caller: Caller, thread: str) -> None:
         """Begin to undo the thread's latest turn."""
-        with self._holding(thread):
-            async with self._turn_to_store(thread):
+        with self._local.holding(thread):
+            async with self._local.turn_to_store(thread):
                 queue = await self._queue_for(thread)
                 run = await self._runtime.arequest_undo(thread, by=caller.name, roles=caller.roles, queue=queue)
             await self._have_it_go_on(caller, run)
@@ -208,7 +207,7 @@ class Runs:
 
     async def cancel(self, caller: Caller, thread: str) -> Run:
         """End the thread's unfinished turn, wherever it runs. Input that waited becomes the next turn."""
-        with self._holding(thread):
+        with self._local.holding(thread):
             run = await (self._workers or self._runtime).acancel(thread)
             await self.go_on(caller, thread)
         return run
@@ -221,23 +220,13 @@ class Runs:
 
     async def at_rest(self, thread: str) -> Run | None:
         """The thread as it stands, or None if it is about to move on. Raises UnknownThreadError."""
-        was_in_hand = thread in self._in_hand
-        run = await in_thread(self._unless_going_on, thread)
+        was_in_hand = thread in self._local.in_hand
+        run = await in_thread(run_unless, self._runtime, thread, self.will_go_on)
         if run is None:
             return None
         has_next_turn = run.status == "stalled" or (run.status in FINISHED and run.head.waiting > 0)
-        is_between_turns = has_next_turn and (was_in_hand or thread in self._in_hand)
+        is_between_turns = has_next_turn and (was_in_hand or thread in self._local.in_hand)
         return None if is_between_turns else run
-
-    def _unless_going_on(self, thread: str) -> Run | None:
-        while True:
-            info = self._runtime.info(thread)
-            if info and self.will_go_on(info):
-                return None
-            run = self._runtime.get(thread)
-            # The inbox was read after the head, so a worker may have taken something from it in between.
-            if info and run.head == info.head:
-                return run
 
     async def wait_for_rest(self, thread: str) -> Run:
         """The thread once it is at rest, or as it stands when the server stops."""
@@ -261,115 +250,30 @@ class Runs:
             has_worker = self._own_worker is not None and info.queue == self._queue
         return has_worker and not is_set_aside(info.head) and has_work(info)
 
-    @contextmanager
-    def changes(self, thread: str) -> Iterator[Changes]:
-        """Subscribe to whatever may move a thread on, in this process or another."""
-        with changes_of(self._runtime.store) as changes:
-            followers = self._followers.setdefault(thread, set())
-            followers.add(changes)
-            try:
-                yield changes
-            finally:
-                followers.remove(changes)
-                if not followers:
-                    del self._followers[thread]
-
-    def _tell_followers(self, thread: str) -> None:
-        for changes in self._followers.get(thread, ()):
-            changes.hurry()
-
     async def close(self, patience: float) -> None:
         """Stop each run after its step, or in mid-step once `patience` is spent. Their threads can be resumed."""
         self.closing = True
         for thread in self.live:
             self._runtime.stop(thread)
-        for thread in self._followers:
-            self._tell_followers(thread)
+        self._local.tell_all_followers()
         worker_stops = [self._work.stop(patience)] if self._work else []
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*self._tasks, *worker_stops), patience)
-
-    @contextmanager
-    def _holding(self, thread: str) -> Iterator[None]:
-        """Between two turns a thread is stalled. Streams must not take that for its end while the next is started."""
-        self._in_hand[thread] += 1
-        try:
-            yield
-        finally:
-            self._in_hand[thread] -= 1
-            if not self._in_hand[thread]:
-                del self._in_hand[thread]
-                self._tell_followers(thread)
-
-    def _turn_to_store(self, thread: str) -> asyncio.Lock:
-        """One at a time, so that a repeated request finds its first try stored, and none meets the worker's look."""
-        return self._storing.setdefault(thread, asyncio.Lock())
+            await asyncio.wait_for(asyncio.gather(*self._local.tasks, *worker_stops), patience)
 
     async def _launch(self, caller: Caller, thread: str, events: AsyncGenerator[Event, None]) -> Listener:
-        live = LiveRun()
-        listener = live.listen()
-        stored = asyncio.get_running_loop().create_future()
-        async with self._turn_to_store(thread):
-            live.task = self.spawn(self._carry_out(caller, thread, events, live, stored))
-            await asyncio.shield(stored)
-        return listener
+        return await self._local.launch(thread, events, partial(self._after_run, caller, thread))
 
-    def spawn(self, work: Coroutine[object, object, None]) -> "asyncio.Task[None]":
-        """Start a task that outlives its request. A server that stops waits for it."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def _carry_out(
-        self,
-        caller: Caller,
-        thread: str,
-        events: AsyncGenerator[Event, None],
-        live: LiveRun,
-        stored: "asyncio.Future[None]",
-    ) -> None:
-        with self._holding(thread):
-            await self._publish(thread, events, live, stored)
-            if live.is_halted and live.result and live.result.status == "stalled":
-                await in_thread(set_aside, self._runtime.store, live.result.head, HALTED)
-            if live.has_begun and live.result and live.result.status in FINISHED:
-                try:
-                    await self.go_on(caller, thread)
-                except Exception:
-                    log.exception("The next turn of thread %r could not be started.", thread)
-
-    async def _publish(
-        self, thread: str, events: AsyncGenerator[Event, None], live: LiveRun, stored: "asyncio.Future[None]"
-    ) -> None:
-        try:
-            async with aclosing(events):
-                async for event in events:
-                    if not live.has_begun:
-                        self._note_first_event(thread, event, live, stored)
-                    live.publish(event)
-            if self._workers and not live.is_halted:
-                self.spawn(self._tell_workers(thread, self._workers))
-        except Exception as error:
-            if stored.done():
-                log.error("The run of thread %r failed.", thread, exc_info=error)
-            else:
-                stored.set_exception(error)
-        finally:
-            stored.cancel()
-            live.end()
-            if self.live.get(thread) is live:
-                del self.live[thread]
-
-    def _note_first_event(self, thread: str, event: Event, live: LiveRun, stored: "asyncio.Future[None]") -> None:
-        # A run's first event follows its first commit.
-        if not stored.done():
-            stored.set_result(None)
-        # A repeated request only reports on a run, which may be under way here.
-        if not isinstance(event, Finished | Paused):
-            live.has_begun = True
-            self.live[thread] = live
-            self._tell_followers(thread)
+    async def _after_run(self, caller: Caller, thread: str, live: LiveRun) -> None:
+        run = live.result
+        if run is None:
+            return
+        if live.is_halted and run.status == "stalled":
+            await in_thread(set_aside, self._runtime.store, run.head, HALTED)
+            return
+        if self._workers:
+            self.spawn(self._tell_workers(thread, self._workers))
+        if live.has_begun and run.status in FINISHED:
+            await self.go_on(caller, thread)
 
     async def _tell_workers(self, thread: str, workers: Workers) -> None:
         """The workers keep the thread's deadlines and the inputs that wait behind it, and did not see it move."""
