@@ -59,7 +59,7 @@ def _change_state(thread: ThreadState, graph: GraphState, record: records.Checkp
 
 def _begin_step(thread: ThreadState, graph: GraphState, record: records.CheckpointRecord, due: NextTasks) -> None:
     """Take the record's changes to the state, and open the step in which `due` runs."""
-    thread.checkpoint = record.id
+    thread.checkpoint, thread.worker_tries = record.id, 0
     graph.values = graph.values.after(record.changes)
     graph.next = due
     graph.step += 1

@@ -119,6 +119,17 @@ def test_a_thread_that_gets_further_between_interruptions_is_not_set_aside(tmp_p
         assert asyncio.run(interrupt_in_each_step(runtime)).output == "Did dawdle."
 
 
+def test_each_queued_turn_has_attempts_of_its_own(tmp_path):
+    async def run_all(runtime):
+        async with Worker(runtime, max_attempts=1):
+            return await Client(runtime).await_("t", PATIENCE)
+
+    with Runtime(app.graph, tmp_path / "runs.db") as runtime:
+        for _ in range(3):
+            Client(runtime).submit(" ", thread="t")
+        assert len(asyncio.run(run_all(runtime)).state["messages"]) == 6
+
+
 def test_a_worker_touches_only_what_was_handed_to_its_queue(idle):
     unqueued = idle.runtime.accept("a").thread
     others = Client(idle.runtime, queue="other").submit("a")
