@@ -6,9 +6,11 @@ from stepgraph.archive.results import InboxItem
 from stepgraph.archive.steps import Note, StepInfo, TaskInfo
 from stepgraph.durations import Duration
 from stepgraph.graphs.builder import Edge, NodeResult, Runnable
-from stepgraph.graphs.node import Action, NodeOptions
+from stepgraph.graphs.node import Action
+from stepgraph.graphs.node_options import NodeOptions
 from stepgraph.graphs.topology import EdgeShape, GraphDiff, NodeShape, Topology
 from stepgraph.journal.outcomes import Answered
+from stepgraph.models.settings import ModelSettings
 from stepgraph.nodes.state import Summary, TurnCounters, Verdict
 from stepgraph.runtime.context import Answering
 from stepgraph.runtime.observer import Observer, Watch
@@ -27,6 +29,7 @@ __all__ = [
     "InboxItem",
     "InputOptions",
     "Memory",
+    "ModelSettings",
     "NodeOptions",
     "NodeResult",
     "NodeShape",

@@ -14,7 +14,8 @@ from stepgraph.errors import GraphError, did_you_mean, way_over
 from stepgraph.graphs.callbacks import check_takes_only, signature_of
 from stepgraph.graphs.control import END, START, UNDO, Ask, Command, Enter, Sleep, WaitFor
 from stepgraph.graphs.function_node import FunctionNode, GraphNode, literal_values
-from stepgraph.graphs.node import Node, NodeOptions
+from stepgraph.graphs.node import Node
+from stepgraph.graphs.node_options import NodeOptions
 from stepgraph.hints import resolved
 from stepgraph.keywords import suggests_keywords
 from stepgraph.state.schema import schema_of

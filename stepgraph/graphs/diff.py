@@ -12,7 +12,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import START
-from stepgraph.graphs.node import Node, NodeOptions
+from stepgraph.graphs.node import Node
+from stepgraph.graphs.node_options import NodeOptions
 from stepgraph.hints import signature_of
 
 NodePath = tuple[str, ...]

@@ -14,7 +14,7 @@ from stepgraph.graphs.builder import Edge, GraphBuilder, Runnable, S, shown
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.control import END, START
 from stepgraph.graphs.diff import changed_nodes
-from stepgraph.graphs.node import NodeOptions
+from stepgraph.graphs.node_options import NodeOptions
 from stepgraph.graphs.topology import Drawable, GraphDiff, Topology
 from stepgraph.keywords import suggests_keywords
 

@@ -5,18 +5,18 @@ the built-in nodes are `Node`s that use nothing but what is declared here.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, Self, TypeAlias, TypedDict
+from typing import Any, Literal, Self, TypeAlias
 
 from stepgraph.durations import Duration, to_seconds
-from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.errors import GraphError
 from stepgraph.frozen import Value
 from stepgraph.graphs.answers import Decision, Respond
-from stepgraph.graphs.callbacks import Callback, check_takes_only, extras_of, is_async
+from stepgraph.graphs.callbacks import Callback, extras_of
 from stepgraph.graphs.control import Command
+from stepgraph.graphs.node_options import NodeOptions, check_callbacks, check_option_names, wrong_options
 from stepgraph.graphs.policies import Cache, Retry, as_retry
 from stepgraph.state.reading import is_marked
 
@@ -25,37 +25,6 @@ Graph: TypeAlias = Any
 NodeKind = Literal["node", "model", "tools", "gate", "approval", "graph"]
 Undoer = Callable[[Value, Value], object]
 """Undoes one finished task. It gets the task's item or else the state, and a Context, and may be async."""
-
-
-class NodeOptions(TypedDict, total=False):
-    """The keyword options of `add_node`, and of the rewiring methods that add a node.
-
-    Attributes:
-        retry: How many more times to try a task that raises, or a `Retry`.
-        timeout: How long one try may take, in seconds or as a `timedelta`.
-        on_error: The node to go to when the last try has raised, or `UNDO`.
-        cache: A `Cache`, to reuse results across threads.
-        each: A function of the state that gives items. The node then runs once for each, and gets that item.
-        concurrency: The most tasks of this node that run at once.
-        repeatable: False if a task must not run again after a crash unless somebody says so. It may be a function of
-            the item.
-        on_doubt: A function of the item and a `Respond` or `GiveUp`, which gives the result of a task in doubt.
-        undo: A function that undoes a finished task. It is called like the node, with the state that the task left.
-        pure: True if the node has no effects and does not block. It then needs no commit before it.
-        goto: The targets that it may name in `Command(goto=...)`.
-    """
-
-    retry: Retry | int | None
-    timeout: Duration | None
-    on_error: str | None
-    cache: Cache | None
-    each: Callable[[Value], Iterable[object]] | None
-    concurrency: int | None
-    repeatable: bool | Callable[[Value], bool]
-    on_doubt: Callable[..., object] | None
-    undo: Callable[..., object] | None
-    pure: bool
-    goto: Sequence[str]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -410,52 +379,19 @@ class Node:
         Raises:
             GraphError: If one is unknown or wrong.
         """
-        for option in options.keys() - NodeOptions.__annotations__.keys():
-            raise GraphError(
-                f"Node {name!r}: {option!r} is no option.{did_you_mean(option, NodeOptions.__annotations__)}"
-            )
+        check_option_names(name, options)
         node = copy.copy(self)
         vars(node).update(options)
         if problem := node._option_problem():
             raise GraphError(f"Node {name!r}: {problem}")
-        _check_callbacks(name, node)
+        check_callbacks(name, node)
         return node
 
     def _option_problem(self) -> str | None:
         if not (self.overrides("call") or self.overrides("acall") or self.overrides("action")):
             return "a Node defines call or acall."
-        for option, meaning in _wrong_options(self):
+        for option, meaning in wrong_options(self):
             return f"{option} is {meaning}; got {getattr(self, option)!r:.60}."
         if self.pure and (self.repeatable is not True or self.cache or self.undo):
             return "a pure node has no effects, so it cannot be unrepeatable, cached or undone."
         return None
-
-
-def _wrong_options(node: Node) -> Iterator[tuple[str, str]]:
-    """Each option with a wrong value, and what it should be."""
-    seconds = node.timeout.total_seconds() if isinstance(node.timeout, timedelta) else node.timeout
-    if not isinstance(node.retry, Retry | int | None):
-        yield "retry", "a number of further tries, or a Retry"
-    if not isinstance(node.on_error, str | None):
-        yield "on_error", "the name of the node that takes its errors"
-    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-        yield "timeout", "a number of seconds above 0, or a timedelta"
-    if node.concurrency is not None and node.concurrency < 1:
-        yield "concurrency", "1 or more"
-    if node.each is not None and (not callable(node.each) or is_async(node.each)):
-        yield "each", "a plain function of the state that gives the items"
-    if not isinstance(node.cache, Cache | None):
-        yield "cache", "a Cache(key, ttl)"
-    if isinstance(node.goto, str):
-        yield "goto", f"a list of names, such as [{node.goto!r}]"
-
-
-def _check_callbacks(name: str, node: Node) -> None:
-    if node.each is not None:
-        check_takes_only(node.each, f"Node {name!r}: each", "state")
-    if callable(node.repeatable):
-        check_takes_only(node.repeatable, f"Node {name!r}: repeatable", "item")
-    if node.on_doubt is not None:
-        Callback(node.on_doubt, f"Node {name!r}: on_doubt", ("item", "answer"), plain=True)
-    if node.undo is not None:
-        Callback(node.undo, f"Node {name!r}: undo")

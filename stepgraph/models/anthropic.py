@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
+from typing import Unpack
 
 from stepgraph.models.chat import Request
 from stepgraph.models.http import hosts
@@ -16,6 +17,7 @@ from stepgraph.models.http.model import HTTPModel
 from stepgraph.models.http.server import ApiKey, Key, Server, key_from_environment
 from stepgraph.models.messages import AssistantMessage, File, Json, Message, UserMessage
 from stepgraph.models.options import bad_option, forces_a_call, provider_fields, with_extra
+from stepgraph.models.settings import ModelSettings
 from stepgraph.models.wire.anthropic_blocks import CONTAINER, PATH, PREFIX, BlockEncoder, BlockParser
 from stepgraph.models.wire.attachments import PDF, is_web_image
 from stepgraph.models.wire.conversation import ORIGIN, Rules
@@ -58,7 +60,7 @@ class AnthropicChat(HTTPModel):
         api_key: ApiKey | None = None,
         base_url: str | None = None,
         max_retries: int = 2,
-        **settings: Json,
+        **settings: Unpack[ModelSettings],
     ) -> None:
         base_url = base_url or os.environ.get("ANTHROPIC_BASE_URL") or f"https://{HOST}"
         host = hosts.host_of(base_url)

@@ -12,7 +12,6 @@ from typing import Protocol
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ModelError, did_you_mean
 from stepgraph.frozen import freeze
-from stepgraph.keywords import suggests_keywords
 from stepgraph.models.attempts import Attempts
 from stepgraph.models.convert import Prompt, as_messages
 from stepgraph.models.limiter import Limiter
@@ -40,7 +39,6 @@ class ToolSpec(Protocol):
         """The JSON Schema of its arguments."""
 
 
-@suggests_keywords
 @dataclass(slots=True)
 class Request:
     """One call as a provider sees it.

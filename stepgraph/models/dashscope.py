@@ -6,7 +6,7 @@ it retries unpaid bills, drops an error frame that lacks its blank line, and tak
 
 import os
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Unpack
 
 from stepgraph.errors import ModelError
 from stepgraph.models.chat import Request
@@ -15,6 +15,7 @@ from stepgraph.models.http.model import HTTPModel
 from stepgraph.models.http.server import ApiKey, Key, Server, missing_key
 from stepgraph.models.messages import File, Json
 from stepgraph.models.options import bad_option, provider_fields, with_extra
+from stepgraph.models.settings import ModelSettings
 from stepgraph.models.wire import qwen
 from stepgraph.models.wire.completion_messages import (
     CompletionEncoder,
@@ -71,7 +72,7 @@ class DashScopeChat(HTTPModel):
         endpoint: Endpoint | None = None,
         max_retries: int = 2,
         send_reasoning: bool | None = None,
-        **settings: Json,
+        **settings: Unpack[ModelSettings],
     ) -> None:
         if endpoint not in (None, "text", "multimodal"):
             raise bad_option(f"endpoint is 'text' or 'multimodal'; got {endpoint!r}.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Unpack
 
 from stepgraph.models.chat import Request
 from stepgraph.models.http import hosts
@@ -10,6 +11,7 @@ from stepgraph.models.http.model import HTTPModel
 from stepgraph.models.http.server import ApiKey, openai_server
 from stepgraph.models.messages import File, Json
 from stepgraph.models.options import OPTIONS, bad_option, effort_of, provider_fields, with_extra
+from stepgraph.models.settings import ModelSettings
 from stepgraph.models.wire import qwen
 from stepgraph.models.wire.attachments import PDF, is_web_image
 from stepgraph.models.wire.completion_messages import (
@@ -62,7 +64,7 @@ class OpenAIChat(HTTPModel):
         base_url: str | None = None,
         max_retries: int = 2,
         send_reasoning: bool | None = None,
-        **settings: Json,
+        **settings: Unpack[ModelSettings],
     ) -> None:
         server = openai_server("OpenAIChat", base_url, api_key, PATH)
         wire = ChatCompletionsFormat(hosts.host_of(server.base_url), send_reasoning)

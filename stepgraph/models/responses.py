@@ -7,6 +7,7 @@ their order, and reasoning travels encrypted. So a thread can be resumed, forked
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Unpack
 
 from stepgraph.errors import ModelError
 from stepgraph.models.chat import Request
@@ -17,6 +18,7 @@ from stepgraph.models.http.model import HTTPModel
 from stepgraph.models.http.server import ApiKey, openai_server
 from stepgraph.models.messages import AssistantMessage, File, Json, Message, ToolCall, ToolMessage
 from stepgraph.models.options import TOOL_MODES, effort_of, provider_fields, with_extra
+from stepgraph.models.settings import ModelSettings
 from stepgraph.models.streams import Delta
 from stepgraph.models.wire.attachments import PDF, is_web_image
 from stepgraph.models.wire.conversation import ORIGIN, Rules
@@ -71,7 +73,7 @@ class OpenAIResponses(HTTPModel):
         api_key: ApiKey | None = None,
         base_url: str | None = None,
         max_retries: int = 2,
-        **settings: Json,
+        **settings: Unpack[ModelSettings],
     ) -> None:
         server = openai_server("OpenAIResponses", base_url, api_key, PATH)
         wire = ResponsesFormat(hosts.host_of(server.base_url))

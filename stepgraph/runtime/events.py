@@ -7,6 +7,9 @@ from stepgraph.archive.results import Out, Run, S
 
 if TYPE_CHECKING:
     from stepgraph.pause_types import AnyPause
+else:
+    # Libraries that serialise dataclasses, such as pydantic, resolve the annotation.
+    from stepgraph.journal.outcomes import Pause as AnyPause
 
 
 @dataclass(kw_only=True)
@@ -73,7 +76,7 @@ class Paused(Event):
     """
 
     type: ClassVar[Literal["paused"]] = "paused"
-    pauses: "list[AnyPause]"
+    pauses: list[AnyPause]
 
 
 @dataclass

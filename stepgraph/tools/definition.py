@@ -237,11 +237,6 @@ class Tool(Generic[P, R]):
         """The function's return annotation, or Any."""
         return self._function.returns
 
-    @property
-    def wants_context(self) -> bool:
-        """Whether `invoke` makes use of its `ctx`."""
-        return bool(self._function.contexts)
-
     def check(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
         """Validate what a model sent, and mend the slips in it that have only one meaning.
 

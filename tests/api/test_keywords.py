@@ -8,13 +8,16 @@ import inspect
 import pytest
 
 import stepgraph as sg
+from stepgraph.models.http.model import HTTPModel
+from stepgraph.models.options import OPTIONS
 from stepgraph.testing import ScriptedModel
+from stepgraph.types import ModelSettings
 from tests.api.public import MODULES
 
 ONLY_RECEIVED = {
     *("stepgraph.errors", "stepgraph.types", "stepgraph.stores.base"),
     *("AnyPause", "Checkpoint", "Context", "Elicitation", "GatedCall", "ImportReport", "MemoryHit", "Pause", "Run"),
-    *("Schedule", "Workers"),
+    *("Request", "Schedule", "Workers"),
 }
 """The modules and the classes whose objects stepgraph makes, and users do not."""
 USED_THROUGH_METHODS = {"Archive", "Client", "Memory", "Run", "Runtime", "StateGraph", "Tail"}
@@ -101,6 +104,12 @@ def openai(**options):
 def test_a_callable_that_takes_any_keyword_suggests_the_right_one_too(mistake, right):
     with pytest.raises((TypeError, sg.StepgraphError), match=f"Did you mean {right!r}"):
         mistake()
+
+
+def test_type_checkers_are_told_of_every_keyword_that_a_provider_takes():
+    parameters = [each for base in (sg.ChatModel, HTTPModel) for each in inspect.signature(base).parameters.values()]
+    passed_on = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    assert ModelSettings.__annotations__.keys() == (passed_on | OPTIONS.keys()) - {"model", "max_retries"}
 
 
 def test_a_checked_callable_still_looks_like_itself():

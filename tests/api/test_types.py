@@ -5,8 +5,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
+
+from stepgraph import Pause, Paused
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -39,3 +42,7 @@ def test_a_checker_flags_the_mistakes_and_nothing_else(errors_of):
     errors = errors_of()
     assert {place: text for place, text in errors.items() if place not in mistakes} == {}
     assert errors.keys() == mistakes
+
+
+def test_the_annotations_of_a_paused_event_resolve_at_run_time():
+    assert get_type_hints(Paused)["pauses"] == list[Pause]

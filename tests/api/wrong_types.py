@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypedDict
 
-from stepgraph import Context, Guard, Run, Runtime, StateGraph, ToolCall, tool, tool_loop
+from stepgraph import Context, Guard, MCPTools, OpenAIChat, Run, Runtime, StateGraph, ToolCall, tool, tool_loop
 from stepgraph.testing import ScriptedModel
 
 model = ScriptedModel([])
@@ -45,6 +45,8 @@ async def misspelt_options(runtime: Runtime) -> None:
     tool_loop(model, max_round=3)  # wrong
     tool(idempotant=True)  # wrong
     StateGraph(Counter).add_node("a", lambda state: None, retries=2)  # wrong
+    OpenAIChat("gpt", temprature=0)  # wrong
+    MCPTools("http://127.0.0.1", prefx="a")  # wrong
     Runtime(tool_loop(model), max_step=3)  # wrong
     runtime.run("Hi", thread_id="t")  # wrong
     runtime.run("Hi", if_busy="queue")  # wrong

@@ -210,7 +210,7 @@ def test_the_context_is_hidden_from_the_model(hint):
         return ctx, a
 
     assert list(work.parameters["properties"]) == ["a"]
-    assert work.wants_context and call(work, a=1) == ("ctx", 1)
+    assert call(work, a=1) == ("ctx", 1)
     with pytest.raises(ArgumentError, match="ctx: Unknown argument"):
         work.check({"ctx": "mine", "a": 1})
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Never, Self, TypeAlias
 
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ToolError, did_you_mean
@@ -64,7 +64,7 @@ class MCPTools(ToolSource):
         auth: "Auth | None" = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        **unknown: object,
+        **unknown: Never,
     ) -> None:
         _require_sdk()
         _refuse_unknown(unknown)
