@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
-from stepgraph.durations import Duration, to_seconds
+from stepgraph.durations import to_seconds
 from stepgraph.errors import GraphError
 from stepgraph.frozen import Value
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.callbacks import Callback, extras_of
 from stepgraph.graphs.control import Command
-from stepgraph.graphs.node_options import NodeOptions, check_callbacks, check_option_names, wrong_options
-from stepgraph.graphs.policies import Cache, Retry, as_retry
+from stepgraph.graphs.node_options import HasOptions, NodeOptions, check_callbacks, check_option_names, wrong_options
+from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.state.reading import is_marked
 
 Graph: TypeAlias = Any
@@ -73,7 +73,7 @@ class Action:
         return form(subject, ctx) if self.takes_context else form(subject)
 
 
-class Node:
+class Node(HasOptions):
     """The base of node objects. Define `call`, `acall` or both, and set or override what else you need.
 
     The hooks other than those two run on the engine's own OS thread, so they must be quick and do no I/O. One object
@@ -104,17 +104,6 @@ class Node:
     """
 
     kind: NodeKind = "node"
-    retry: Retry | int | None = None
-    timeout: Duration | None = None
-    on_error: str | None = None
-    cache: Cache | None = None
-    each: Callable[[Value], Iterable[object]] | None = None
-    concurrency: int | None = None
-    repeatable: bool | Callable[[Value], bool] = True
-    on_doubt: Callable[..., object] | None = None
-    undo: Callable[..., object] | None = None
-    pure = False
-    goto: Sequence[str] = ()
     routes: Mapping[str, str | None] = {}
     graphs: Mapping[str, Graph] = {}
     forwards = False

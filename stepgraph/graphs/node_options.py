@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from stepgraph.durations import Duration
 from stepgraph.errors import GraphError, did_you_mean
 from stepgraph.frozen import Value
 from stepgraph.graphs.callbacks import Callback, check_takes_only, is_async
 from stepgraph.graphs.policies import Cache, Retry
-
-if TYPE_CHECKING:
-    from stepgraph.graphs.node import Node
 
 
 class NodeOptions(TypedDict, total=False):
@@ -45,12 +42,28 @@ class NodeOptions(TypedDict, total=False):
     goto: Sequence[str]
 
 
+class HasOptions:
+    """The base of `Node` that holds each of the `NodeOptions` as an attribute, with its default."""
+
+    retry: Retry | int | None = None
+    timeout: Duration | None = None
+    on_error: str | None = None
+    cache: Cache | None = None
+    each: Callable[[Value], Iterable[object]] | None = None
+    concurrency: int | None = None
+    repeatable: bool | Callable[[Value], bool] = True
+    on_doubt: Callable[..., object] | None = None
+    undo: Callable[..., object] | None = None
+    pure = False
+    goto: Sequence[str] = ()
+
+
 def check_option_names(name: str, options: NodeOptions) -> None:
     for option in options.keys() - NodeOptions.__annotations__.keys():
         raise GraphError(f"Node {name!r}: {option!r} is no option.{did_you_mean(option, NodeOptions.__annotations__)}")
 
 
-def wrong_options(node: "Node") -> Iterator[tuple[str, str]]:
+def wrong_options(node: HasOptions) -> Iterator[tuple[str, str]]:
     """Each option with a wrong value, and what it should be."""
     seconds = node.timeout.total_seconds() if isinstance(node.timeout, timedelta) else node.timeout
     if not isinstance(node.retry, Retry | int | None):
@@ -69,7 +82,7 @@ def wrong_options(node: "Node") -> Iterator[tuple[str, str]]:
         yield "goto", f"a list of names, such as [{node.goto!r}]"
 
 
-def check_callbacks(name: str, node: "Node") -> None:
+def check_callbacks(name: str, node: HasOptions) -> None:
     if node.each is not None:
         check_takes_only(node.each, f"Node {name!r}: each", "state")
     if callable(node.repeatable):

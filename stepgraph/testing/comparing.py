@@ -12,11 +12,12 @@ from stepgraph.archive.exports import Progress
 from stepgraph.archive.memory import Embed
 from stepgraph.archive.results import Run, S
 from stepgraph.background import in_thread, wait_for
-from stepgraph.errors import GraphError, did_you_mean
+from stepgraph.errors import GraphError
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.callbacks import check_takes_only, is_async
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.graph import StateGraph
+from stepgraph.keywords import check_keywords
 from stepgraph.nodes.outcomes import HandleError
 from stepgraph.redaction import describe_error
 from stepgraph.stores.base import unknown
@@ -84,7 +85,22 @@ def compare(graph: StateGraph[S], source: Source, **options: Unpack[CompareOptio
 
 
 async def acompare(graph: StateGraph[S], source: Source, **options: Unpack[CompareOptions]) -> Comparison:
-    """`compare` for async code, with the same arguments and errors."""
+    """`compare` for async code.
+
+    Args:
+        graph: The graph with the new prompt or model.
+        source: An export file, a store or its path or URL, a `Runtime` or an `Archive`. It is only read.
+        **options: See `CompareOptions`.
+
+    Returns:
+        Which threads changed and where, with the tokens, cost and scores of both sides.
+
+    Raises:
+        GraphError: If the graph is faulty or has no model to call, if an option is wrong, or if `live` names a node
+            that runs tools, must not be repeated or has an undo.
+        UnknownThreadError: If `threads` names an unknown thread. No model has then been called.
+        StoreError: If the source cannot be opened.
+    """
     _check_options(options)
     plan = _plan(graph, options)
     async with await in_thread(open_source, graph, source, options.get("key")) as archive:
@@ -93,9 +109,7 @@ async def acompare(graph: StateGraph[S], source: Source, **options: Unpack[Compa
 
 
 def _check_options(options: CompareOptions) -> None:
-    known = CompareOptions.__annotations__
-    for name in options.keys() - known.keys():
-        raise TypeError(f"compare() has no option {name!r}.{did_you_mean(name, known)}")
+    check_keywords("compare", options, CompareOptions.__annotations__)
     concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
     if not isinstance(concurrency, int) or concurrency < 1:
         raise GraphError(f"concurrency must be 1 or more; got {concurrency!r}.")

@@ -17,7 +17,7 @@ from tests.api.public import MODULES
 ONLY_RECEIVED = {
     *("stepgraph.errors", "stepgraph.types", "stepgraph.stores.base"),
     *("AnyPause", "Checkpoint", "Context", "Elicitation", "GatedCall", "ImportReport", "MemoryHit", "Pause", "Run"),
-    *("Request", "Schedule", "Workers"),
+    *("Request", "Schedule", "ThreadComparison", "Workers"),
 }
 """The modules and the classes whose objects stepgraph makes, and users do not."""
 USED_THROUGH_METHODS = {"Archive", "Client", "Memory", "Run", "Runtime", "StateGraph", "Tail"}
