@@ -24,3 +24,10 @@ def way(request, tmp_path):
     way = Way(*request.param, tmp_path)
     yield way
     way.close()
+
+
+def pytest_make_parametrize_id(val):
+    """Encryption keys are random, and every process of a parallel run must give a test the same name."""
+    if isinstance(val, str) and val.startswith("sgk_"):
+        return "key"
+    return None
