@@ -16,6 +16,8 @@ class Watchers:
         self._longest_pause = longest_pause
         self.count = 0
         """How often they have been woken."""
+        self._quiet: tuple[object, float] = (object(), SHORTEST_PAUSE)
+        """The token with which a wait last ran out, and its pause. The next wait for that token goes on from there."""
         # These queues are written in C, so Ctrl-C or a fork cannot leave one locked, as it can a Condition.
         self._waiting: list[queue.SimpleQueue[None]] = []
 
@@ -28,14 +30,20 @@ class Watchers:
 
     def wait(self, version: Callable[[], object], token: object, seconds: float) -> object:
         """Do what `Store.wait_for_change` says."""
-        deadline, pause = time.monotonic() + seconds, SHORTEST_PAUSE
+        deadline = time.monotonic() + seconds
+        quiet_token, pause = self._quiet
+        if token != quiet_token:
+            pause = SHORTEST_PAUSE
         waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
         try:
             self._waiting.append(waiter)
             while True:
                 current = version()
                 time_left = deadline - time.monotonic()
-                if current != token or time_left <= 0:
+                if current != token:
+                    return current
+                if time_left <= 0:
+                    self._quiet = token, pause
                     return current
                 with suppress(queue.Empty):
                     waiter.get(timeout=min(pause, time_left))
