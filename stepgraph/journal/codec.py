@@ -161,11 +161,16 @@ class Codec:
 
     def _write_immutable(self, name: str, value: Value) -> Json:
         """These hold no lists, so a list stands for a tuple. Their attributes with an underscore are caches."""
-        written = {"$": name}
+        written: dict[str, Json] = {"$": name}
         # Another OS thread may add a cache meanwhile.
         for key, item in value.__dict__.copy().items():
-            if key[0] != "_":
-                written[key] = self._write_list(item) if type(item) is tuple else self.encode(item)  # type: ignore[assignment]
+            kind = type(item)
+            if key[0] == "_":
+                continue
+            if kind is str and len(item) < _SHORT_TEXT and item.isascii():
+                written[key] = item
+            else:
+                written[key] = self._write_list(item) if kind is tuple else self.encode(item)
         return written
 
     def _write_class(self, name: str, value: Value) -> Json:
@@ -208,10 +213,16 @@ class Codec:
             if kind not in ATOMS:
                 fields[key] = self.decode(item)
             elif type(item) is list:
-                fields[key] = tuple([freeze(self.decode(part), loaded=True) for part in item])
+                fields[key] = tuple(map(self._read_frozen, item))
             else:
-                fields[key] = freeze(self.decode(item), loaded=True)
+                fields[key] = self._read_frozen(item)
         return value
+
+    def _read_frozen(self, data: Json) -> Value:
+        # The arguments of most calls are a flat dict, which needs no decoding.
+        if type(data) is dict and "$" not in data and _SCALARS.issuperset(map(type, data.values())):
+            return FrozenDict(data)
+        return freeze(self.decode(data), loaded=True)
 
 
 def _besides_fields_of_model(model: Value, fields: Mapping[str, object]) -> dict[str, object]:
