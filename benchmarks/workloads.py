@@ -183,7 +183,7 @@ def _front_end(protocol):
         "front_end",
         (PYDANTIC_AI,),
         (Ahead(4),),
-        {"size": 0, "kind": protocol, "conversations": 200, "words": 500},
+        {"size": 0, "kind": protocol, "conversations": 200, "words": 300},
         {"conversations": 2, "words": 5},
         _tokens,
     )
