@@ -208,10 +208,10 @@ class Player:
 
     def _from_call(self, node: StandIn, task: Task, step: Step | None) -> Action:
         recorded = self._calls.find(task, self._visit(task.frame), step)
-        if recorded is None or recorded.child is None:
-            self.played[node.path] = None
         if recorded is None:
             return unrecorded(task, step)
+        if recorded.child is None:
+            self.played[node.path] = None
         self._sub_agents[task.address] = recorded.child
         return self._calls.action(task, node.tools.get(recorded.open_call.call.name), recorded)
 

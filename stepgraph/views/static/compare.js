@@ -24,7 +24,7 @@ function figuresView(both, scoreTitle) {
 function sumsPane() {
   const stopped = comparison.threads.filter((thread) => thread.stopped).length;
   const figures = figuresView(comparison.totals, `Mean score of ${count(comparison.scored, "thread")}`);
-  const remark = stopped > 0 && h("p.muted", `${count(stopped, "replay")} stopped early, and so used fewer tokens.`);
+  const remark = stopped > 0 && h("p.muted", `${count(stopped, "replay")} stopped early. Only the tokens used by then are counted.`);
   return pane("sums", "Totals", null, h("div.stack", figures, remark));
 }
 
@@ -43,7 +43,7 @@ function turnView(thread, { rows, was_replayed: wasReplayed }, number) {
   const rowView = (row) =>
     h(
       row.differs && wasReplayed ? "div.pair.differs" : "div.pair",
-      row === first && h("span.mark", "The sides part here"),
+      row === first && h("span.mark", "First difference"),
       writtenView("recorded", row.recorded),
       wasReplayed && writtenView("replayed", row.replayed),
     );
