@@ -4,7 +4,7 @@ import copy
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from stepgraph.errors import GraphError, ModelError, StateError
 from stepgraph.graphs.builder import GraphBuilder
@@ -140,7 +140,9 @@ class CallModel(LoopNode):
         ctx.state["messages"] = list(thread)
         joined = thread[len(stored) :]
         ctx.emit(Steered(joined))
-        return {**state, "messages": thread}, [{"messages": joined}, *inputs]
+        # With `{**state}`, the update of a subclass, which is shown a copy, could be taken for a copy of the state.
+        steered = dict(dict.items(cast("Changes", state)), messages=thread)
+        return cast("AgentState", steered), [{"messages": joined}, *inputs]
 
     def _can_take(self, update: Mapping[str, object]) -> bool:
         """Input that replaces the messages, or writes to a field that only an outer graph has, is a turn of its own."""

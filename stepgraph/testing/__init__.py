@@ -7,6 +7,7 @@ from stepgraph.testing.models import ChatModelSuite
 from stepgraph.testing.scripted import ScriptedModel
 
 _MODULE_OF = {
+    "CompareOptions": "comparing",
     "Comparison": "comparison",
     "Difference": "replay_differences",
     "Replay": "replaying",
@@ -18,7 +19,7 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
-    from stepgraph.testing.comparing import acompare, compare
+    from stepgraph.testing.comparing import CompareOptions, acompare, compare
     from stepgraph.testing.comparison import Comparison
     from stepgraph.testing.comparison_threads import ThreadComparison
     from stepgraph.testing.replay_differences import Difference
@@ -35,6 +36,7 @@ else:
 
 __all__ = [
     "ChatModelSuite",
+    "CompareOptions",
     "Comparison",
     "Difference",
     "Replay",

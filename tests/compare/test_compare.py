@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sys
 import threading
 
 import pytest
@@ -33,7 +34,9 @@ from stepgraph import (
 )
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.testing import acompare, compare, replay
+from stepgraph.tools.mcp import MCPTools
 from tests.compare.shop import Shop, echo, model, pay, question, record
+from tests.tools import shop_server
 
 
 def only(graph, source, **options):
@@ -157,6 +160,15 @@ def test_no_tool_wrapper_follow_up_or_undo_runs_at_any_depth():
     thread = only(graph("No."), runtime, threads="t0")
     assert (thread.difference.place, thread.replayed.state["messages"][-1].content) == ("desk/clerk/model", "No.")
     assert RAN == []
+
+
+def test_an_mcp_server_is_not_called():
+    with MCPTools([sys.executable, shop_server.__file__], names=["photo"]) as tools:
+        graph = tool_loop(model([("photo", {})], echo), tools)
+        runtime = record(graph, "Show me")
+    thread = only(graph, runtime)  # The server has ended, so a call to it would be an error result.
+    assert (thread.status, thread.replayed.output) == ("same", "A cat.")
+    assert thread.replayed.state["messages"][2].files[0].data == shop_server.PNG
 
 
 def test_a_tools_node_that_claims_to_be_pure_does_not_run():

@@ -8,6 +8,7 @@ from stepgraph import (
     UNDO,
     Approval,
     Approve,
+    CallModel,
     Runtime,
     Sleep,
     ToolCall,
@@ -144,3 +145,16 @@ def test_a_child_whose_failure_was_caught_gives_its_recorded_result():
     broken = agent_tool(tool_loop(ScriptedModel([])), "clerk", "Fails.", catch_errors=True)
     graph = tool_loop(ScriptedModel([ToolCall("clerk", {"request": "Go"}), "Sorry."]), [broken])
     assert replay(graph, record(graph, "Go")).difference is None
+
+
+def test_a_subclass_of_the_model_node_takes_steering_when_two_replies_cost_the_same():
+    class Own(CallModel):
+        def call(self, state, ctx):
+            return super().call(state, ctx)
+
+    shop = Shop()
+    graph = shop.loop(approve=["pay"]).replace_node("model", Own(model([pay(1)], "Done."), [shop.pay]))
+    runtime = record(graph, "Pay.")
+    runtime.accept("Quickly.", thread="t0", if_busy="steer")
+    assert runtime.resume("t0", {runtime.get("t0").pauses[0].id: Approve()}).output == "Done."
+    assert replay(graph, runtime, live="model").difference is None
