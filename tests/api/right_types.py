@@ -74,7 +74,9 @@ async def the_output_follows_output_type() -> None:
     assert_type(Runtime(tool_loop(model, output_type=list[int])).run().output, list[int])
     assert_type(Runtime(tool_loop(model)).run().output, Any)
     tool_loop(model, output_type=Literal["yes", "no"])
-    tool_loop(model, output_type=int | str)
+    either: StateGraph[AgentState, int | str] = tool_loop(model, output_type=int | str)
+    assert_type(Runtime(either).run().output, int | str)
+    assert_type(Runtime(StateGraph[Counter, int](Counter, output="count")).run().output, int)
 
 
 def bare_names_are_annotations(graph: StateGraph, runtime: Runtime, run: Run, ctx: Context) -> None:
