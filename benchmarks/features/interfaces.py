@@ -13,6 +13,7 @@ import stepgraph
 from benchmarks import ROOT, chat_protocols
 from benchmarks.features import apps
 from stepgraph import Approve, Archive, Runtime
+from stepgraph.testing import compare
 from stepgraph.workers import Client
 
 PROMPT = "Go."
@@ -135,6 +136,10 @@ class Blocking(Upkeep):
     def audit(self):
         return len(list(stepgraph.audit(self.runtime)))
 
+    def compare(self):
+        comparison = compare(self.graph(), self.runtime)
+        return len(comparison.threads) - len(comparison.changed) - len(comparison.failed)
+
     def rekey(self):
         stepgraph.rekey(self.database, key := stepgraph.generate_key())
         return count_threads(self.database, key)
@@ -249,6 +254,10 @@ class CommandLine(OwnProcess):
 
     def audit(self):
         return len(self.command("audit").splitlines())
+
+    def compare(self):
+        threads = self.json("compare", self.APP, "--output", self.file("out.html"))["threads"]
+        return sum(each["status"] not in ("changed", "failed") for each in threads)
 
     def erase(self):
         return self.json("erase", "--metadata", "user=ann")["count"]

@@ -136,6 +136,7 @@ FEATURES = {
     "threads": _on_many_threads("threads", 10_000),
     "threads-page": _on_many_threads("threads", 10_000, lambda count, size: count == 2, lambda size: (2,), growth=1),
     "prune": _on_many_threads("prune", 10_000),
+    "compare": _on_many_threads("compare", 100),
     "erase": _on_many_threads("erase", 1000),
     "backup": _on_many_threads("backup", 1000),
     "rekey": _on_many_threads("rekey", 1000),

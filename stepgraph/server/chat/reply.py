@@ -9,6 +9,7 @@ from stepgraph.graphs.answers import Reject
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import Message, ToolCall, UserMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
+from stepgraph.nodes.state import add_messages
 from stepgraph.runtime.events import Custom, Event, Finished, NodeStarted
 from stepgraph.server.callers import Caller, role_needed
 from stepgraph.server.chat import pieces
@@ -33,6 +34,9 @@ class Change:
 
 def index_of(question: UserMessage, messages: Sequence[Message]) -> int | None:
     """The position of a user message: by its id, or if it has none the last that is equal."""
+    # Most ids are new, which the reducer can tell without a search.
+    if question.id and isinstance(messages, list) and add_messages.unseen(messages, [question]):
+        return None
     for position in reversed(range(len(messages))):
         each = messages[position]
         if isinstance(each, UserMessage) and (each.id == question.id if question.id else each == question):
