@@ -28,6 +28,8 @@ def _unknown_names(table: GraphBuilder) -> Iterator[str]:
             continue
         for name in (name for name in edge[:2] if name not in known):
             hint = did_you_mean(name, table.nodes) if name.upper() not in ("START", "END") else " Import START and END."
+            if edge.kind == "error" and name.upper() == "UNDO":
+                hint = " To undo the turn, import UNDO and write on_error=UNDO."
             yield f"Edge {shown(edge.source)} -> {shown(edge.target)} names the unknown node {name!r}.{hint}"
     for pair in table.requirements:
         for name in (name for name in pair if name not in known):

@@ -7,7 +7,7 @@ from inspect import isawaitable
 from typing import Literal, TypeAlias, TypeVar
 
 from stepgraph.durations import Duration, to_seconds
-from stepgraph.errors import AlreadyAnsweredError, GraphError, PauseError
+from stepgraph.errors import AlreadyAnsweredError, ArgumentError, GraphError, PauseError
 from stepgraph.frozen import Value
 from stepgraph.graphs.answers import TO_APPROVAL, Approve, Decision, Edit, Reject, Respond, as_decision
 from stepgraph.graphs.callbacks import Callback
@@ -228,7 +228,13 @@ class Approval(Gate):
     def _edited(self, call: ToolCall, edit: Edit, person: Approver) -> Verdict:
         # A slip of the reviewer's leaves the pause open. A tool that has gone is reported to the model by `recheck`.
         if tool := self._tools.get(call.name):
-            tool.check(edit.arguments)
+            try:
+                tool.check(edit.arguments)
+            except ArgumentError as error:
+                if call.arguments.keys() <= edit.arguments.keys():
+                    raise
+                advice = "An edit replaces all of the call's arguments, so also give those that stay the same."
+                raise ArgumentError(f"{error} {advice}") from error
         # Other arguments may take another role or quorum, so such a gate counts the editor's approval afresh.
         roles = tuple(person.roles) if self._restricts_who else None
         return Verdict(self._name, "edit", digest(call), by=person.name, arguments=edit.arguments, roles=roles)

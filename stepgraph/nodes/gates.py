@@ -145,7 +145,10 @@ class Gate(LoopNode):
         # The tools are looked up when they are needed, since those of an MCP server can change.
         tools = ChainMap(*[node.tools for node in reversed(graph.nodes.values()) if hasattr(node, "tools")])
         unknown = sorted(self._mentioned - tools.keys())
-        problems = [f"Node {name!r} names the unknown tool {each!r}.{did_you_mean(each, tools)}" for each in unknown]
+        problems = [
+            f"Node {name!r} names the unknown tool {each!r}.{_advice_on_unknown(self, each, tools, graph)}"
+            for each in unknown
+        ]
         problems += _misplacement(name, graph)
         problems += _ways_around(self, name, tools, graph)
         problems += _later_ways_around(self, name, self._lists, graph)
@@ -201,6 +204,13 @@ def _child_runners(gate: Gate, graph: GraphBuilder) -> Iterator[tuple[str, Node,
         for name, node in child.nodes.items():
             if node.kind == "tools":
                 yield f"{path}/{name}", node, list(filter(gate.is_met_by, gates_before(name, child).values()))
+
+
+def _advice_on_unknown(gate: Gate, tool: str, tools: Mapping[str, Tool], graph: GraphBuilder) -> str:
+    for path, runner, _ in _child_runners(gate, graph):
+        if tool in getattr(runner, "tools", {}):
+            return f" It runs in '{path}', and a gate judges only the calls of its own loop. Put the gate in that loop."
+    return did_you_mean(tool, tools)
 
 
 def _ways_around(gate: Gate, name: str, tools: Mapping[str, Tool], graph: GraphBuilder) -> Iterator[str]:

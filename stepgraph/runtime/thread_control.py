@@ -129,7 +129,7 @@ class ThreadControl(Archive[S, Out]):
 
         Args:
             thread: The thread's name.
-            key: The grant's key.
+            key: The grant's key. For an "always allow", that is the tool's name.
             if_busy: While another caller runs the thread, "reject" raises ThreadBusyError and "wait" waits.
 
         Raises:

@@ -135,6 +135,8 @@ def _tools_of_object(item: object) -> Sequence[Tool | ToolList[Tool]]:
         return [Tool(item)]
     if isinstance(item, Iterable) and not isinstance(item, str | bytes | Mapping):
         return [found for each in item for found in _tools_of(each)]
+    if "stepgraph.graphs.builder.GraphBuilder" in class_names(item):
+        raise ToolError("A graph is not a tool. To make it one, use agent_tool(graph, name, description).")
     what = f"The class {item.__name__}" if isinstance(item, type) else f"This {type(item).__name__}"
     raise ToolError(
         f"{what} is not a tool and has no @tool methods. Pass a list of functions, Tools, or objects with @tool "

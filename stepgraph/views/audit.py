@@ -6,12 +6,13 @@ unfinished when it was made, and later ones, since the others belong to its sour
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Literal
 
 from stepgraph.archive.archive import Archive
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.steps import StepInfo, TaskInfo
-from stepgraph.errors import UnknownThreadError
+from stepgraph.errors import StepgraphError, UnknownThreadError
 from stepgraph.frozen import Value, thaw
 from stepgraph.graphs.control import PauseKind
 from stepgraph.journal.outcomes import Answered, Pause
@@ -152,7 +153,10 @@ def audit(
 
     Raises:
         UnknownThreadError: If there is no such `thread`.
+        StepgraphError: If `archive` is a path or a URL.
     """
+    if isinstance(archive, str | PathLike):
+        raise StepgraphError("audit takes an Archive or a Runtime, not a path or a URL. Use audit(Archive(store)).")
     if thread is not None:
         is_wanted = dict(metadata or {}).items() <= archive.get(thread).metadata.items()
         return iter(_ThreadAudit(thread).read(archive) if is_wanted else ())

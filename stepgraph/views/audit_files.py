@@ -5,6 +5,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from os import PathLike
 from typing import Literal, TextIO
 
 from stepgraph.errors import StepgraphError
@@ -35,8 +36,12 @@ def write_audit(calls: Iterable[GatedCall], file: TextIO, format: AuditFormat = 
         format: "jsonl" for JSON Lines, or "csv".
 
     Raises:
-        StepgraphError: If `format` is neither.
+        StepgraphError: If `format` is neither, or `file` is a path.
     """
+    if isinstance(file, str | PathLike):
+        raise StepgraphError(
+            "write_audit takes an open file, not a path. Use open(path, 'w', encoding='utf-8', newline='')."
+        )
     if format == "jsonl":
         file.writelines(f"{json_text(call)}\n" for call in calls)
     elif format == "csv":

@@ -36,7 +36,8 @@ def fork(call: Call, source: str, at: int | None, update: Mapping[str, object] |
 
     def body() -> Steps[Run]:
         if session.head:
-            raise ThreadError(f"There is already a thread {session.thread!r}.", thread=session.thread)
+            message = f"There is already a thread {session.thread!r}. Give the fork another name."
+            raise ThreadError(message, thread=session.thread)
         yield from session.read(lambda: _copy(session, source, at))
         if update is not None:
             write_update(session, update)
@@ -102,7 +103,8 @@ def _end_of_copy(history: Sequence[Record], source: str, at: int | None) -> int:
                 thread=source,
             )
     if at is not None or not end:
-        raise ThreadError(f"Thread {source!r} has no checkpoint {at!r}. history() lists their ids.", thread=source)
+        advice = "history() lists their ids." if isinstance(at, int | None) else "Pass the id of one from history()."
+        raise ThreadError(f"Thread {source!r} has no checkpoint {at!r}. {advice}", thread=source)
     return end
 
 

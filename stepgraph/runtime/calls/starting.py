@@ -101,7 +101,7 @@ def _unfinished(session: Session, head: Head) -> UnfinishedTurnError:
         way_on = f"resume({head.thread!r}, {{pause.id: answer}})"
     return UnfinishedTurnError(
         f"Thread {head.thread!r} {what}, so it takes no new input. Go on with {way_on}, or end the turn with cancel. "
-        "To keep the input for later, use accept(if_busy='queue').",
+        "To keep the input for later, use accept(if_busy='queue'), or 'steer' to add it to this turn.",
         thread=head.thread,
     )
 

@@ -53,7 +53,7 @@ def revoke(call: Call, key: str, *, wait: bool) -> Steps[Run]:
         assert head
         yield from session.read(session.load)
         if key not in session.state.grants:
-            hint = did_you_mean(key, session.state.grants)
+            hint = did_you_mean(key, session.state.grants) if isinstance(key, str) else " Pass the tool's name as text."
             raise ThreadError(f"Thread {session.thread!r} has no grant {key!r}.{hint}", thread=session.thread)
         session.record(GrantChanged(key, time.time()))
         return (yield from finish(call, head.status, head.error))

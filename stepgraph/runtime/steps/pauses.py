@@ -67,8 +67,6 @@ def _opened(task: Task, kind: PauseKind, value: object) -> PauseOpened:
 
 def _question(task: Task, ask: Ask) -> PauseOpened:
     name = task.node.name
-    if ask.into is None and not task.node.node.overrides("on_answer"):
-        raise _no_field(task, None)
     if ask.kind not in ("question", "approval"):
         raise StateError(f"Node {name!r} asked with kind={ask.kind!r}. It is 'question' or 'approval'.", node=name)
     if ask.then is not None:
@@ -76,6 +74,8 @@ def _question(task: Task, ask: Ask) -> PauseOpened:
             f"Node {name!r} asked with then=, which is for tools. Use into=, and go on in the next node.",
             node=name,
         )
+    if ask.into is None and not task.node.node.overrides("on_answer"):
+        raise _no_field(task, None)
     record = _waiting_for_value(task, ask, ask.kind, ask.question)
     return replace(record, details=_details(ask.details), memo=_payload(ask.memo))
 
@@ -100,7 +100,13 @@ def _waiting_for_value(task: Task, waiting: Ask | WaitFor, kind: PauseKind, show
         )
     if into is not None and deadline is not None:
         # A default that does not fit must fail now, not when nobody is there to see it.
-        schema.changes(task.values, [(name, answer_as_update(into, waiting.key, waiting.default))])
+        try:
+            schema.changes(task.values, [(name, answer_as_update(into, waiting.key, waiting.default))])
+        except StateError as error:
+            advice = "That value is the default, which is written after the timeout. Give a default= that fits"
+            lacks_key = waiting.key is None and schema.fields[into].takes_entries
+            advice += ", or key= to write one entry of the dict." if lacks_key else "."
+            raise StateError(f"{str(error).removesuffix('.')}. {advice}", node=error.node, field=error.field) from error
     return replace(record, deadline=deadline, into=into, key=_payload(waiting.key), default=_payload(waiting.default))
 
 
