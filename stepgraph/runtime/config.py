@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from stepgraph.archive.memory import Memory
-from stepgraph.archive.reader import GRAPHS, ThreadReader
+from stepgraph.archive.reader import ATTACHMENTS, GRAPHS, ThreadReader
 from stepgraph.errors import GraphError, ThreadBusyError, did_you_mean
 from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.journal.version import GraphVersion
@@ -31,17 +30,37 @@ class RuntimeConfig:
         self.store = self.reader.store
         self.cached_results = Memory(self.store, self.reader.format, "cache")
         self.claims = Batcher(self.store.claim)
-        self.commits = Batcher(partial(_commit_all, self.store))
+        self.commits = Batcher(self._commit)
         self.descriptions = Batcher(self._describe)
         self.is_described = False
-        self.shared_attachments: set[str] = set()
-        """The keys of those that the store is known to hold."""
+        self._shared_keys: set[str] = set()
+        """The keys of the shared attachments that the store is known to hold."""
+        self._unwritten_attachments: dict[str, bytes] = {}
         self._routers: dict[CompiledGraph, Router] = {}
 
     def router(self, graph: CompiledGraph) -> Router:
         if graph not in self._routers:
             self._routers[graph] = Router(graph)
         return self._routers[graph]
+
+    def share_attachment(self, key: str, stored: bytes) -> None:
+        """Have a value stored for all threads. It goes ahead of the next commit, since an event loop must not wait."""
+        if key not in self._shared_keys:
+            self._unwritten_attachments[key] = stored
+            if not self.store.encoded:
+                self._write_attachments()
+
+    def _write_attachments(self) -> None:
+        for key, stored in self._unwritten_attachments.copy().items():
+            if self.store.get(ATTACHMENTS, key) is None:
+                self.store.put(ATTACHMENTS, key, stored)
+            self._shared_keys.add(key)
+            self._unwritten_attachments.pop(key, None)
+
+    def _commit(self, commits: Sequence[Commit]) -> Sequence[Exception | None]:
+        if self._unwritten_attachments:
+            self._write_attachments()
+        return _commit_all(self.store, commits)
 
     def _describe(self, callers: Sequence[None]) -> Sequence[None]:
         """Store the graph's description, once for all the calls that begin together."""

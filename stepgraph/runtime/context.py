@@ -11,7 +11,6 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from stepgraph.archive.memory import Memory, check_name
-from stepgraph.archive.reader import ATTACHMENTS
 from stepgraph.background import wait_for
 from stepgraph.frozen import Value, detach, freeze, thaw
 from stepgraph.graphs.callbacks import ContextBase
@@ -314,10 +313,8 @@ class Context(ContextBase, Generic[Deps]):
         key = hashlib.sha256(stored).hexdigest()[:16]
         if key in self.attached:
             return key
-        if shared and key not in config.shared_attachments:
-            if config.store.get(ATTACHMENTS, key) is None:
-                config.store.put(ATTACHMENTS, key, stored)
-            config.shared_attachments.add(key)
+        if shared:
+            config.share_attachment(key, stored)
         self._remark(ValueAttached(key, None if shared else Payload(detach(value))))
         return key
 

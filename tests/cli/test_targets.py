@@ -41,7 +41,7 @@ def test_a_pause_in_memory_says_that_it_is_lost(cli):
     [
         ("aps.py:gated", "Did you mean 'apps.py'?"),
         ("apps.py:gatd", "Did you mean 'gated'?"),
-        ("apps.py", "It has gated, ungated"),
+        ("apps.py", "It has gated, by_two, ungated"),
         ("apps.py:HOSTILE", "gives a str"),
         ("apps.py:pay", "pay() failed"),
         ("no_such_module:graph", "No module named 'no_such_module'"),

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -14,13 +15,19 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 PROGRAM = [sys.executable, "-m", "stepgraph"]
 
 
+def hear_ctrl_c():
+    """Tests that a shell has started in the background ignore it, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def terminal(folder):
     children = []
 
     def spawn(*arguments):
         env = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1", "NO_COLOR": ""}
-        children.append(pexpect.spawn(PROGRAM[0], [*PROGRAM[1:], *arguments], env=env, encoding="utf-8", timeout=60))
+        options = {"env": env, "encoding": "utf-8", "timeout": 60, "preexec_fn": hear_ctrl_c}
+        children.append(pexpect.spawn(PROGRAM[0], [*PROGRAM[1:], *arguments], **options))
         return children[-1]
 
     yield spawn
