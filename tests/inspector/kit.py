@@ -46,7 +46,17 @@ def button(within, name):
 
 
 def press(within, name):
-    button(within, name).click()
+    """Click the button as a reader does: again, if its card had only just moved under the pointer.
+
+    The page ignores such a click on purpose, and a card can move between Playwright's last check and its click.
+    """
+    target = button(within, name)
+    target.page.evaluate("addEventListener('click', (event) => (window.lastClick = event), true)")
+    for _ in range(3):
+        target.click()
+        if not target.page.evaluate("lastClick.defaultPrevented"):
+            return
+    raise AssertionError(f"The page ignored three clicks on {name!r}.")
 
 
 def status(page):

@@ -150,6 +150,6 @@ def test_the_page_is_usable_on_a_phone(page, site, paid):
     expect(inbox.locator(".pause")).to_be_in_viewport()
     assert fits_the_window(page)
     inbox.get_by_role("link").click()
-    page.get_by_role("region", name="Chat").get_by_role("button", name="Approve", exact=True).click()
+    press(page.get_by_role("region", name="Chat"), "Approve")
     expect(status(page)).to_have_text("completed")
     assert fits_the_window(page)
