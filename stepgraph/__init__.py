@@ -65,7 +65,7 @@ from stepgraph.pause_types import AnyPause
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
 from stepgraph.runtime.runtime import Runtime
-from stepgraph.state.fields import PerTurn, Private
+from stepgraph.state.annotations import PerTurn, Private
 from stepgraph.state.updates import Overwrite
 from stepgraph.stores import rekey
 from stepgraph.stores.base import Store

@@ -173,16 +173,24 @@ def attributes(value: Value) -> dict[str, Value]:
     return {name: value.__dict__[name] for name in _field_names(type(value))}
 
 
+def extra_attributes(structure: object) -> dict[str, Value]:
+    """The attributes of a dataclass instance that are no fields or caches, such as those that `__post_init__` sets."""
+    kind, own = type(structure), getattr(structure, "__dict__", {})
+    known = {*_field_names(kind), "__orig_class__"}
+    return {
+        name: item
+        for name, item in own.items()
+        if name not in known and not isinstance(getattr(kind, name, None), cached_property)
+    }
+
+
 def other_contents(structure: object) -> list[object]:
-    """What a structure holds besides its fields, such as an attribute that `__post_init__` set."""
-    kind = type(structure)
+    """What a structure holds besides its fields, in a form that can be compared."""
     if isinstance(structure, Immutable):
         return []
-    if is_model(kind):
+    if is_model(type(structure)):
         return list(hidden_of(structure))
-    own = getattr(structure, "__dict__", {})
-    names = sorted(own.keys() - {*_field_names(kind), "__orig_class__"})
-    return [(name, own[name]) for name in names if not isinstance(getattr(kind, name, None), cached_property)]
+    return sorted(extra_attributes(structure).items())
 
 
 def _rebuild_list(items: Collection[Value], convert: Convert) -> list[Value]:

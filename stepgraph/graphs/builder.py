@@ -173,12 +173,13 @@ class GraphBuilder(Generic[S]):
             return self
         bound = {edge.label for edge in self.edges_from(source) if edge.kind == "route"}
         routes = self.nodes[source].routes if source in self.nodes else {}
-        for label in (label for label, fixed in routes.items() if fixed is None and label not in bound):
-            self._add(Edge(source, target, "route", label, target))
-            return self
-        raise GraphError(
-            f"Node {shown(source)} has a router, so it cannot have plain edges. Use redirect to move a route."
-        )
+        unbound = [label for label, fixed in routes.items() if fixed is None and label not in bound]
+        if not unbound:
+            raise GraphError(
+                f"Node {shown(source)} has a router, so it cannot have plain edges. Use redirect to move a route."
+            )
+        self._add(Edge(source, target, "route", unbound[0], target))
+        return self
 
     @suggests_keywords
     def add_conditional_edges(

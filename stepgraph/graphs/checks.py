@@ -77,10 +77,8 @@ def _broken_paths(table: GraphBuilder, paths: Paths) -> Iterator[str]:
 def _bypasses(table: GraphBuilder, paths: Paths) -> Iterator[str]:
     for gate, target in table.requirements:
         if gate in table.nodes and (target in table.nodes or target == END) and (path := paths.bypass(gate, target)):
-            yield (
-                f"Node {gate!r} is required before {shown(target)}, but this path goes round it: "
-                f"{' -> '.join(shown(name).strip(chr(39)) for name in path)}."
-            )
+            way = " -> ".join(shown(name).strip("'") for name in path)
+            yield f"Node {gate!r} is required before {shown(target)}, but this path goes round it: {way}."
 
 
 def checked(graph: GraphBuilder, _seen: dict[int, Checked | None] | None = None) -> Checked:

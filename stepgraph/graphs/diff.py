@@ -6,12 +6,12 @@ function's body therefore never makes a stored thread look as if another graph h
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.control import START
+from stepgraph.graphs.identity import captured_values
 from stepgraph.graphs.node import Node
 from stepgraph.graphs.node_options import NodeOptions
 from stepgraph.hints import signature_of
@@ -139,9 +139,7 @@ def _global_names(code: CodeType) -> Iterator[str]:
 def _function_parts(function: FunctionType) -> list[object]:
     """Its code and what that can see. Where in which file it was written makes no difference."""
     parts: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable has no value yet.
-            parts.append(cell.cell_contents)
+    parts += captured_values(function)
     parts += (function.__globals__.get(name) for name in _global_names(function.__code__))
     return parts
 

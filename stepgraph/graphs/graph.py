@@ -222,8 +222,10 @@ class StateGraph(GraphBuilder[S], Drawable, Generic[S, Out]):
     def _onward(self, name: str) -> list[str]:
         """Where a node leads when it has nothing to object: not by its error edge, or its own side routes."""
         aside = {label for label, fixed in self.nodes[name].routes.items() if fixed}
-        edges = [e for e in self.edges_from(name) if e.kind != "error" and e.label not in aside and e.target != name]
-        return list(dict.fromkeys(edge.target for edge in [e for e in edges if e.kind != "goto"] or edges))
+        leaving = [edge for edge in self.edges_from(name) if edge.target != name]
+        usual = [edge for edge in leaving if edge.kind != "error" and edge.label not in aside]
+        without_gotos = [edge for edge in usual if edge.kind != "goto"]
+        return list(dict.fromkeys(edge.target for edge in without_gotos or usual))
 
     def remove_edge(self, source: str, target: str) -> Self:
         """Remove the edges from `source` to `target`. A router that still returns such a label fails the run.

@@ -20,14 +20,19 @@ def identity(thing: Any, depth: int = 6) -> str:
     return f"{kind.__qualname__}({','.join(sorted(parts) if kind is frozenset else parts)})"
 
 
+def captured_values(function: FunctionType) -> Iterable[object]:
+    """The values of the variables that a function takes from the functions around it."""
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # Its variable has no value yet.
+            yield cell.cell_contents
+
+
 def _parts(thing: Any) -> Iterable[Any]:
     if isinstance(thing, CodeType):
         yield from (thing.co_code, *thing.co_names, *thing.co_consts)
     elif isinstance(thing, FunctionType):
         yield from (thing.__code__, *(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values())
-        for cell in thing.__closure__ or ():
-            with suppress(ValueError):  # Its variable has no value yet.
-                yield cell.cell_contents
+        yield from captured_values(thing)
     elif isinstance(thing, MethodType):
         yield from (thing.__func__, thing.__self__)
     elif isinstance(thing, partial):

@@ -379,7 +379,8 @@ class Node(HasOptions):
     def _option_problem(self) -> str | None:
         if not (self.overrides("call") or self.overrides("acall") or self.overrides("action")):
             return "a Node defines call or acall."
-        for option, meaning in wrong_options(self):
+        if wrong := next(wrong_options(self), None):
+            option, meaning = wrong
             return f"{option} is {meaning}; got {getattr(self, option)!r:.60}."
         if self.pure and (self.repeatable is not True or self.cache or self.undo):
             return "a pure node has no effects, so it cannot be unrepeatable, cached or undone."

@@ -59,8 +59,10 @@ class HasOptions:
 
 
 def check_option_names(name: str, options: NodeOptions) -> None:
-    for option in options.keys() - NodeOptions.__annotations__.keys():
-        raise GraphError(f"Node {name!r}: {option!r} is no option.{did_you_mean(option, NodeOptions.__annotations__)}")
+    known = NodeOptions.__annotations__
+    for option in options:
+        if option not in known:
+            raise GraphError(f"Node {name!r}: {option!r} is no option.{did_you_mean(option, known)}")
 
 
 def wrong_options(node: HasOptions) -> Iterator[tuple[str, str]]:
@@ -72,7 +74,7 @@ def wrong_options(node: HasOptions) -> Iterator[tuple[str, str]]:
         yield "on_error", "the name of the node that takes its errors"
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         yield "timeout", "a number of seconds above 0, or a timedelta"
-    if node.concurrency is not None and node.concurrency < 1:
+    if node.concurrency is not None and not (isinstance(node.concurrency, int) and node.concurrency >= 1):
         yield "concurrency", "1 or more"
     if node.each is not None and (not callable(node.each) or is_async(node.each)):
         yield "each", "a plain function of the state that gives the items"

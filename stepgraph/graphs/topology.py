@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from stepgraph.errors import GraphError
-from stepgraph.graphs.builder import EdgeKind, GraphBuilder, label_text, shown
+from stepgraph.graphs.builder import Edge, EdgeKind, GraphBuilder, label_text, shown
 from stepgraph.graphs.control import START
 from stepgraph.graphs.node import NodeKind
 from stepgraph.hints import type_text
@@ -42,8 +42,14 @@ class EdgeShape(NamedTuple):
     label: str | None
 
     def __str__(self) -> str:
-        note = self.label if self.kind == "route" else None if self.kind == "plain" else self.kind
-        return f"{shown(self.source)} -> {shown(self.target)}{f' ({note})' if note else ''}"
+        arrow = f"{shown(self.source)} -> {shown(self.target)}"
+        note = self.label if self.kind == "route" else self.kind
+        return arrow if self.kind == "plain" or not note else f"{arrow} ({note})"
+
+
+def _shape_of(edge: Edge) -> EdgeShape:
+    has_label = edge.declared is not None
+    return EdgeShape(edge.source, edge.target, edge.kind, label_text(edge.label) if has_label else None)
 
 
 class Drawable:
@@ -88,21 +94,20 @@ class Topology(Drawable):
             GraphError: If the graph contains itself.
         """
         seen = {} if _seen is None else _seen
-        if id(table) not in seen:
-            seen[id(table)] = None
-            seen[id(table)] = cls(
-                {
-                    name: NodeShape(node.kind, bool(node.each), {k: cls.of(g, seen) for k, g in node.graphs.items()})
-                    for name, node in table.nodes.items()
-                },
-                tuple(EdgeShape(*e[:3], None if e.declared is None else label_text(e.label)) for e in table.edges),
-                {name: type_text(each.hint) for name, each in table.schema.fields.items()},
-                tuple(table.requirements),
-                table.output,
-            )
-        if (known := seen[id(table)]) is None:
-            raise GraphError("The graph contains itself.")
-        return known
+        if id(table) in seen:
+            known = seen[id(table)]
+            if known is None:
+                raise GraphError("The graph contains itself.")
+            return known
+        seen[id(table)] = None
+        nodes = {}
+        for name, node in table.nodes.items():
+            children = {key: cls.of(child, seen) for key, child in node.graphs.items()}
+            nodes[name] = NodeShape(node.kind, bool(node.each), children)
+        edges = tuple(map(_shape_of, table.edges))
+        fields = {name: type_text(each.hint) for name, each in table.schema.fields.items()}
+        shape = seen[id(table)] = cls(nodes, edges, fields, tuple(table.requirements), table.output)
+        return shape
 
     @cached_property
     def json(self) -> dict[str, Any]:

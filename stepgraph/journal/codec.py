@@ -9,12 +9,22 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 
 import msgspec
 
 from stepgraph.errors import StateError, StoreError
-from stepgraph.frozen import ATOMS, BUILT_IN, FrozenDict, FrozenList, FrozenSet, Value, attributes, freeze
+from stepgraph.frozen import (
+    ATOMS,
+    BUILT_IN,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    Value,
+    attributes,
+    extra_attributes,
+    freeze,
+)
 from stepgraph.hints import assembler, field_defaults, field_types, is_typed_dict
 from stepgraph.journal.tags import BIG_INT, ODD_DICT, ODD_FLOAT, ODD_TEXT, READERS, TAGS, Tag, UnstorableError
 from stepgraph.pydantic_internals import Hidden, build_model, hidden_of, initial_hidden, is_model
@@ -177,7 +187,7 @@ class Codec:
         if isinstance(value, Enum):
             return {"$": name, "value": self.encode(value.value)}
         fields = attributes(value)
-        more = _besides_fields_of_model(value, fields) if is_model(type(value)) else _besides_fields(value, fields)
+        more = _besides_fields_of_model(value, fields) if is_model(type(value)) else {"$more": extra_attributes(value)}
         return self._write_fields(fields | {key: item for key, item in more.items() if item}, {"$": name})
 
     # Reading
@@ -229,16 +239,6 @@ def _besides_fields_of_model(model: Value, fields: Mapping[str, object]) -> dict
     hidden = hidden_of(model)
     unset = [field for field in fields if field not in hidden.given]
     return {"$unset": unset, "$extra": hidden.extra, "$private": hidden.private}
-
-
-def _besides_fields(structure: object, fields: Mapping[str, object]) -> dict[str, object]:
-    """The attributes of a dataclass that are no fields, such as those that `__post_init__` sets."""
-    kind, more = type(structure), {}
-    for name, item in getattr(structure, "__dict__", {}).items():
-        is_cached = isinstance(getattr(kind, name, None), cached_property)
-        if name not in fields and name != "__orig_class__" and not is_cached:
-            more[name] = item
-    return {"$more": more}
 
 
 def check_size(data: bytes) -> bytes:

@@ -89,6 +89,11 @@ class TaskState(Struct, eq=False, gc=False):
     finished: TaskFinished | None = None
     partial: Payload[Update] | None = None
 
+    @property
+    def waits_in_doubt(self) -> bool:
+        """Whether it may have had its effect, and a pause asks what became of it."""
+        return self.was_started and self.pause is not None and self.pause.kind == "in_doubt"
+
     def move(self, record: Record) -> None:
         """Take the status that this record leads to. Raises StoreError if the table has no such transition."""
         status = TRANSITIONS[self.status].get(type(record))

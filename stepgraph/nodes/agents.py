@@ -15,7 +15,7 @@ from stepgraph.graphs.graph import StateGraph
 from stepgraph.keywords import suggests_keywords
 from stepgraph.nodes.options import check_count
 from stepgraph.nodes.state import AgentState
-from stepgraph.state.fields import PerTurn
+from stepgraph.state.annotations import PerTurn
 from stepgraph.tools.tool import Tool, ToolResult
 
 T = TypeVar("T", bound="TeamState", default="TeamState")

@@ -21,7 +21,7 @@ from stepgraph.journal.codec import Codec
 from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import KINDS, as_messages
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage, Usage
-from stepgraph.state.fields import Append, Merge, PerTurn, Private
+from stepgraph.state.annotations import Append, Merge, PerTurn, Private
 from stepgraph.state.updates import Writes
 from stepgraph.tools.tool import Tool
 

@@ -171,8 +171,7 @@ class Context(ContextBase, Generic[Deps]):
     @property
     def continued(self) -> Value:
         """The value of the `Continue` that made this task run once more, or None."""
-        continuation = self.task.state.continuation
-        return None if continuation is None else thaw(continuation.value)
+        return copy_of(self.task.state.continuation)
 
     @property
     def scratch(self) -> dict[object, Value]:
@@ -260,8 +259,7 @@ class Context(ContextBase, Generic[Deps]):
             StateError: If the update cannot be stored.
         """
         record = TaskInterrupted(self.task.state.index, Payload(detach(dict(update))), scope=self.scope)
-        self.task.frame.session.check_storable(record)
-        self._remark(record)
+        self._remark_if_storable(record)
 
     def record_usage(self, usage: Usage, cost: float | None = None) -> None:
         """Count a model call towards `Run.usage` and `Run.cost`, even if this task then fails.
@@ -284,10 +282,8 @@ class Context(ContextBase, Generic[Deps]):
         Raises:
             StateError: If the value cannot be stored.
         """
-        task = self.task
-        record = NoteAdded(task.state.index, check_name(name, "note"), Payload(detach(value)), scope=self.scope)
-        task.frame.session.check_storable(record)
-        self._remark(record)
+        record = NoteAdded(self.task.state.index, check_name(name, "note"), Payload(detach(value)), scope=self.scope)
+        self._remark_if_storable(record)
 
     @property
     def attached(self) -> Collection[str]:
@@ -335,6 +331,10 @@ class Context(ContextBase, Generic[Deps]):
             StateError: If the value cannot be stored.
         """
         record = GrantChanged(check_name(key, "grant"), time.time(), Payload(detach(value)))
+        self._remark_if_storable(record)
+
+    def _remark_if_storable(self, record: Record) -> None:
+        """The task itself gets the StateError, which would otherwise come only when its try has ended."""
         self.task.frame.session.check_storable(record)
         self._remark(record)
 

@@ -14,10 +14,9 @@ from stepgraph.runtime.frames import Task
 from stepgraph.runtime.instructions import POLL_SECONDS, Read, Steps, Wait
 
 if TYPE_CHECKING:
-    from stepgraph.event_types import AnyEvent
-
-if TYPE_CHECKING:
     import asyncio
+
+    from stepgraph.event_types import AnyEvent
 
 T = TypeVar("T")
 

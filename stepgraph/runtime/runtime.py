@@ -239,6 +239,7 @@ class Runtime(ThreadControl[S, Out]):
         Args:
             thread: The thread's name.
             answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+                A breakpoint needs no answer, and is passed.
             **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Raises:
@@ -257,6 +258,7 @@ class Runtime(ThreadControl[S, Out]):
         Args:
             thread: The thread's name.
             answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+                A breakpoint needs no answer, and is passed.
             **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Yields:
@@ -278,6 +280,7 @@ class Runtime(ThreadControl[S, Out]):
         Args:
             thread: The thread's name.
             answers: A value for each pause id to answer. Other pauses stay open, unless their signal or time has come.
+                A breakpoint needs no answer, and is passed.
             **options: `deps`, `by`, `roles`, `if_busy`, `steps` and `queue`. See `ResumeOptions`.
 
         Yields:

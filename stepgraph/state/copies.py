@@ -138,13 +138,12 @@ class Copies:
             return True
         return Returned(self._schema, values, views, "", self._is_lent).is_copy(returned)
 
-    def check(self, values: Values, updates: Updates, node: str) -> None:
+    def check(self, updates: Updates, node: str) -> None:
         """Compare the copies that were handed out with their originals, and drop those that differ.
 
         No task may be running.
 
         Args:
-            values: The state that was shown. Each copy remembers its own original.
             updates: What the tasks returned, or nothing after routers and hooks.
             node: The `node` of the error.
 

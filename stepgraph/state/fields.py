@@ -2,85 +2,22 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
-from typing import Annotated, Protocol, TypeAlias, get_origin
+from typing import Annotated, Protocol, get_origin
 
-from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, same, scalar_base, thaw
+from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, scalar_base, thaw
 from stepgraph.hints import Hint, named_classes
-from stepgraph.keywords import suggests_keywords
-from stepgraph.state.changes import Change, diff
+from stepgraph.state.annotations import Append, Merge, PerTurn, Private, Reducer
+from stepgraph.state.changes import Change
+from stepgraph.state.diffing import added_part, diff
 from stepgraph.state.field_types import FieldType, is_anything, options, unwrap
-from stepgraph.state.item_keys import held_keys
-from stepgraph.state.updates import Entries, Overwrite, Writes
+from stepgraph.state.updates import Entries, Overwrite, Writes, flattened
 
 MISSING: Value = object()
 """Stands for the value of a field that has none."""
 
-Reducer: TypeAlias = Callable[[Value, Value], Value]
 _WRAPPERS = frozenset({Overwrite, Writes, Entries})
-
-
-@suggests_keywords
-@dataclass(frozen=True)
-class PerTurn:
-    """In `Annotated`: the field holds `start` again at the start of each turn, and of each visit to a child graph.
-
-    Attributes:
-        start: The value with which the field begins.
-    """
-
-    start: object = None
-
-
-@dataclass(frozen=True)
-class Private:
-    """In `Annotated`: the field is not shared between a graph and its child graphs."""
-
-
-@dataclass(frozen=True)
-class Append:
-    """A reducer that appends to a list.
-
-    Attributes:
-        items: Makes the list of new items from an update.
-        kinds: The classes of which a list is its own list of new items, so that `items` need not be called.
-        key: Gives an item's id, or None. An item whose id the list already holds is not added.
-    """
-
-    items: Callable[[Value], list[Value]]
-    kinds: frozenset[type] = frozenset()
-    key: Callable[[Value], object] | None = None
-
-    def __call__(self, old: list[Value], update: Value) -> list[Value]:
-        return old + self.unseen(old, self.items(update))
-
-    def unseen(self, old: list[Value], items: list[Value]) -> list[Value]:
-        """The items that are to be added to `old`. That is searched only if one of them has an id."""
-        if self.key is None or not any(map(self.key, items)):
-            return items
-        seen, new = held_keys(old, self.key, map(self.key, items)), []
-        for item in items:
-            key = self.key(item)
-            if key is None or key not in seen:
-                seen.add(key)
-                new.append(item)
-        return new
-
-
-@dataclass(frozen=True)
-class Merge:
-    """A reducer that adds entries to a dict.
-
-    Attributes:
-        combine: Makes an entry from the one that is there and the new one. It must alter neither.
-    """
-
-    combine: Reducer
-
-    def __call__(self, old: dict[Value, Value], update: dict[Value, Value]) -> dict[Value, Value]:
-        return old | {key: self.combine(old[key], new) if key in old else new for key, new in update.items()}
 
 
 class Detach(Protocol):
@@ -183,7 +120,7 @@ class Field:
         if type(update) is Overwrite:
             return self._overwrite(old, update.value, ())
         overwrites, others = [], []
-        for each in _flattened([update]):
+        for each in flattened([update]):
             if type(each) is Overwrite:
                 overwrites.append(each.value)
             else:
@@ -285,16 +222,6 @@ def _unwrapped(update: Value) -> Value:
     return dict(update.value) if type(update) is Entries else update
 
 
-def _flattened(updates: Sequence[Value]) -> list[Value]:
-    flat = []
-    for update in updates:
-        if type(update) is Writes:
-            flat += _flattened(update.values)
-        else:
-            flat.append(update)
-    return flat
-
-
 def _joined(reducer: Reducer, updates: list[Value]) -> list[Value]:
     """Many updates of one class as one, where reducing them in turn would copy the growing value each time."""
     kind = type(updates[0])
@@ -332,21 +259,3 @@ def _entry_changes(old: Value, new: Value, key: object) -> list[Change] | None:
     if changes and changes[0].op == "set" and changes[0].path == (key,):
         return None
     return changes
-
-
-def added_part(old: Value, new: Value) -> Change | None:
-    """The append or merge that turns `old` into `new`, or None if `new` does more than add to it."""
-    kind = plain_type(old)
-    if kind is not plain_type(new) or kind not in (list, str, dict, set) or len(new) < len(old):
-        return None
-    if kind is list or kind is str:
-        return Change("append", (), new[len(old) :]) if same(old, new[: len(old)]) else None
-    if kind is set:
-        return Change("merge", (), new - old) if same(old, new - (new - old)) else None
-    return _added_entries(old, new)
-
-
-def _added_entries(old: dict[Value, Value], new: dict[Value, Value]) -> Change | None:
-    if not same(list(old), list(new)[: len(old)]):
-        return None
-    return Change("merge", (), {key: item for key, item in new.items() if not same(old.get(key, MISSING), item)})

@@ -1,6 +1,6 @@
 """Wrappers that say how a value of an update meets its field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from stepgraph.frozen import Storable, Value
@@ -29,3 +29,14 @@ class Entries(Storable):
     """Entries for a dict field, which join those that it has even if it has no reducer."""
 
     value: Mapping[Value, Value]
+
+
+def flattened(updates: Iterable[Value]) -> list[Value]:
+    """These updates to one field, with those inside a `Writes` in its place."""
+    flat = []
+    for update in updates:
+        if type(update) is Writes:
+            flat += flattened(update.values)
+        else:
+            flat.append(update)
+    return flat

@@ -13,8 +13,9 @@ from stepgraph.journal.outcomes import Failure, Pause
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import Sent, StepFinished, TaskResult, node_names
 from stepgraph.runtime.frames import Task
+from stepgraph.state.annotations import Merge
 from stepgraph.state.changes import Change
-from stepgraph.state.fields import Field, Merge
+from stepgraph.state.fields import Field
 from stepgraph.state.schema import Changes, Schema, Values
 from stepgraph.state.updates import Overwrite, Writes
 from stepgraph.testing.replay_recording import Step, place_of

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from stepgraph import ToolCall
 from stepgraph.frozen import same
 from stepgraph.journal.upgrade_changes import upgraded_effect
-from stepgraph.state.changes import Change, apply_changes, diff, shown_change
+from stepgraph.state.changes import Change, apply_changes, shown_change
+from stepgraph.state.diffing import diff
 
 
 class Page(BaseModel):

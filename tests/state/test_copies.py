@@ -142,16 +142,16 @@ def test_a_copy_is_kept_from_step_to_step_and_an_append_copies_only_the_new_item
     schema = Schema(State)
     copies, values = Copies(schema), {"rows": [{"x": 1}]}
     first = copies.view(values)["rows"]
-    copies.check(values, [], "a")
+    copies.check([], "a")
     assert copies.view(values)["rows"] is first
-    copies.check(values, [], "a")
+    copies.check([], "a")
     values = apply_changes(values, [schema.changes(values, [("a", {"rows": [{"x": 2}]})])])
     longer = copies.view(values)["rows"]
     assert (first, longer) == ([{"x": 1}], [{"x": 1}, {"x": 2}])
     assert longer[0] is first[0] is not values["rows"][0]
     longer[0].clear()
     with pytest.raises(StepgraphError, match="field 'rows' was changed"):
-        copies.check(values, [], "a")
+        copies.check([], "a")
     assert copies.view(values)["rows"] == [{"x": 1}, {"x": 2}]
 
 

@@ -31,7 +31,7 @@ from stepgraph.journal.state import GraphState, OpenStep, ThreadState
 from stepgraph.journal.tasks import IN_CHILD, PAUSED, PENDING, TaskState
 from stepgraph.journal.version import Description, GraphVersion, Migration
 from stepgraph.state.schema import Values
-from stepgraph.state.updates import Entries, Overwrite, Writes
+from stepgraph.state.updates import Entries, Overwrite, Writes, flattened
 
 
 def renamings(migrations: Sequence[Migration]) -> Iterator[NodesRenamed]:
@@ -264,5 +264,5 @@ def _unmerged_values(state: GraphState, graph: CompiledGraph) -> Iterator[tuple[
             is_appended = name in graph.schema.fields and graph.schema.fields[name].appends
             updates.append((name, state.values.get()[name] if is_appended else Writes(parts)))
     for name, update in updates:
-        for part in update.values if isinstance(update, Writes) else [update]:
+        for part in flattened([update]):
             yield name, part.value if isinstance(part, Overwrite | Entries) else part

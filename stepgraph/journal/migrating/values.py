@@ -1,5 +1,6 @@
 """A stored state, as another version of its graph sees it."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 
@@ -88,7 +89,8 @@ class ValueChecker:
     def _checked(self, name: str, value: object, schema: Schema) -> object:
         if name not in schema.fields:
             raise StateError(f"It holds the field {name!r}, which is gone.{did_you_mean(name, schema.fields)}")
-        for misfit in self.misfits(value, f"The field {name!r}"):
+        misfit = next(self.misfits(value, f"The field {name!r}"), None)
+        if misfit:
             raise StateError(misfit)
         try:
             return schema.fields[name].check(value)
@@ -130,6 +132,6 @@ def _parts(value: object) -> Iterator[object]:
         value = attributes(value)
     if isinstance(value, dict):
         value = [*value, *value.values()]
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         for part in value:
             yield from _parts(part)

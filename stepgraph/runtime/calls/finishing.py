@@ -12,7 +12,7 @@ from stepgraph.runtime.calls.call import Call
 from stepgraph.runtime.calls.new_turns import begin_queued_turn, next_input
 from stepgraph.runtime.instructions import Steps
 from stepgraph.runtime.session import Session
-from stepgraph.runtime.steps.answers import signals_for
+from stepgraph.runtime.steps.answers import due_times
 from stepgraph.stores.base import Head, Status
 
 
@@ -100,16 +100,15 @@ def _due_time(session: Session, status: Status) -> float | None:
     now = time.time()
     if session.state.is_finished:
         first = next_input(session) if session.inbox else None
-        return (first[1].not_before or now) if first else None
+        if first is None:
+            return None
+        _, queued = first
+        return queued.not_before or now
     if status == "stalled":
         return now
     times = announcements.retry_times(session)
-    for _, task in session.state.root.open_tasks() if status == "paused" else ():
-        pause = task.pause
-        if pause and pause.kind == "signal" and signals_for(session, pause):
-            times.append(now)
-        elif pause and pause.deadline is not None:
-            times.append(pause.deadline)
+    if status == "paused":
+        times += due_times(session, now)
     return min(times, default=None)
 
 

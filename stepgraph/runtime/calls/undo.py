@@ -47,7 +47,7 @@ def ask_about_tasks_in_doubt(root: Frame) -> bool:
     for task in tasks:
         if task.state.status is STARTED:
             ask_what_happened(task)
-    return any(task.state.was_started and task.state.pause and task.state.pause.kind == "in_doubt" for task in tasks)
+    return any(task.state.waits_in_doubt for task in tasks)
 
 
 def work_to_undo(session: Session) -> tuple[UndoWork, ...]:

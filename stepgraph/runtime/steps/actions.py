@@ -5,7 +5,7 @@ from stepgraph.journal.earlier_runs import identity_of
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frames import Task
 from stepgraph.runtime.observer import Watch, observed
-from stepgraph.runtime.routing import node_error
+from stepgraph.runtime.routing import call_hook
 from stepgraph.runtime.steps.cache import cached
 
 IDLE = Action(call=lambda _: None, takes_context=False, pure=True)
@@ -18,10 +18,7 @@ def chosen_action(task: Task) -> Action:
     if task.state.is_idle:
         return IDLE
     if node.chooses_action:
-        try:
-            return node.node.choose(task.subject(), node.action, Context(task))
-        except Exception as error:
-            raise node_error(node.name, error, "choose") from error
+        return call_hook(node.name, "choose", node.node.choose, task.subject(), node.action, Context(task))
     return node.action
 
 

@@ -77,6 +77,16 @@ def pass_breakpoints(session: Session, by: str | None) -> None:
             session.record(records.BreakpointPassed(time.time(), by, scope=graph.scope))
 
 
+def due_times(session: Session, now: float) -> Iterator[float]:
+    """When each open pause can close without an answer: `now` if its signal has come, or else at its deadline."""
+    for _, task in session.state.root.open_tasks():
+        pause = task.pause
+        if pause and pause.kind == "signal" and _signals_for(session, pause):
+            yield now
+        elif pause and pause.deadline is not None:
+            yield pause.deadline
+
+
 def close_due_pauses(session: Session, *, just_opened: bool = False) -> bool:
     """Close the pauses whose signal or deadline has come, and return whether there were any.
 
@@ -84,7 +94,7 @@ def close_due_pauses(session: Session, *, just_opened: bool = False) -> bool:
     then does not depend on how long its other tasks took.
     """
     now, closed_any = time.time(), False
-    if not any(_may_be_due(session, task.pause, now) for _, task in session.state.root.open_tasks()):
+    if not any(due <= now for due in due_times(session, now)):
         return False
     for task, pause in _paused_tasks(list(Frame.root_of(session).load_all())):
         if pause.kind == "signal" and _deliver_signal(task, pause):
@@ -106,12 +116,6 @@ def _take_default(task: Task, pause: PauseOpened) -> None:
         ) from error
 
 
-def _may_be_due(session: Session, pause: PauseOpened | None, now: float) -> bool:
-    if pause is None:
-        return False
-    return (pause.kind == "signal" and bool(session.inbox)) or (pause.deadline is not None and pause.deadline <= now)
-
-
 def _is_overdue(pause: PauseOpened, now: float, just_opened: bool) -> bool:
     if pause.deadline is None:
         return False
@@ -120,7 +124,7 @@ def _is_overdue(pause: PauseOpened, now: float, just_opened: bool) -> bool:
     return pause.deadline <= now
 
 
-def signals_for(session: Session, pause: PauseOpened) -> dict[str, SentSignal]:
+def _signals_for(session: Session, pause: PauseOpened) -> dict[str, SentSignal]:
     """The signals in the inbox that this pause could take, oldest first. One that came after its deadline cannot."""
     return {
         key: signal
@@ -131,7 +135,7 @@ def signals_for(session: Session, pause: PauseOpened) -> dict[str, SentSignal]:
 
 def _deliver_signal(task: Task, pause: PauseOpened) -> bool:
     session = task.frame.session
-    for key, signal in signals_for(session, pause).items():
+    for key, signal in _signals_for(session, pause).items():
         session.inbox.take([key])
         try:
             _answer(task, copy_of(signal.value), Author("signal"), took=key)
@@ -213,8 +217,7 @@ def _records_for(task: Task, answered: records.PauseAnswered, outcome: object) -
         del fields["continuation"]
         return [records.AnswerStored(**fields, details=details)]
     if isinstance(outcome, Continue):
-        continued = structs.replace(answered, continuation=Payload(detach(outcome.value)))
-        return [continued]
+        return [structs.replace(answered, continuation=Payload(detach(outcome.value)))]
     if isinstance(outcome, RunAgain):
         return [answered, records.TaskReset(index, scope=scope)]
     if isinstance(outcome, GiveUp):

@@ -49,11 +49,7 @@ def has_unsettled_effects(task: Task) -> bool:
     """Whether a task in this task's child graph may have had its effect, and has no result yet."""
     frames = task.child.walk() if task.child else ()
     inner = [each for frame in frames for each in frame.tasks if each.result is None]
-    return any(each.state.status is STARTED or _is_asked_about(each) for each in inner)
-
-
-def _is_asked_about(task: Task) -> bool:
-    return task.state.was_started and task.state.pause is not None and task.state.pause.kind == "in_doubt"
+    return any(each.state.status is STARTED or each.state.waits_in_doubt for each in inner)
 
 
 def wants_undo(task: Task) -> bool:

@@ -4,16 +4,16 @@ A child hands back only what it wrote. For a field without a reducer that is its
 the updates themselves, so that the parent's reducer sees each of them once.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from stepgraph.errors import StateError
 from stepgraph.frozen import Value
 from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.state.changes import Change, Changes, apply_changes
-from stepgraph.state.fields import added_part
+from stepgraph.state.diffing import added_part
 from stepgraph.state.schema import CALLER, Schema, Update, Updates, Values
-from stepgraph.state.updates import Overwrite, Writes
+from stepgraph.state.updates import Overwrite, Writes, flattened
 
 Wrote = dict[str, list[object]]
 """The shared fields that a child's step wrote, each with those of its updates that the parent's reducer will need."""
@@ -79,7 +79,7 @@ def wrote_in_step(parent: Schema, child: Schema, updates: Updates, changes: Chan
         if parent.fields[name].reducer and not child.fields[name].reducer:
             raise _lacks_reducer(name, written[0][0] if written else None, child)
         needs_updates = parent.fields[name].reducer and not _both_append(parent, child, name)
-        wrote[name] = _flattened(value for _, value in written) if needs_updates else []
+        wrote[name] = flattened(value for _, value in written) if needs_updates else []
     return wrote
 
 
@@ -96,13 +96,6 @@ def _lacks_reducer(name: str, node: str | None, child: Schema) -> StateError:
 def _both_append(parent: Schema, child: Schema, name: str) -> bool:
     """The child's own list then shows what it added, so its updates need not be stored a second time."""
     return parent.fields[name].appends and child.fields[name].appends
-
-
-def _flattened(updates: Iterable[object]) -> list[object]:
-    flat: list[object] = []
-    for update in updates:
-        flat += _flattened(update.values) if isinstance(update, Writes) else [update]
-    return flat
 
 
 def handed_back(parent: Schema, first: Values, last: Values, steps: Sequence[Mapping[str, list[object]]]) -> Update:

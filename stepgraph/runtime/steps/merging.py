@@ -71,7 +71,7 @@ def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Payload[Wrote]
 def check_copies(frame: Frame, updates: Updates, node: str, part: str = "") -> None:
     """Raise NodeError if user code has changed the state in place, and not returned that change."""
     try:
-        frame.copies.check(frame.state.values.get(), updates, node)
+        frame.copies.check(updates, node)
     except ReadOnlyError as error:
         if not part:
             readers = [task.node.name for task in frame.tasks if frame.copies.was_read(error.field, task.views)]
