@@ -131,7 +131,7 @@ class PauseClosedError(PauseError):
 
 
 class ApproverError(PauseError):
-    """This person's answer does not count: they have no name, started the turn, or approved at another gate."""
+    """This person's answer does not count: they have no name, gave the turn input, or approved at another gate."""
 
 
 class MissingRoleError(ApproverError):

@@ -70,6 +70,7 @@ class RunSnapshot(NamedTuple):
     tokens: tuple[int, ...]
     cost: float | None
     started_by: str | None
+    requesters: tuple[str, ...]
     forked_from: tuple[str, int] | None
     grants: Mapping[str, Payload[object]]
     attachments: Mapping[str, Payload[object] | None]
@@ -90,6 +91,7 @@ class RunSnapshot(NamedTuple):
             thread.tokens,
             thread.cost,
             thread.started_by,
+            thread.requesters,
             thread.forked_from,
             thread.grants,
             thread.attachments,
@@ -233,6 +235,11 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
     def started_by(self) -> str | None:
         """Who started this turn, if its caller gave `by`."""
         return self._snapshot.started_by
+
+    @property
+    def requesters(self) -> tuple[str, ...]:
+        """Whoever started this turn, steered it or changed its state, as far as callers gave `by`."""
+        return self._snapshot.requesters
 
     @property
     def forked_from(self) -> tuple[str, int] | None:

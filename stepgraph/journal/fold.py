@@ -79,6 +79,7 @@ def _turn_started(thread: ThreadState, root: GraphState, record: records.TurnSta
     root.path, root.steps_taken = [], 0
     thread.graphs = {"": root}
     thread.turn, thread.started_by = record.id, record.by
+    thread.requesters = (record.by,) if record.by else ()
     thread.cancelled = thread.is_streamed = False
     thread.failed_at, thread.undo_work = [], None
     if thread.earlier_runs:
@@ -345,6 +346,12 @@ def _undo_requested(thread: ThreadState, root: GraphState, record: records.UndoR
     thread.wants_undo = True
 
 
+@_applies(records.RequesterAdded)
+def _requester_added(thread: ThreadState, root: GraphState, record: records.RequesterAdded) -> None:
+    if record.by not in thread.requesters:
+        thread.requesters = (*thread.requesters, record.by)
+
+
 @_applies(records.EarlierRunsFound)
 def _earlier_runs_found(thread: ThreadState, root: GraphState, record: records.EarlierRunsFound) -> None:
     thread.earlier_runs = [*thread.earlier_runs, *record.runs]
@@ -375,6 +382,6 @@ def _snapshot(thread: ThreadState, root: GraphState, record: records.Snapshot) -
     _graph_chosen(thread, root, record.graph)
     thread.checkpoint, thread.turn, thread.cancelled = record.checkpoint, record.turn, record.cancelled
     thread.requests, thread.tokens, thread.cost = dict(record.requests), record.tokens, record.cost
-    thread.started_by, thread.forked_from = record.started_by, record.forked_from
+    thread.started_by, thread.requesters, thread.forked_from = record.started_by, record.requesters, record.forked_from
     thread.earlier_runs = list(record.earlier_runs)
     thread.grants, thread.attachments = dict(record.grants), dict(record.attachments)

@@ -346,6 +346,12 @@ class UndoRequested(Record, frozen=True, tag="want_undo"):
     """No task starts any more. The undo begins once no task is in doubt."""
 
 
+class RequesterAdded(Record, frozen=True, tag="requester"):
+    """Somebody has given the turn input after it began: they steered it, or changed its state."""
+
+    by: str
+
+
 class EarlierRunsFound(Record, frozen=True, tag="earlier"):
     runs: tuple[EarlierRun, ...]
 
@@ -388,6 +394,7 @@ class Snapshot(Record, frozen=True, tag="snapshot"):
     tokens: tuple[int, ...]
     cost: float | None
     started_by: str | None = None
+    requesters: tuple[str, ...] = ()
     forked_from: tuple[str, int] | None = None
     earlier_runs: tuple[EarlierRun | None, ...] = ()
     grants: dict[str, Payload[object]] = {}
@@ -425,6 +432,7 @@ AnyRecord = (
     | RunResumed
     | StreamOpened
     | UndoRequested
+    | RequesterAdded
     | EarlierRunsFound
     | GrantChanged
     | ValueAttached

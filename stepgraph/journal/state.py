@@ -147,6 +147,8 @@ class ThreadState:
         self.checkpoint = -1
         self.turn = -1
         self.started_by: str | None = None
+        self.requesters: tuple[str, ...] = ()
+        """Whoever started this turn, steered it or changed its state."""
         self.cancelled = False
         self.worker_tries = 0
         """How often workers have gone on with it since it last got anywhere."""
@@ -206,6 +208,7 @@ class ThreadState:
             tokens=self.tokens,
             cost=self.cost,
             started_by=self.started_by,
+            requesters=self.requesters,
             forked_from=self.forked_from,
             earlier_runs=tuple(self.earlier_runs),
             grants=dict(self.grants),

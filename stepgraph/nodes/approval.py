@@ -40,8 +40,8 @@ class Approval(Gate):
     """A gate that pauses for each call until people have decided about it.
 
     The answer is `Approve`, `Reject`, `Edit` or `Respond`. Where a role or a quorum is asked, an approval needs a name,
-    and it does not count if it comes from whoever started the turn or approved the call at another gate. One rejection
-    decides. An edit voids the approvals before it, and counts as its author's.
+    and it does not count if it comes from whoever started the turn, steered it, changed its state, or approved the call
+    at another gate. One rejection decides. An edit voids the approvals before it, and counts as its author's.
 
     `when`, `role` and `quorum` may be functions of the call, plain or async, which may take the state and `ctx` too.
 
@@ -158,12 +158,12 @@ class Approval(Gate):
     def _allow_or_ask(self, each: OpenCall, needs: Requirement, ctx: Context) -> Changes | Ask:
         """Count the approvals that the call has already, its editor's or a remembered one, and ask for the rest."""
         elsewhere = approvers_at_other_gates(each, self._name)
-        editors = [person for person in self._editors(each) if needs.accepts(person, ctx.started_by, elsewhere)]
+        editors = [person for person in self._editors(each) if needs.accepts(person, ctx.requesters, elsewhere)]
         if needs.quorum == 1 and editors:
             return {"calls": {each.call.id: each.judged(self._allowed(each.call, needs, editors[0], []))}}
         if needs.quorum == 1 and self._remember:
             for person in remembered_approvers(each, ctx):
-                if needs.accepts(person, ctx.started_by, elsewhere):
+                if needs.accepts(person, ctx.requesters, elsewhere):
                     verdict = replace(self._allowed(each.call, needs, person, []), remembered=True)
                     return {"calls": {each.call.id: each.judged(verdict)}}
         details = needs.details([person.name for person in editors if person.name])
@@ -198,7 +198,7 @@ class Approval(Gate):
             text = f"A reviewer rejected this call. {decision.reason}".strip()
             verdict = Verdict(self._name, "refuse", digest(question), text, person.name)
             return self.record_verdict(item, question, verdict, ctx)
-        needs.check(person, ctx.started_by, approvers_at_other_gates(ctx.state["calls"].get(item), self._name))
+        needs.check(person, ctx.requesters, approvers_at_other_gates(ctx.state["calls"].get(item), self._name))
         self._check_fits(decision, needs)
         if isinstance(decision, Edit):
             return self.record_verdict(item, question, self._edited(question, decision, person), ctx)

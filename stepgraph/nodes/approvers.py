@@ -1,7 +1,7 @@
 """Whose approval counts: the role that it takes, how many people must give it, and the approvals that are remembered.
 
 Where a role or a quorum is asked, an approval needs a name. It does not count if it comes from whoever started the
-turn, or from somebody who has approved the same call at another gate.
+turn or gave it input, or from somebody who has approved the same call at another gate.
 """
 
 import time
@@ -68,12 +68,12 @@ class Requirement:
                 'If this person has it, say so: roles= in Python, --role on the command line, or "roles" over HTTP.'
             )
 
-    def check(self, person: Approver, started_by: str | None, at_other_gates: Mapping[str, str]) -> None:
+    def check(self, person: Approver, requesters: Sequence[str], at_other_gates: Mapping[str, str]) -> None:
         """Raise ApproverError if this person's approval does not count.
 
         Args:
             person: Who approves.
-            started_by: Who started the turn.
+            requesters: Whoever started the turn or has given it input since.
             at_other_gates: The other gate at which each person has approved this call, by their name.
         """
         if not self.is_strict:
@@ -81,18 +81,20 @@ class Requirement:
         self.check_role(person)
         if not person.name:
             raise ApproverError("An approval that takes a role or a quorum cannot be anonymous. Give a name with by.")
-        if person.name == started_by:
-            raise ApproverError(f"{person.name!r} started this turn, so somebody else must approve its calls.")
+        if person.name in requesters:
+            raise ApproverError(
+                f"{person.name!r} started this turn or gave it input, so somebody else must approve its calls."
+            )
         if person.name in at_other_gates:
             raise ApproverError(
                 f"{person.name!r} has approved this call at {at_other_gates[person.name]!r}, "
                 "so somebody else must approve it here."
             )
 
-    def accepts(self, person: Approver, started_by: str | None, at_other_gates: Mapping[str, str]) -> bool:
+    def accepts(self, person: Approver, requesters: Sequence[str], at_other_gates: Mapping[str, str]) -> bool:
         """Whether `check` finds nothing."""
         try:
-            self.check(person, started_by, at_other_gates)
+            self.check(person, requesters, at_other_gates)
         except ApproverError:
             return False
         return True

@@ -16,7 +16,7 @@ from stepgraph.frozen import Value, detach, freeze, thaw
 from stepgraph.graphs.callbacks import ContextBase
 from stepgraph.journal.outcomes import Answered, Failure, Pause
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import GrantChanged, NoteAdded, Record, TaskInterrupted, UsageRecorded, ValueAttached
+from stepgraph.journal.records import RequesterAdded, GrantChanged, NoteAdded, Record, TaskInterrupted, UsageRecorded, ValueAttached
 from stepgraph.journal.state import copy_of
 from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.events import Custom, Event
@@ -96,6 +96,11 @@ class Context(ContextBase, Generic[Deps]):
     def started_by(self) -> str | None:
         """Who started this turn, if its caller gave `by`."""
         return self.task.frame.session.state.started_by
+
+    @property
+    def requesters(self) -> tuple[str, ...]:
+        """Whoever started this turn, steered it or changed its state, as far as callers gave `by`."""
+        return self.task.frame.session.state.requesters
 
     @property
     def node(self) -> str:
@@ -247,6 +252,9 @@ class Context(ContextBase, Generic[Deps]):
         held.update(key for graph in session.state.root.walk() for key in graph.took)
         taken = session.inbox.lend_steering(but=held, fits=fits)
         self.task.took += tuple(taken)
+        for entry in taken.values():
+            if entry.by:
+                self._remark(RequesterAdded(entry.by, scope=self.scope))
         return [thaw(entry.update.value) for entry in taken.values()]
 
     def keep_if_cancelled(self, update: Mapping[str, Value]) -> None:

@@ -111,18 +111,19 @@ class ThreadControl(Archive[S, Out]):
         driver = Driver()
         return driver.result(self._calls.undo(driver, thread, options, only_store=True))
 
-    def update(self, thread: str, changes: Mapping[str, object]) -> Run[S, Out]:
+    def update(self, thread: str, changes: Mapping[str, object], *, by: str | None = None) -> Run[S, Out]:
         """Write a checkpoint yourself. The status, the open pauses and the nodes that are due stay as they are.
 
         Args:
             thread: The thread's name.
             changes: An update, which is validated and reduced like a node's.
+            by: Who makes it. They become one of the turn's `requesters`, who cannot approve its calls.
 
         Raises:
             StateError: If it does not fit. Nothing is stored.
         """
         driver = Driver()
-        return driver.result(updates.update(self._calls.call(driver, thread), changes))
+        return driver.result(updates.update(self._calls.call(driver, thread), changes, optional_name(by, "by")))
 
     def revoke(self, thread: str, key: str, *, if_busy: Literal["reject", "wait"] = "reject") -> Run[S, Out]:
         """Take back one of `Run.grants`, such as an "always allow".
@@ -140,7 +141,7 @@ class ThreadControl(Archive[S, Out]):
         return driver.result(updates.revoke(self._calls.call(driver, thread), key, wait=if_busy == "wait"))
 
     def fork(
-        self, thread: str, at: int | None = None, update: Mapping[str, object] | None = None, *, to: str | None = None
+        self, thread: str, at: int | None = None, update: Mapping[str, object] | None = None, *, to: str | None = None, by: str | None = None
     ) -> Run[S, Out]:
         """Copy a thread up to a checkpoint into a new one, ready for `resume`.
 
@@ -152,14 +153,14 @@ class ThreadControl(Archive[S, Out]):
             at: The id of a checkpoint of the outermost graph. By default it is the last.
             update: Changes to write to the fork, as `update` would.
             to: The fork's name. By default it is random.
+            by: Who makes the `update`, as for the method `update`.
 
         Raises:
             ThreadError: If there is no such checkpoint, or the name is taken.
         """
         driver = Driver()
-        return driver.result(
-            forks.fork(self._calls.call(driver, thread_name(to)), check_name(thread, "thread"), at, update)
-        )
+        call = self._calls.call(driver, thread_name(to))
+        return driver.result(forks.fork(call, check_name(thread, "thread"), at, update, optional_name(by, "by")))
 
     def stranded(self) -> dict[str, str]:
         """Find the store's unfinished threads that this graph could not resume. Nothing is written.

@@ -109,7 +109,7 @@ def revoke(thread: Thread, body: schemas.Revoke, view: Seen, service: Served) ->
 @api.post(f"{THREAD}/fork", response_model=schemas.Run, status_code=201)
 async def fork(thread: Thread, body: schemas.Fork, view: Seen, service: Served) -> Response:
     """Copy the thread up to a checkpoint into a new one, ready to be resumed."""
-    return await _outcome(await service.fork(thread, body), view, 201)
+    return await _outcome(await service.fork(view.caller, thread, body), view, 201)
 
 
 @api.get("/threads", response_model=list[schemas.Thread])

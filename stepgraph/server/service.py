@@ -112,10 +112,10 @@ class Service:
         threads = self.runtime.store.count(Query(metadata=caller.scope, with_pauses=True))
         return page, len(pauses) + max(0, threads - len({pause.thread for pause in pauses}))
 
-    async def fork(self, thread: str, body: schemas.Fork) -> Run:
+    async def fork(self, caller: Caller, thread: str, body: schemas.Fork) -> Run:
         """Copy a thread up to a checkpoint."""
         try:
-            return await self.runtime.afork(thread, body.at, self.rules.of_fields(body.fields) or None)
+            return await self.runtime.afork(thread, body.at, self.rules.of_fields(body.fields) or None, by=caller.name)
         except ThreadError as error:
             # A checkpoint that the thread lacks is bad input, not a conflict that may pass.
             if type(error) is ThreadError:

@@ -106,7 +106,7 @@ class Callers:
         changes = {name: each for name, each in step.record.changes.value.items() if name not in SPENDING_FIELDS}
         update = as_update(self._schema, changes, step.after)
         update["messages"] = step.after["messages"][len(step.before["messages"]) : -1]
-        self.runtime.accept(update, thread=self._thread, if_busy="steer", request_id=f"steering {step.id}")
+        self.runtime.accept(update, thread=self._thread, if_busy="steer", request_id=f"steering {step.id}", by=step.requester)
 
     def _cancel(self, turn: Turn) -> None:
         """What a cancel keeps depends on the moment, and no undo runs, so the state is taken from the recording."""
@@ -126,7 +126,8 @@ class Callers:
 
     def _intervene(self, intervention: Intervention) -> Run:
         if not intervention.is_fork:
-            return self.runtime.update(self._thread, as_update(self._schema, intervention.changes, intervention.values))
+            update = as_update(self._schema, intervention.changes, intervention.values)
+            return self.runtime.update(self._thread, update, by=intervention.by)
         # There and back, so that the thread keeps its name.
         fork = self.runtime.fork(self._thread).thread
         self.runtime.delete(self._thread)

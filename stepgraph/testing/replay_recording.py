@@ -54,6 +54,8 @@ class Step:
         """By node, and by the task's place among those of its node."""
         self.results: dict[tuple[str, int], TaskResult] = {}
         """Likewise, the results of the tasks that ended while others still ran. The rest are only in `record`."""
+        self.requester: str | None = None
+        """Who last steered the turn or changed its state during this step, if they gave a name."""
         self.played = False
         """Whether the replay took it from the recording."""
 
@@ -116,6 +118,7 @@ class Intervention(NamedTuple):
     values: Values
     due: Mapping[str, int]
     is_midstep: bool
+    by: str | None
 
 
 class Turn:
@@ -186,6 +189,8 @@ class Recording:
             step.questions[record.id].answers.append(record)
         elif isinstance(record, records.TaskFinished):
             step.results[self._task_key(graph, record.task)] = record.result
+        elif isinstance(record, records.RequesterAdded):
+            step.requester = record.by
         elif isinstance(record, records.RunFailed):
             step.failures.append((self._name(record.node), record.error))
 
@@ -204,7 +209,7 @@ class Recording:
         if visit is turn.root and not isinstance(record, records.Rewound):
             due = {node: len(visit.finished.get(node, ())) for node in step.nodes}
             is_fork, is_midstep = isinstance(record, records.Forked), bool(step.questions or step.children)
-            turn.interventions.append(Intervention(is_fork, record.changes.value, values, due, is_midstep))
+            turn.interventions.append(Intervention(is_fork, record.changes.value, values, due, is_midstep, step.requester))
         step.before = step.after = values
         is_restart = isinstance(record, records.Migrated) and record.restart
         if is_restart or isinstance(record, records.Forked | records.Rewound):

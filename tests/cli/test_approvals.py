@@ -30,6 +30,14 @@ def test_a_quorum_at_the_prompt_offers_only_what_one_person_may_do(cli, pause, p
     assert (second.code, paid()) == (0, ["80"])
 
 
+def test_whoever_forks_with_a_change_cannot_approve_the_forks_calls(cli, pause):
+    app = "apps.py:by_two"
+    pause(app, "80")
+    cli("fork", app, "t", "--at", "0", "--update", '{"messages": ["90"]}', "--to", "copy", "--by", "one")
+    waiting = cli("resume", app, "copy", "--json").json["pauses"][0]["id"]
+    cli("resume", app, "copy", "--approve", waiting, "--by", "one", "--role", "manager").refuses("gave it input")
+
+
 def test_the_audit_has_a_rejections_note(cli, pause, folder):
     waiting = pause(APP, "80")
     cli("resume", APP, "t", "--approve", waiting, "--note", "fraud").refuses("--note", "--reject")

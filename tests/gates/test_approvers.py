@@ -197,6 +197,51 @@ def test_the_starter_does_not_count_in_a_child_graph_or_a_fork_and_a_fork_counts
         say(runtime, Approve(), "clerk", thread="copy")
 
 
+def refuses_and_then_takes_another(runtime, by, thread="t"):
+    with pytest.raises(ApproverError, match=f"{by!r} started this turn or gave it input"):
+        say(runtime, Approve(), by, "manager", thread=thread)
+    return say(runtime, Approve(), "other", "manager", thread=thread)
+
+
+@pytest.mark.parametrize("in_a_child", [False, True])
+def test_whoever_steers_a_turn_cannot_approve_its_calls_but_can_in_the_next_turn(way, in_a_child):
+    desk = Desk(pay(900), "Paid.", pay(5))
+    graph = desk.loop(approve=Approval(role="manager"))
+    if in_a_child:
+        graph = StateGraph(AgentState, input="messages").add_node("desk", graph)
+        graph.add_edge(START, "desk").add_edge("desk", END)
+    way.runtime(graph).accept("Go", thread="t", by="clerk")
+    way.runtime(graph).accept("Make it 900", thread="t", if_busy="steer", by="boss")
+    assert way.runtime(graph).resume("t").requesters == ("clerk", "boss")
+    assert refuses_and_then_takes_another(way.runtime(graph), "boss").status == "completed"
+    assert way.runtime(graph).run("Again", thread="t").requesters == ()
+    say(way.runtime(graph), Approve(), "boss", "manager")
+    assert desk.done == [900, 5]
+
+
+def test_an_always_allow_does_not_cover_a_call_that_its_giver_has_steered_towards():
+    desk = Desk(pay(5), pay(900))
+    runtime = Runtime(desk.loop(approve=Approval(role="manager")))
+    runtime.run("Go", thread="t", by="clerk")
+    runtime.accept("Now pay 900", thread="t", if_busy="steer", by="boss")
+    run = say(runtime, Approve(remember=True), "boss", "manager")
+    assert (asked(run), desk.done) == ([("approval", 900)], [5])
+
+
+@pytest.mark.parametrize("thread", ["t", "copy", "copy of the copy"])
+def test_whoever_changes_the_state_of_a_turn_or_its_fork_cannot_approve_its_calls(thread):
+    desk = Desk(pay(900))
+    runtime = Runtime(desk.loop(approve=Approval(role="manager")))
+    runtime.accept("Go", thread="t", by="clerk")
+    change = {"messages": ["Make it 900"]}
+    runtime.fork("t", update=change, to="copy", by="boss")
+    runtime.fork("copy", to="copy of the copy", by="other")
+    assert runtime.get("t").requesters == ("clerk",)
+    runtime.update("t", change, by="boss")
+    runtime.resume(thread)
+    assert (refuses_and_then_takes_another(runtime, "boss", thread).status, desk.done) == ("completed", [900])
+
+
 @pytest.mark.parametrize(
     "weaker",
     [

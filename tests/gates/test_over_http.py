@@ -21,6 +21,7 @@ CALLERS = {
     "day": Caller("day-manager", SHOP, ["manager"]),
     "night": Caller("night-manager", SHOP, ["manager"]),
     "staff": Caller("staff", {}),
+    "boss": Caller("boss", {}, ["manager"]),
 }
 
 
@@ -54,6 +55,15 @@ def test_a_quorum():
     details = ok(served.answer("day"))["pauses"][0]["details"]
     assert (details["approved_by"], details["missing"]) == (["day-manager"], 1)
     assert "already" in refusal(served.answer("day", APPROVE | {"by": "night-manager"}), 409)
+    assert (ok(served.answer("night"))["status"], served.desk.done) == ("completed", [900])
+
+
+def test_whoever_forks_with_a_change_cannot_approve_the_forks_calls():
+    served = Served(Approval(role="manager"), pay(5), pay(900))
+    assert served.runtime.get(served.thread).requesters == ("customer",)
+    served.thread = ok(served.ask("boss", "/fork", {"at": 0, "fields": {"messages": ["Make it 900"]}}), 201)["thread"]
+    ok(served.ask("boss", "/resume", {}))
+    assert "gave it input" in refusal(served.answer("boss"), 403)
     assert (ok(served.answer("night"))["status"], served.desk.done) == ("completed", [900])
 
 

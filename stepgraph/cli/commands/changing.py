@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
+from stepgraph.cli.answers import signer
 from stepgraph.cli.commands.running import print_run, say_if_input_waits, say_way_on
 from stepgraph.cli.parsing import json_object
 from stepgraph.cli.targets import Target
@@ -26,6 +27,7 @@ def fork(
         str | None, Option("--update", metavar="JSON", help="Changes to the copy's state, @file or @-.")
     ] = None,
     to: Annotated[str | None, Option("--to", metavar="THREAD", help="The copy's name. By default a new one.")] = None,
+    by: opt.By = None,
     store: opt.Store = None,
     json: opt.Json = False,
     debug: opt.Debug = False,
@@ -34,7 +36,7 @@ def fork(
     changes = None if update is None else json_object(update, "--update", '{"count": 3}')
     with Target(app).runtime(store) as runtime:
         try:
-            copy = runtime.fork(thread, at, changes, to=to)
+            copy = runtime.fork(thread, at, changes, to=to, by=signer(by, {}))
         except ThreadError as error:
             error.args = (str(error).replace("history()", "`stepgraph show`"),)
             raise

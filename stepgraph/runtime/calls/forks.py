@@ -31,7 +31,7 @@ from stepgraph.runtime.session import Session
 from stepgraph.stores.base import unknown
 
 
-def fork(call: Call, source: str, at: int | None, update: Mapping[str, object] | None) -> Steps[Run]:
+def fork(call: Call, source: str, at: int | None, update: Mapping[str, object] | None, by: str | None) -> Steps[Run]:
     session = call.session
 
     def body() -> Steps[Run]:
@@ -40,7 +40,7 @@ def fork(call: Call, source: str, at: int | None, update: Mapping[str, object] |
             raise ThreadError(message, thread=session.thread)
         yield from session.read(lambda: _copy(session, source, at))
         if update is not None:
-            write_update(session, update)
+            write_update(session, update, by)
         return (yield from finish(call, "completed" if session.state.is_finished else "paused"))
 
     return (yield from session.hold(body(), create=True))

@@ -56,9 +56,9 @@ def calls_asking(run: Run) -> dict[str, str]:
 
 
 def answer_counts(caller: Caller, pause: Pause, run: Run) -> bool:
-    """Whether to ask this caller. A gate with a role or a quorum counts each person once, but not the starter."""
+    """Whether to ask this caller. A gate with a role or a quorum counts each person once, and no requester."""
     approved_by = pause.details.get("approved_by") if pause.kind == "approval" else None
-    is_excluded = approved_by is not None and caller.name in (*approved_by, run.started_by)
+    is_excluded = approved_by is not None and caller.name in (*approved_by, *run.requesters)
     return caller.may_answer(pause) and not is_excluded
 
 

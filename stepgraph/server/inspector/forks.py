@@ -30,18 +30,18 @@ class ForkPoint:
         state = plain(self._checkpoint.state)
         return {"message": plain(self._message()), "values": {name: state[name] for name in fields if name in state}}
 
-    def fork(self, message: str | None, values: Mapping[str, object]) -> Run:
+    def fork(self, message: str | None, values: Mapping[str, object], by: str | None) -> Run:
         """Fork with `values` in place of those fields' own. With a `message`, the fork starts at the turn's input."""
         update: dict[str, object] = {name: Overwrite(value) for name, value in values.items()}
         if message is None:
-            return self._runtime.fork(self._thread, self._checkpoint.id, update or None)
+            return self._runtime.fork(self._thread, self._checkpoint.id, update or None, by=by)
         if self._input_field is None or self._message() is None:
             raise StateError("This turn did not begin with a message, so there is none to change.")
         if self._turn.routes:
             raise StateError("This graph chose its first node by the message. Send the other one in a new thread.")
         given = self._input(self._turn)
         changed = [*given[:-1], replace(given[-1], content=message)] if isinstance(given, list) else message
-        return self._runtime.fork(self._thread, self._turn.id, update | {self._input_field: Overwrite(changed)})
+        return self._runtime.fork(self._thread, self._turn.id, update | {self._input_field: Overwrite(changed)}, by=by)
 
     def _input(self, checkpoint: Checkpoint) -> object:
         state, name = checkpoint.state, self._input_field or ""

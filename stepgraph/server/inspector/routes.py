@@ -138,8 +138,8 @@ def fork_form(thread: Thread, at: int, service: Served, state: State) -> Respons
 
 
 @inspector.post("/inspector/fork/{thread:path}", status_code=201)
-def fork(thread: Thread, body: ChangedFork, service: Served) -> Response:
+def fork(thread: Thread, body: ChangedFork, caller: Who, service: Served) -> Response:
     """Fork with another message or state. Unlike in the API's fork, a value takes the place of the field's own."""
     values = service.rules.of_input(body.fields)
-    made = ForkPoint(service.runtime, thread, body.at, service.input).fork(body.message, values)
+    made = ForkPoint(service.runtime, thread, body.at, service.input).fork(body.message, values, caller.name)
     return JSONResponse({"thread": made.thread}, 201)

@@ -183,8 +183,8 @@ class _Call:
 
     def _would_count(self, pause: Pause, run: Run) -> bool:
         caller = self.view.caller
-        # With a role or a quorum, an approval counts each person once, and never whoever started the turn.
-        if "approved_by" in pause.details and caller.name in (run.started_by, *pause.details["approved_by"]):
+        # With a role or a quorum, an approval counts each person once, and never whoever gave the turn input.
+        if "approved_by" in pause.details and caller.name in (*run.requesters, *pause.details["approved_by"]):
             return False
         return pause.kind in ASKED_KINDS and caller.may_answer(pause)
 
