@@ -46,6 +46,12 @@ def field_infos(kind: object) -> Mapping[str, "FieldInfo"]:
     return getattr(kind, "__pydantic_fields__", {})
 
 
+def v1_fields(kind: type) -> Mapping[str, object]:
+    """The fields of a model of pydantic 1, which LangChain still takes. Any other class has none."""
+    fields: Mapping[str, object] = vars(kind).get("__fields__", {})
+    return fields
+
+
 def config_of(kind: Model) -> Mapping[str, object]:
     """The pydantic settings of a model, dataclass or TypedDict."""
     config: Mapping[str, object] = kind.model_config if is_model(kind) else getattr(kind, "__pydantic_config__", {})

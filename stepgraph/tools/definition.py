@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Un
 
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ToolError
-from stepgraph.frozen import freeze, same
 from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.keywords import suggests_keywords
 from stepgraph.tools.docstrings import read_docstring
@@ -82,8 +81,8 @@ class Tool(Generic[P, R]):
     _schema: Mapping[str, Value] | None = None
     _origin: "Callable[[], Tool | None] | None" = None
     _changes: Mapping[str, object] | None = None
-    function_defaults: Mapping[str, object] = {}
-    """For a tool with a schema, the defaults that its function applies itself. Gates are shown them."""
+    parse: Callable[[JsonObject], object] | None = None
+    """For a tool with a schema whose function validates by a pydantic model: that validation. Gates see its defaults."""
 
     @suggests_keywords
     def __init__(
@@ -180,7 +179,7 @@ class Tool(Generic[P, R]):
         made = Tool(fn, **{**options, "description": self._description, **changes})
         made._schema, made._hints, made._origin = self._schema, self._hints, self._origin
         made._changes = {**(self._changes or {}), **changes}
-        made.function_defaults = self.function_defaults
+        made.parse = self.parse
         return made
 
     def check_declaration(self) -> None:
@@ -220,7 +219,11 @@ class Tool(Generic[P, R]):
     def _arguments(self) -> TypedArguments | SchemaArguments:
         if self._schema is None:
             return TypedArguments(self._function)
-        return SchemaArguments(self._function, self._schema)
+        if self.parse is None:
+            return SchemaArguments(self._function, self._schema)
+        from stepgraph.tools.defaults import ArgumentsWithDefaults
+
+        return ArgumentsWithDefaults(self._function, self._schema, self.parse)
 
     @cached_property
     def description(self) -> str:
@@ -249,18 +252,7 @@ class Tool(Generic[P, R]):
         Raises:
             ArgumentError: The arguments are invalid. The message is written for the model.
         """
-        if not self.function_defaults:
-            return self._arguments.check(arguments)
-        final = dict(self._arguments.check(self._without_defaults(arguments)))
-        for name, default in self.function_defaults.items():
-            final.setdefault(name, default)
-        return freeze(final)  # type: ignore[no-any-return]
-
-    def _without_defaults(self, arguments: Mapping[str, object]) -> Mapping[str, object]:
-        defaults = self.function_defaults
-        return {
-            name: value for name, value in arguments.items() if name not in defaults or not same(value, defaults[name])
-        }
+        return self._arguments.check(arguments)
 
     def complete(self, final: Mapping[str, object], given: Mapping[str, object] | None = None) -> Mapping[str, object]:
         """Everything that `invoke` would give the function, in the form that `check` returns.
@@ -274,9 +266,7 @@ class Tool(Generic[P, R]):
         Raises:
             ArgumentError: If `final` does not fit the tool.
         """
-        if isinstance(self._arguments, TypedArguments):
-            return self._arguments.complete(final, given)
-        return {**self.function_defaults, **final}
+        return self._arguments.complete(final, given)
 
     def invoke(self, final: Mapping[str, Value], ctx: object = None, given: Mapping[str, Value] | None = None) -> R:
         """Call the function with the objects that the final arguments stand for.
@@ -292,7 +282,7 @@ class Tool(Generic[P, R]):
         Raises:
             ArgumentError: `final` has since been changed into something invalid. The function is not called then.
         """
-        keywords = self.keywords(final, given)
+        keywords = self._arguments.build(final, given)
         function = self._function
         for name in function.contexts:
             keywords[name] = ctx
@@ -309,8 +299,6 @@ class Tool(Generic[P, R]):
         Raises:
             ArgumentError: `final` is invalid.
         """
-        if self.function_defaults:
-            final = self._without_defaults(final)
         return self._arguments.build(final, given)
 
     def take_back(

@@ -15,6 +15,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, 
 from langchain_core.tools import Tool as SingleInputTool
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.pydantic import get_fields, model_json_schema
+from pydantic import BaseModel
 
 from stepgraph.errors import ToolError
 from stepgraph.frozen import thaw
@@ -40,7 +41,7 @@ class LangChainFunction:
 
     Attributes:
         parameters: The JSON Schema of the arguments that a model gives.
-        defaults: The values that the tool gives to arguments that are left out.
+        parse: Makes the tool's pydantic model of those arguments. None if it has no such model.
         function: Takes those arguments and the Context. It is async if the tool has only an async form.
     """
 
@@ -48,10 +49,7 @@ class LangChainFunction:
         self._tool = tool
         self._sources = _injected_sources(tool)
         self.parameters = _parameters(tool)
-        self.defaults: dict[str, object] = {}
-        if not isinstance(tool.args_schema, dict):  # LangChain applies a dict schema in no way.
-            properties = self.parameters.get("properties", {})
-            self.defaults = {name: schema["default"] for name, schema in properties.items() if "default" in schema}
+        self.parse = _parser(tool)
         self.function = self._acall if _is_async_only(tool) else self._call
 
     def _call(self, stepgraph_context: Context, **arguments: object) -> object:
@@ -100,6 +98,13 @@ def _parameters(tool: BaseTool) -> dict[str, Json]:
     schema = tool.tool_call_schema
     schema = schema if isinstance(schema, dict) else model_json_schema(schema)
     return {keyword: value for keyword, value in schema.items() if keyword not in ("title", "description")}
+
+
+def _parser(tool: BaseTool) -> Callable[[dict[str, Json]], object] | None:
+    schema = tool.tool_call_schema
+    if isinstance(schema, dict) or (isinstance(tool, SingleInputTool) and not tool.args_schema):
+        return None  # LangChain applies neither.
+    return schema.model_validate if issubclass(schema, BaseModel) else schema.parse_obj
 
 
 def _call_id(ctx: Context) -> str:

@@ -34,18 +34,22 @@ def _read_schema(tool: str, schema: Mapping[str, Json]) -> JsonObject:
 
 
 class SchemaArguments:
-    """Checks a call against a schema, and builds the keywords to call the function with."""
+    """Checks a call against a schema, and builds the keywords to call the function with.
+
+    Attributes:
+        modern_schema: The schema, rewritten as JSON Schema 2020-12.
+    """
 
     def __init__(self, function: Function, schema: Mapping[str, Json]) -> None:
         self._name = function.name
-        self._schema = _read_schema(self._name, schema)
-        whole = inlined(self._schema)
+        self.modern_schema = _read_schema(self._name, schema)
+        whole = inlined(self.modern_schema)
         if "object" not in as_list(whole.get("type", "object")):
             raise ToolError(
                 f"The schema of tool {self._name!r} must have the type 'object', with one property for each parameter."
             )
         self._shown = parameters_for_models(whole)
-        self._validator = validator_for(self._schema)
+        self._validator = validator_for(self.modern_schema)
         self._takes_other_names = "properties" not in whole or not _OPENERS.isdisjoint(whole)
         self._reserved = {*function.fixed, *function.contexts}
 
@@ -57,7 +61,7 @@ class SchemaArguments:
         """The final arguments: those that were sent, with their slips mended."""
         values = self._storable(arguments)
         if self._faults(values):
-            values = self._storable(mended(values, self._schema))
+            values = self._storable(mended(values, self.modern_schema))
             self._refuse_faults(values)
         final: JsonObject = freeze(values)
         return final
@@ -67,6 +71,10 @@ class SchemaArguments:
         values = self._storable(final)
         self._refuse_faults(values)
         return values
+
+    def complete(self, final: Mapping[str, Json], given: Mapping[str, Json] | None) -> Mapping[str, Json]:
+        """Everything that the function gets. A schema's defaults are not filled in."""
+        return final
 
     def _storable(self, arguments: Mapping[str, Json]) -> JsonObject:
         try:

@@ -93,7 +93,7 @@ def _from_langchain(item: "BaseTool") -> Tool:
     made = Tool.from_schema(
         item.name, item.description, adapted.parameters, adapted.function, return_direct=item.return_direct
     )
-    made.function_defaults = adapted.defaults
+    made.parse = adapted.parse
     return made
 
 

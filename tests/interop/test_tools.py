@@ -1,8 +1,12 @@
 """LangChain tools in a list of tools."""
 
+import itertools
 import operator
+from dataclasses import dataclass
+from datetime import date
 from typing import Annotated
 
+import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -19,7 +23,7 @@ from langchain_core.tools import Tool as SingleInputTool
 from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.base import BaseStore
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator, v1
 
 import stepgraph
 from stepgraph import AgentState, Approve, Edit, Image, Runtime, ToolCall, tool_loop
@@ -83,6 +87,93 @@ def test_a_default_that_its_own_schema_refuses_does_not_block_the_call():
     runtime = Runtime(tool_loop(ScriptedModel([ToolCall("search"), "Done."]), [search], approve=["search"]))
     run = runtime.run("Go", thread="t")
     assert runtime.resume("t", {run.pauses[0].id: Approve()}).state["messages"][2].content == "None"
+
+
+def shown_and_result(langchain_tool, arguments, answer=lambda shown: Approve()):
+    """What the reviewer is shown, and the call's result once they have answered."""
+    model = ScriptedModel([ToolCall(langchain_tool.name, arguments), "Done."])
+    runtime = Runtime(tool_loop(model, [langchain_tool], approve=langchain_tool))
+    (pause,) = runtime.run("Go", thread="t").pauses
+    run = runtime.resume("t", {pause.id: answer(pause.value.arguments)})
+    return pause.value.arguments, run.state["messages"][2].content.splitlines()[-1]
+
+
+@dataclass
+class Wrapping:
+    colour: str = "red"
+
+
+class Line(BaseModel):
+    sku: str
+    count: int = Field(100, alias="howMany")
+    due: date = date(2030, 1, 2)
+    wrapping: Wrapping = Wrapping()
+    key: SecretStr = SecretStr("hidden")
+
+
+FULL_LINE = {"sku": "tea", "howMany": 100, "due": "2030-01-02", "wrapping": {"colour": "red"}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "shown"),
+    [
+        (Line, {"sku": "tea"}, FULL_LINE),
+        (Line | None, {"sku": "tea", "wrapping": {}}, FULL_LINE),
+        (list[Line], [{"sku": "tea"}, {"sku": "tea", "howMany": 2}], [FULL_LINE, FULL_LINE | {"howMany": 2}]),
+        (dict[int, Line], {"1": {"sku": "tea"}}, {"1": FULL_LINE}),
+    ],
+)
+def test_a_gate_sees_the_defaults_at_any_depth(kind, sent, shown):
+    @tool
+    def order(what: kind) -> str:
+        """Order."""
+        return repr(what)
+
+    seen, text = shown_and_result(order, {"what": sent})
+    assert (seen, text) == ({"what": shown}, order.invoke({"what": sent}))
+
+
+def test_a_gate_sees_the_defaults_of_a_pydantic_1_schema():
+    class Inner(v1.BaseModel):
+        count: int = 100
+
+    class Outer(v1.BaseModel):
+        inner: Inner
+
+    order = StructuredTool.from_function(lambda inner: inner.count, name="order", description="-", args_schema=Outer)
+    assert shown_and_result(order, {"inner": {}}) == ({"inner": {"count": 100}}, "100")
+
+
+def test_a_default_factory_gives_the_tool_the_value_that_was_shown_and_other_fields_stay_unset():
+    numbers = itertools.count()
+
+    class Change(BaseModel):
+        serial: int = Field(default_factory=numbers.__next__)
+        name: str | None = None
+        phone: str | None = None
+
+    @tool
+    def edit(change: Change, batch: int = Field(default_factory=numbers.__next__)) -> str:
+        """Edit."""
+        return f"{change.model_dump(exclude_unset=True)} {batch}"
+
+    shown, text = shown_and_result(edit, {"change": {"phone": None}})
+    assert shown["change"].keys() == {"serial", "name", "phone"}
+    assert text == f"{ {'serial': shown['change']['serial'], 'phone': None} } {shown['batch']}"
+
+
+def test_a_reviewer_may_send_back_nested_defaults_that_their_own_schema_refuses():
+    class Page(BaseModel):
+        size: int = Field(0, ge=1)
+        limit: float = float("inf")
+
+    @tool
+    def search(words: str, page: Page | None = None) -> str:
+        """Search."""
+        return f"{words} {page}"
+
+    shown, text = shown_and_result(search, {"words": "a", "page": {}}, lambda shown: Edit({**shown, "words": "b"}))
+    assert (shown["page"], text) == ({"size": 0, "limit": float("inf")}, "b size=0 limit=inf")
 
 
 def test_bad_arguments_go_back_to_the_model():
