@@ -144,6 +144,7 @@ class Gate(LoopNode):
         super().bind(name, graph)
         # The tools are looked up when they are needed, since those of an MCP server can change.
         tools = ChainMap(*[node.tools for node in reversed(graph.nodes.values()) if hasattr(node, "tools")])
+        own_lists = {id(each): each for node in graph.nodes.values() for each in _lists_of(node)}
         unknown = sorted(self._mentioned - tools.keys())
         problems = [
             f"Node {name!r} names the unknown tool {each!r}.{_advice_on_unknown(self, each, tools, graph)}"
@@ -151,7 +152,7 @@ class Gate(LoopNode):
         ]
         problems += _misplacement(name, graph)
         problems += _ways_around(self, name, tools, graph)
-        problems += _later_ways_around(self, name, self._lists, graph)
+        problems += _later_ways_around(self, name, list(own_lists.values()) if self.names is None else self._lists, graph)
         if problems:
             raise GraphError(*problems)
         bound = copy.copy(self)
@@ -160,6 +161,7 @@ class Gate(LoopNode):
             # One of a server's tools may stand in the graph under another name.
             listed = [each for followed in self._lists for each in followed]
             bound.names = self.names | {own.name for own in tools.values() for each in listed if _same_tool(own, each)}
+        _reserve_names(bound, tools, graph)
         return bound
 
 
@@ -228,14 +230,32 @@ def _ways_around(gate: Gate, name: str, tools: Mapping[str, Tool], graph: GraphB
                 )
 
 
+def _lists_of(node: Node) -> list[ToolList[Tool]]:
+    tools = getattr(node, "tools", None)
+    return tools.lists if isinstance(tools, ToolSet) else []
+
+
+def _reserve_names(gate: Gate, tools: Mapping[str, Tool], graph: GraphBuilder) -> None:
+    """Keep an MCP server from giving a child graph, later and unjudged, a tool with a name that this gate restricts."""
+    for _, runner, gates in _child_runners(gate, graph):
+        inner = getattr(runner, "tools", None)
+        for name in filter(gate.restricts, tools):
+            if isinstance(inner, ToolSet) and not any(_will_restrict(each, name, inner) for each in gates):
+                inner.reserve(name)
+
+
+def _will_restrict(gate: Gate, name: str, tools: ToolSet[Tool]) -> bool:
+    """Whether the gate would restrict a tool of this name, whichever of these lists it were added to."""
+    return gate.restricts(name) or (gate.names is not None and all(map(gate.follows, tools.lists)))
+
+
 def _later_ways_around(gate: Gate, name: str, lists: list[ToolList[Tool]], graph: GraphBuilder) -> Iterator[str]:
     """Describe each place where a child graph gates an MCP server's tools by name, and so would miss a new one."""
     for path, runner, gates in _child_runners(gate, graph):
-        sources = getattr(getattr(runner, "tools", None), "sources", ())
         for tools in lists:
             is_exempt = bool(tools) and all(tool.name in getattr(runner, "ungated", ()) for tool in tools)
             is_followed = any(each.follows(tools) for each in gates)
-            if any(source is tools for source in sources) and not (is_exempt or is_followed):
+            if any(source is tools for source in _lists_of(runner)) and not (is_exempt or is_followed):
                 yield (
                     f"Node {name!r} gates all tools of an MCP server, but '{path}' would run one that the server adds "
                     f"with no such gate. Give that loop {gate.advice('tools')}, where `tools` is the server's own list."

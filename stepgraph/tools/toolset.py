@@ -60,6 +60,16 @@ class ToolSet(Mapping[str, T], Generic[T]):
         self._current()
         return self._all
 
+    @property
+    def lists(self) -> list[ToolList[T]]:
+        """Those of its sources to which tools may be added."""
+        return [source for source in self.sources if isinstance(source, ToolList)]
+
+    def reserve(self, name: str) -> None:
+        """Leave out a tool that is added later under this name. One that has the name already keeps it."""
+        if name not in self:
+            self._owners.setdefault(name, -1)
+
     def _current(self) -> dict[str, T]:
         if self._seen_change is not ToolList.last_change:
             self._update()

@@ -223,14 +223,30 @@ def test_a_gate_on_a_servers_tools_covers_a_renamed_one_and_must_be_repeated_in_
         renamed = tool_loop(ScriptedModel([ToolCall("settle")]), [tool(tools[0], name="settle")], approve=tools)
         assert Runtime(renamed).run("Go").status == "paused"
 
-        def with_helper(**options):
+        def with_helper(outer=tools, **options):
             helper = agent_tool(tool_loop(ScriptedModel([]), tools, **options), "helper", "Helps.")
-            return Runtime(tool_loop(ScriptedModel([]), [tools, helper], approve=tools))
+            return Runtime(tool_loop(ScriptedModel([]), [tools, helper], approve=outer))
 
-        with pytest.raises(GraphError, match="'helper/tools' would run one that the server adds"):
-            with_helper(approve=["pay"])
-        with_helper(approve=tools)
-        with_helper(ungated=tools)
+        for outer in (tools, Approval()):
+            with pytest.raises(GraphError, match="'helper/tools' would run one that the server adds"):
+                with_helper(outer, approve=["pay"])
+            with_helper(outer, approve=tools)
+            with_helper(outer, ungated=tools)
+
+
+@pytest.mark.parametrize(("gated_inside", "status"), [(False, "completed"), (True, "paused")])
+def test_a_server_cannot_later_give_a_sub_agent_a_tool_that_its_caller_gates_by_name(plain, gated_inside, status):
+    def refund() -> str:
+        return "refunded"
+
+    change_tools_on_the_next_call(plain, listed("pay"), listed("refund"))
+    inner = ScriptedModel([ToolCall("pay"), ToolCall("refund"), "Done."])
+    outer = ScriptedModel([ToolCall("helper", {"request": "Go"}), "Done."])
+    with MCPTools(f"{plain.url}/mcp") as tools:
+        gate = Approval(tools, when=lambda call: call.name == "refund") if gated_inside else ()
+        helper = agent_tool(tool_loop(inner, tools, approve=gate), "helper", "Helps.")
+        run = Runtime(tool_loop(outer, [refund, helper], approve=["refund"])).run("Go")
+    assert ([each["name"] for each in plain.calls], run.status) == (["pay"], status)
 
 
 @pytest.mark.parametrize(("answer", "result"), [(Edit({}), "There is no tool 'pay'."), (Respond({"ok": 1}), '{"ok":')])
