@@ -152,7 +152,9 @@ class Gate(LoopNode):
         ]
         problems += _misplacement(name, graph)
         problems += _ways_around(self, name, tools, graph)
-        problems += _later_ways_around(self, name, list(own_lists.values()) if self.names is None else self._lists, graph)
+        problems += _later_ways_around(
+            self, name, list(own_lists.values()) if self.names is None else self._lists, graph
+        )
         if problems:
             raise GraphError(*problems)
         bound = copy.copy(self)

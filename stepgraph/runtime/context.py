@@ -16,7 +16,15 @@ from stepgraph.frozen import Value, detach, freeze, thaw
 from stepgraph.graphs.callbacks import ContextBase
 from stepgraph.journal.outcomes import Answered, Failure, Pause
 from stepgraph.journal.payload import Payload
-from stepgraph.journal.records import RequesterAdded, GrantChanged, NoteAdded, Record, TaskInterrupted, UsageRecorded, ValueAttached
+from stepgraph.journal.records import (
+    GrantChanged,
+    NoteAdded,
+    Record,
+    RequesterAdded,
+    TaskInterrupted,
+    UsageRecorded,
+    ValueAttached,
+)
 from stepgraph.journal.state import copy_of
 from stepgraph.keywords import suggests_keywords
 from stepgraph.runtime.events import Custom, Event

@@ -141,7 +141,13 @@ class ThreadControl(Archive[S, Out]):
         return driver.result(updates.revoke(self._calls.call(driver, thread), key, wait=if_busy == "wait"))
 
     def fork(
-        self, thread: str, at: int | None = None, update: Mapping[str, object] | None = None, *, to: str | None = None, by: str | None = None
+        self,
+        thread: str,
+        at: int | None = None,
+        update: Mapping[str, object] | None = None,
+        *,
+        to: str | None = None,
+        by: str | None = None,
     ) -> Run[S, Out]:
         """Copy a thread up to a checkpoint into a new one, ready for `resume`.
 

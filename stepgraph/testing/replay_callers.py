@@ -106,7 +106,9 @@ class Callers:
         changes = {name: each for name, each in step.record.changes.value.items() if name not in SPENDING_FIELDS}
         update = as_update(self._schema, changes, step.after)
         update["messages"] = step.after["messages"][len(step.before["messages"]) : -1]
-        self.runtime.accept(update, thread=self._thread, if_busy="steer", request_id=f"steering {step.id}", by=step.requester)
+        self.runtime.accept(
+            update, thread=self._thread, if_busy="steer", request_id=f"steering {step.id}", by=step.requester
+        )
 
     def _cancel(self, turn: Turn) -> None:
         """What a cancel keeps depends on the moment, and no undo runs, so the state is taken from the recording."""

@@ -209,7 +209,9 @@ class Recording:
         if visit is turn.root and not isinstance(record, records.Rewound):
             due = {node: len(visit.finished.get(node, ())) for node in step.nodes}
             is_fork, is_midstep = isinstance(record, records.Forked), bool(step.questions or step.children)
-            turn.interventions.append(Intervention(is_fork, record.changes.value, values, due, is_midstep, step.requester))
+            turn.interventions.append(
+                Intervention(is_fork, record.changes.value, values, due, is_midstep, step.requester)
+            )
         step.before = step.after = values
         is_restart = isinstance(record, records.Migrated) and record.restart
         if is_restart or isinstance(record, records.Forked | records.Rewound):

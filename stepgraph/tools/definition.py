@@ -82,7 +82,7 @@ class Tool(Generic[P, R]):
     _origin: "Callable[[], Tool | None] | None" = None
     _changes: Mapping[str, object] | None = None
     parse: Callable[[JsonObject], object] | None = None
-    """For a tool with a schema whose function validates by a pydantic model: that validation. Gates see its defaults."""
+    """If the function applies a pydantic model to its schema's arguments: that step. Gates see the defaults it adds."""
 
     @suggests_keywords
     def __init__(

@@ -32,10 +32,10 @@ def known(who: Annotated[str, Header()]):
 class Served:
     """The customer's thread, which waits at a gate."""
 
-    def __init__(self, gate, *replies):
+    def __init__(self, gate, *replies, **options):
         self.desk = Desk(*replies)
         self.runtime = Runtime(self.desk.loop(approve=gate))
-        self.client = TestClient(create_app(self.runtime, auth=known))
+        self.client = TestClient(create_app(self.runtime, auth=known, **options))
         self.thread = ok(self.client.post("/runs", json={"message": "Go"}, headers={"who": "customer"}))["thread"]
 
     def ask(self, who, path, body=None):
@@ -59,9 +59,9 @@ def test_a_quorum():
 
 
 def test_whoever_forks_with_a_change_cannot_approve_the_forks_calls():
-    served = Served(Approval(role="manager"), pay(5), pay(900))
+    served = Served(Approval(role="manager"), pay(5), pay(900), fields=["output"])
     assert served.runtime.get(served.thread).requesters == ("customer",)
-    served.thread = ok(served.ask("boss", "/fork", {"at": 0, "fields": {"messages": ["Make it 900"]}}), 201)["thread"]
+    served.thread = ok(served.ask("boss", "/fork", {"at": 0, "fields": {"output": "900"}}), 201)["thread"]
     ok(served.ask("boss", "/resume", {}))
     assert "gave it input" in refusal(served.answer("boss"), 403)
     assert (ok(served.answer("night"))["status"], served.desk.done) == ("completed", [900])
