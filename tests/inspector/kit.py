@@ -1,11 +1,16 @@
 """A served graph, and what a reader does on its page."""
 
+import time
+
 import pytest
 from fastapi import HTTPException, Request
 
 from stepgraph import Runtime
 from stepgraph.server import Caller
 from tests.server.hosting import served
+
+HOLD_MS = 1000
+"""For how long the page ignores clicks on a card that has moved under the pointer."""
 
 also_with_the_token = pytest.mark.parametrize("site", ["postgres-auth", "memory-token"], indirect=True)
 
@@ -21,6 +26,7 @@ class Site:
 
     def __init__(self, page, stack, store, signs_in):
         self.page, self._stack, self._store, self.signs_in = page, stack, store, signs_in
+        page.clock.install()
 
     def serve(self, graph, **options):
         runtime = self._stack.enter_context(Runtime(graph, self._store))
@@ -48,15 +54,23 @@ def button(within, name):
 def press(within, name):
     """Click the button as a reader does: again, if its card had only just moved under the pointer.
 
-    The page ignores such a click on purpose, and a card can move between Playwright's last check and its click.
+    The page ignores such a click on purpose, and a card can move between Playwright's last check and its click. The
+    page's clock is put forward, so that the test need not wait for the card.
     """
     target = button(within, name)
     target.page.evaluate("addEventListener('click', (event) => (window.lastClick = event), true)")
     for _ in range(3):
+        if target.get_attribute("aria-disabled"):
+            target.page.clock.fast_forward(HOLD_MS)
         target.click()
         if not target.page.evaluate("lastClick.defaultPrevented"):
             return
     raise AssertionError(f"The page ignored three clicks on {name!r}.")
+
+
+def stop_the_clock(page):
+    """Until `page.clock.resume()`, no hold ends, no list is read unasked, and a thread is drawn only at rest."""
+    page.clock.pause_at(time.time() + 3600)
 
 
 def status(page):

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from playwright.sync_api import expect
 
 from stepgraph import (
@@ -11,6 +12,7 @@ from stepgraph import (
     AssistantMessage,
     Delta,
     Image,
+    NodeError,
     Overwrite,
     StateGraph,
     ToolCall,
@@ -19,7 +21,7 @@ from stepgraph import (
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import press, refresh, send, status
+from tests.inspector.kit import middle, press, refresh, send, status
 from tests.views.browser import fits_the_window, row
 from tests.views.samples import PIXEL, chain, desk
 
@@ -54,6 +56,8 @@ def test_a_message_on_a_missing_threads_page_is_seen_and_unsent_text_stays_with_
 
     box = page.get_by_label("Message")
     box.fill("Half a thought")
+    # The link moves down when the new thread is listed.
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(2)
     page.get_by_role("link", name="other").click()
     expect(chat).to_contain_text("You said Hi")
     expect(box).to_have_value("")
@@ -141,6 +145,29 @@ def test_a_signal_is_sent_and_a_failure_shows_its_traceback(page, site):
     chat = page.get_by_role("region", name="Chat")
     chat.get_by_text("Traceback").click()
     expect(chat.locator("pre")).to_contain_text("1 / 0")
+
+
+def test_a_redraw_loses_neither_a_click_that_is_half_done_nor_an_open_traceback(page, site):
+    runtime = site.serve(chain("first", "ship", ship=lambda state: 1 / 0))
+    for thread in "other", "t":
+        with pytest.raises(NodeError):
+            runtime.run({}, thread=thread)
+    chat = site.visit("#thread=t")
+    chat.get_by_text("Traceback").click()
+
+    def click_across_a_redraw(element, update):
+        page.mouse.move(*middle(element))
+        page.mouse.down()
+        runtime.update("t", {"notes": [update]})
+        refresh(page)
+        expect(page.get_by_role("listbox")).to_contain_text(update)
+        page.mouse.up()
+
+    click_across_a_redraw(row(page, "first"), "once")
+    expect(row(page, "first")).to_have_attribute("aria-selected", "true")
+    expect(chat.locator("pre")).to_contain_text("1 / 0")
+    click_across_a_redraw(page.get_by_role("link", name="other"), "twice")
+    expect(page.get_by_role("heading", level=1)).to_have_text("other")
 
 
 def test_the_page_is_usable_on_a_phone(page, site, paid):

@@ -1,14 +1,12 @@
 """The inbox under a real queue, and clicks that must answer only the card that was aimed at."""
 
-import time
-
 import pytest
 from playwright.sync_api import expect
 
 from stepgraph import Approval, Approve, ToolCall, tool_loop
 from stepgraph.server.inspector import listings
 from stepgraph.testing import ScriptedModel
-from tests.inspector.kit import also_with_the_token, button, card_of, middle, press, refresh, status
+from tests.inspector.kit import also_with_the_token, button, card_of, middle, press, refresh, status, stop_the_clock
 from tests.support.servers import until
 from tests.views.browser import row
 from tests.views.samples import desk
@@ -52,16 +50,17 @@ def test_a_card_that_comes_under_the_pointer_waits_for_a_moment(page, site, paid
     replies = [ToolCall("pay", {"amount": 1}), ToolCall("pay", {"amount": 2}), "Done."]
     runtime = site.serve(tool_loop(ScriptedModel(replies), [pay], approve=[pay]))
     first = runtime.run("Pay twice. " * 400, thread="t").pauses[0]
-    page.clock.install()
+    stop_the_clock(page)
     chat = site.visit("#thread=t")
     point = middle(button(chat, "Approve"))
     page.mouse.move(*point)
 
     runtime.resume("t", {first.id: Approve()}, by="other-tab")
-    page.clock.pause_at(time.time() + 600)
+    refresh(page)
     expect(chat.locator(".pause .atom")).to_have_text("2")
     expect(chat.locator(".closed")).to_have_count(0)
     assert middle(button(chat, "Approve")) == pytest.approx(point, abs=2)
+    expect(button(chat, "Approve")).to_be_disabled()
     page.mouse.click(*point)
     page.clock.resume()
     press(chat, "Reject")
@@ -70,26 +69,30 @@ def test_a_card_that_comes_under_the_pointer_waits_for_a_moment(page, site, paid
     assert paid == [1]
 
 
-def test_an_answer_that_came_too_late_leaves_a_notice_of_who_decided_what(page, site, paid):
+@pytest.mark.parametrize(("place", "afterwards"), [("#inbox", "Nothing waits"), ("#thread=t", "已为订单")])
+def test_an_answer_that_came_too_late_leaves_a_notice_of_who_decided_what(page, site, paid, place, afterwards):
     runtime = site.serve(desk(paid))
-    for thread, place in ("a", "#inbox"), ("b", "#thread=b"):
-        pause = runtime.run("请退款", thread=thread).pauses[0]
-        pane = site.visit(place)
-        press(pane, "Reject")
-        # The page must not learn of the other answer before it sends its own.
-        page.route("**/inspector/threads?*", lambda route: route.abort())
-        page.route("**/inspector/inbox?*", lambda route: route.abort())
-        runtime.resume(thread, {pause.id: Approve()}, by="other-tab")
-        press(pane, "Send rejection")
-        notice = pane.locator(".closed")
-        expect(notice).to_contain_text("Your answer was not recorded.")
-        page.unroute_all()
-        refresh(page)
-        expect(pane).to_contain_text("Nothing waits" if place == "#inbox" else "已为订单")
-        expect(notice.locator(".pill")).to_have_text("approve")
-        expect(notice).to_contain_text("by other-tab")
-        press(notice, "Dismiss")
-        expect(notice).to_have_count(0)
+    pause = runtime.run("请退款", thread="t").pauses[0]
+    # The page must not learn of the other answer before it sends its own. So its stream of events has to end first,
+    # and a refresh that fails takes the place of any that is on its way.
+    stop_the_clock(page)
+    pane = site.visit(place)
+    press(pane, "Reject")
+    page.route("**/inspector/threads?*", lambda route: route.abort())
+    refresh(page)
+    page.clock.resume()
+    runtime.resume("t", {pause.id: Approve()}, by="other-tab")
+
+    press(pane, "Send rejection")
+    notice = pane.locator(".closed")
+    expect(notice).to_contain_text("Your answer was not recorded.")
+    page.unroute_all()
+    refresh(page)
+    expect(pane).to_contain_text(afterwards)
+    expect(notice.locator(".pill")).to_have_text("approve")
+    expect(notice).to_contain_text("by other-tab")
+    press(notice, "Dismiss")
+    expect(notice).to_have_count(0)
 
 
 def test_all_of_a_long_queue_can_be_reached_searched_and_scrolled(page, site, monkeypatch):

@@ -3,6 +3,7 @@
 import operator
 import re
 import threading
+import time
 from typing import Annotated, TypedDict
 
 import pytest
@@ -29,6 +30,7 @@ from stepgraph import (
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
+from tests.support.servers import until
 from tests.views.browser import fits_the_window, lit, row
 from tests.views.samples import Notes, chain, desk, noting
 from tests.views.test_pictures import in_dot, notes
@@ -223,25 +225,25 @@ def test_a_step_shows_only_what_it_changed_in_a_large_dict(page, show):
 
 
 def test_the_waterfall_shows_parallel_work_and_the_slow_call(page, show):
-    both, quick_ended = threading.Barrier(2), threading.Event()
+    both = threading.Barrier(2)
 
     def look(what: str) -> str:
         """Look."""
         both.wait(60)
         if what == "slow":
-            assert quick_ended.wait(60)
-            threading.Event().wait(0.2)
-        quick_ended.set()
+            until(lambda: any(task.status == "finished" for task in runtime.get("t").open_steps[0].tasks))
+            time.sleep(0.2)
         return what
 
     calls = [ToolCall("look", {"what": what}) for what in ("slow", "quick")]
-    show(Runtime(tool_loop(ScriptedModel([calls, "Done."]), [look])).run("Hi"))
+    runtime = Runtime(tool_loop(ScriptedModel([calls, "Done."]), [look]))
+    show(runtime.run("Hi", thread="t"))
     page.get_by_role("button", name="Waterfall").click()
     slow, quick = (
         page.get_by_role("option").filter(has_text=f"look({what})").locator(".span").bounding_box()
         for what in ("slow", "quick")
     )
-    expect(page.locator(".totals")).to_have_text(re.compile(r"5 steps · ([2-9]\d\d ms|[\d.]+ s)"))
+    expect(page.locator(".totals")).to_have_text(re.compile(r"5 steps · (([2-9]|10)\d\d ms|[\d.]+ s)"))
     assert slow["x"] <= quick["x"] + quick["width"] < slow["x"] + slow["width"]
 
 

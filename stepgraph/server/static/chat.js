@@ -36,7 +36,7 @@ class Chat {
     for (const part of [this.log, this.drafts, this.notice]) fill(part);
     this.pauses.remove(() => true);
     this.composer.switchTo(thread);
-    this.stand(null);
+    this.showStatus(null);
   }
 
   /** Keep the end in sight through a change, unless the reader has scrolled away from it. */
@@ -105,25 +105,30 @@ class Chat {
   }
 
   /** Show how the thread stands. `run` is null if there is no thread yet. */
-  stand(run) {
+  showStatus(run) {
     const isOpen = run !== null && !["completed", "cancelled"].includes(run.status);
     this.pauses.show(run?.pauses ?? []);
     this.resumer.hidden = !isOpen || run.status === "running" || run.pauses.length > 0;
     this.canceller.hidden = !isOpen;
     this.composer.setBusy(isOpen);
-    fill(this.ending, run && this.endingView(run));
+    this.showEnding(run ?? {});
     this.welcome.hidden =
       isOpen || [this.log, this.drafts, this.pauses.element, this.ending].some((part) => part.firstChild);
     const invitation = this.composer.takesMessage ? "Send a message" : "Run the graph";
     fill(this.welcome, run ? "This thread has no messages." : `${invitation} to start a thread.`);
   }
 
-  endingView({ status, error, traceback, output, inbox = [] }) {
+  /** It is drawn again only if it has changed, so that what the reader has unfolded stays open. */
+  showEnding({ status, error, traceback, output, inbox = [] }) {
     const isUnsaid = status === "completed" && output !== null && output !== this.lastWords;
-    return [
+    const shown = JSON.stringify([error, traceback, isUnsaid && [output], inbox]);
+    if (shown === this.shownEnding) return;
+    this.shownEnding = shown;
+    fill(
+      this.ending,
       error && errorView(error, traceback),
       isUnsaid && h("div.card.tone-completed", h("span.who", "output"), tree(output)),
       inbox.map(arrivalView),
-    ];
+    );
   }
 }

@@ -55,7 +55,7 @@ class Sidebar {
     this.limit = THREADS_PAGE;
     this.waiting = h("span");
     this.inbox = h("a.line.entry.inbox-link", { href: "#inbox" }, h("b.grow", "Inbox"), this.waiting);
-    this.list = h("nav", { "aria-label": "Threads" });
+    this.list = new KeyedList(h("nav", { "aria-label": "Threads" }));
     const statuses = { "Any status": "", ...Object.fromEntries(STATUSES.map((status) => [status, status])) };
     this.filters = new Filters("the threads", "status", statuses, () => {
       this.limit = THREADS_PAGE;
@@ -67,7 +67,8 @@ class Sidebar {
     };
     this.more = h("button.more", { onclick: showMore, hidden: "" }, "Show more");
     this.empty = h("p.empty", { hidden: "" }, "No thread matches.");
-    const body = [this.inbox, this.filters.element, h("div.scroll.own-keys", this.list, this.more, this.empty)];
+    const threads = h("div.scroll.own-keys", this.list.element, this.more, this.empty);
+    const body = [this.inbox, this.filters.element, threads];
     this.element = pane("sidebar", "Threads", h("a.button", { href: "#" }, "New"), body);
   }
 
@@ -85,16 +86,9 @@ class Sidebar {
       when: age(updated),
       isCurrent: rest.thread === current,
     }));
-    // Rebuilding the same rows would take the focus, or a click that is half done, from the reader.
-    const drawn = JSON.stringify(rows);
-    if (drawn === this.drawn) return;
-    this.drawn = drawn;
-    const focused = this.list.querySelector(":focus")?.title;
-    fill(
-      this.list,
-      rows.map((row) => this.entry(row)),
-    );
-    [...this.list.children].find((entry) => entry.title === focused)?.focus();
+    const focused = this.list.element.querySelector(":focus")?.title;
+    const entries = this.list.show(rows, JSON.stringify, (row) => this.entry(row));
+    entries.find((entry) => entry.title === focused)?.focus();
   }
 
   entry({ thread, title, status, metadata, due, when, isCurrent }) {

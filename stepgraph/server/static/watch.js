@@ -102,7 +102,7 @@ class Watch {
       chat.dropDrafts(steps.flatMap((step) => Object.keys(step.ran ?? {})));
       if (steps.some((step) => step.kind === "cancel")) chat.dropDrafts();
       chat.add(steps);
-      chat.stand(this.run);
+      chat.showStatus(this.run);
     });
   }
 

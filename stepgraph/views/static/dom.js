@@ -19,6 +19,33 @@ function fill(element, ...children) {
   return element;
 }
 
+/**
+ * A list that is drawn again and again. An element stays in the page for as long as its key is listed, since a browser
+ * drops a click whose element was replaced between the press and the release.
+ */
+class KeyedList {
+  constructor(element) {
+    this.element = element;
+    this.byKey = new Map();
+  }
+
+  /** Show an element for each item, in order, and return them. Only those with a new key are built. */
+  show(items, keyOf, build) {
+    const before = this.byKey;
+    this.byKey = new Map(items.map((item) => [keyOf(item), before.get(keyOf(item)) ?? build(item)]));
+    for (const [key, child] of before) {
+      if (!this.byKey.has(key)) child.remove();
+    }
+    const children = [...this.byKey.values()];
+    let next = this.element.firstElementChild;
+    for (const child of children) {
+      if (child === next) next = next.nextElementSibling;
+      else this.element.insertBefore(child, next);
+    }
+    return children;
+  }
+}
+
 /** Control codes and direction overrides are spelled out, or they could hide or reorder what a person approves. */
 function visible(text) {
   const hidden = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;

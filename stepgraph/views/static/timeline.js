@@ -6,11 +6,11 @@ class Timeline {
   /** `calls` maps ids to tool calls. `onChoose(step)` and `onFilter()` tell of what the reader does. */
   constructor(calls, onChoose, onFilter) {
     Object.assign(this, { calls, onChoose, onFilter });
-    this.rows = h("div.rows");
+    this.rows = new KeyedList(h("div.rows"));
     this.list = h(
       "div.scroll",
       { role: "listbox", tabindex: 0, "aria-label": "Steps", onscroll: () => this.draw() },
-      this.rows,
+      this.rows.element,
     );
     this.search = h("input", {
       type: "search",
@@ -81,7 +81,7 @@ class Timeline {
     this.all = steps;
     this.shown = steps.filter((step) => (this.wanted || this.label !== null ? this.keepsStep(step) : true));
     this.lines = this.isWaterfall ? this.taskLines() : this.shown.map((step) => ({ step }));
-    this.rows.style.height = `${this.lines.length * ROW}px`;
+    this.rows.element.style.height = `${this.lines.length * ROW}px`;
     this.draw();
   }
 
@@ -98,24 +98,20 @@ class Timeline {
   draw() {
     const first = Math.max(0, Math.floor(this.list.scrollTop / ROW) - 10);
     const inSight = this.lines.slice(first, first + Math.ceil(this.list.clientHeight / ROW) + 20);
-    fill(
-      this.rows,
-      inSight.map((line, at) => this.row(line, first + at)),
-    );
+    // A task's bar depends on all the other tasks, so its row lasts only as long as its line.
+    const keyOf = (line) => (line.task ? line : line.step);
+    const rows = this.rows.show(inSight, keyOf, (line) => this.row(line));
+    rows.forEach((row, at) => {
+      row.style.top = `${(first + at) * ROW}px`;
+      row.ariaSelected = inSight[at].step === this.chosen;
+    });
   }
 
-  row(line, index) {
+  row(line) {
     const { step, task } = line;
     const onclick = () => this.pick(line);
     const cells = task ? this.taskCells(step, task) : this.stepCells(step);
-    const row = h(
-      `div.row.line.${step.kind}`,
-      { role: "option", "aria-selected": step === this.chosen, onclick },
-      h("span.number", step.id),
-      cells,
-    );
-    row.style.top = `${index * ROW}px`;
-    return row;
+    return h(`div.row.line.${step.kind}`, { role: "option", onclick }, h("span.number", step.id), cells);
   }
 
   stepCells(step) {

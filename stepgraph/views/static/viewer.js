@@ -117,7 +117,7 @@ class Viewer {
 
   /** Light a step on the version of the graph that ran it. */
   light(step) {
-    const stops = Object.entries(step.run?.stops ?? step.stops ?? {});
+    const stops = Object.entries(step.run?.stops ?? {});
     const stopped = (name) => stops.filter(([, each]) => each === name).map(([key]) => key);
     const last = this.steps.at(-1);
     const ending = step.run?.status === "completed" && last?.graph === step.graph ? last.passed : [];
