@@ -1,14 +1,15 @@
 """`Archive`: reading and looking after a store's threads, which needs no graph."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Generic, Self, get_args
 
 import orjson
 
 from stepgraph.archive import exports, imports, removal
+from stepgraph.archive.async_forms import async_form
 from stepgraph.archive.exports import File, Progress
 from stepgraph.archive.history import PAGE, Checkpoint, Tail
 from stepgraph.archive.memory import Embed, Memory, Namespace, check_name
@@ -26,26 +27,8 @@ from stepgraph.stores.encryption.keys import KeysLike
 if TYPE_CHECKING:
     from stepgraph.pause_types import AnyPause
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Age = Duration
 
-
-def async_form(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """The same method, awaited on a background thread."""
-
-    async def form(self: object, /, *args: P.args, **keywords: P.kwargs) -> T:
-        return await in_thread(method, self, *args, **keywords)
-
-    form.__name__ = f"a{method.__name__}"
-    form.__qualname__ = f"{method.__qualname__.rpartition('.')[0]}.{form.__name__}"
-    vars(form)["__wrapped__"] = method  # For `inspect.signature`.
-    details = (method.__doc__ or "").partition("\n")[2]
-    form.__doc__ = f"`{method.__name__}` for async code.\n{details}"
-    return form
-
-
-def _time_ago(age: Age | None, option: str) -> float | None:
+def _time_ago(age: Duration | None, option: str) -> float | None:
     return None if age is None else time.time() - to_seconds(age, option, ThreadError)
 
 
@@ -80,7 +63,7 @@ class Archive(Generic[S, Out]):
     Attributes:
         store: The `Store`.
         memory: Values that outlive a thread.
-        reader: Reads threads for it. It is not part of the stable interface.
+        reader: Loads and decodes its threads. It is not part of the stable interface.
 
     Raises:
         StoreError: If the store is missing or cannot be opened, or a key is wrong or missing.
@@ -143,8 +126,8 @@ class Archive(Generic[S, Out]):
         status: Status | Sequence[Status] | None = None,
         *,
         metadata: Mapping[str, object] | None = None,
-        older_than: Age | None = None,
-        newer_than: Age | None = None,
+        older_than: Duration | None = None,
+        newer_than: Duration | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> list[ThreadInfo]:
@@ -162,8 +145,9 @@ class Archive(Generic[S, Out]):
             ThreadError: If an argument is wrong.
         """
         statuses = [status] if isinstance(status, str) else list(status or ())
-        for wrong in (each for each in statuses if each not in get_args(Status)):
-            raise ThreadError(f"There is no status {wrong!r}.{did_you_mean(wrong, get_args(Status))}")
+        for each in statuses:
+            if each not in get_args(Status):
+                raise ThreadError(f"There is no status {each!r}.{did_you_mean(each, get_args(Status))}")
         _check_count(limit, "limit")
         _check_count(offset, "offset")
         before, after = _time_ago(older_than, "older_than"), _time_ago(newer_than, "newer_than")
@@ -251,7 +235,7 @@ class Archive(Generic[S, Out]):
         return tail
 
     def delete(self, thread: str) -> None:
-        """Remove a thread for good, with its inbox. Its forks are not affected.
+        """Remove a thread for good, with its inbox and the cached results that it made. Its forks are not affected.
 
         Args:
             thread: The thread's name.
@@ -296,7 +280,7 @@ class Archive(Generic[S, Out]):
     def prune(
         self,
         *,
-        older_than: Age | None = None,
+        older_than: Duration | None = None,
         keep: int | None = None,
         unfinished: bool = False,
         dry_run: bool = False,

@@ -5,15 +5,15 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import orjson
 
+from stepgraph.archive.async_forms import async_form
 from stepgraph.archive.memory_entries import ChangeLog, StoredEntry
-from stepgraph.background import in_thread
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import StateError
-from stepgraph.frozen import thaw
+from stepgraph.frozen import Value, thaw
 from stepgraph.journal.entries import ObjectFormat
 from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Blob, Store
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("stepgraph")
 MAX_NAME = 256
+SPACE_PREFIX = "memory"
+"""A namespace is stored in a space that has this name, followed by the namespace as a JSON list."""
 
 Namespace = str | Sequence[str]
-Value: TypeAlias = Any
-"""Whatever state may hold."""
 Embed = Callable[[list[str]], object]
 """A function, plain or async, from a list of texts to one vector for each."""
 
 
 def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
-    """Every store can index such a name, and no terminal is upset by it."""
+    """Return the name if it is short, printable text, which every store can index and every terminal can show."""
     if isinstance(name, str) and (name or may_be_empty) and len(name) <= MAX_NAME and name.isprintable():
         return name
     advice = " Pass its .thread." if what == "thread" and hasattr(name, "thread") else ""
@@ -40,6 +40,11 @@ def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
         f"A {what} is printable text of 1 to {MAX_NAME} characters, not {str(name)[:40]!r} ({type(name).__name__})."
         + advice
     )
+
+
+def namespace_of(space: str) -> tuple[str, ...]:
+    """The namespace that is stored in this space."""
+    return tuple(orjson.loads(space.removeprefix(SPACE_PREFIX)))
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,8 @@ class Memory:
     not undone if its node then fails.
     """
 
-    def __init__(
-        self, store: Store, codec: ObjectFormat, purpose: str = "memory", *, embed: Embed | None = None
-    ) -> None:
-        self._store, self._codec, self._purpose = store, codec, purpose
+    def __init__(self, store: Store, format: ObjectFormat, *, embed: Embed | None = None) -> None:
+        self._store, self._format = store, format
         self._searcher = None if embed is None else self._new_searcher(embed)
 
     def _new_searcher(self, embed: Embed) -> "Searcher":
@@ -84,7 +87,7 @@ class Memory:
             raise StateError("embed needs the extra: pip install 'stepgraph[search]'.")
         from stepgraph.archive.search import Searcher
 
-        return Searcher(self._store, embed, self._codec.loads)
+        return Searcher(self._store, embed, self._format.loads)
 
     @property
     def is_searchable(self) -> bool:
@@ -92,23 +95,26 @@ class Memory:
         return self._searcher is not None
 
     def _space(self, namespace: Namespace) -> str:
-        return self._purpose + orjson.dumps(_names(namespace)).decode()
+        return SPACE_PREFIX + orjson.dumps(_names(namespace)).decode()
 
     def _below(self, namespace: Namespace) -> str:
         """What the space of each namespace below this one starts with."""
         return self._space(namespace).removesuffix("]") + ("," if _names(namespace) else "")
 
+    def _enclosing(self, namespace: Namespace) -> builtins.list[str]:
+        """The spaces of this namespace and of each above it."""
+        names = _names(namespace)
+        return [self._space(names[:depth]) for depth in range(len(names) + 1)]
+
     def _decoded(self, blob: Blob) -> Value:
-        return thaw(self._codec.loads(StoredEntry.read(blob).value))
+        return thaw(self._format.loads(StoredEntry.read(blob).value))
 
     def _write(self, namespace: Namespace, key: str, blob: Blob | None, seconds: float | None) -> None:
         space = self._space(namespace)
         self._store.put(space, key, blob, seconds)
         # Another process may be searching, even if this one has no embedding function.
-        if self._purpose == "memory":
-            names = _names(namespace)
-            for depth in range(len(names) + 1):
-                ChangeLog(self._store, self._space(names[:depth])).add((space, key))
+        for enclosing in self._enclosing(namespace):
+            ChangeLog(self._store, enclosing).add((space, key))
 
     def _with_vector(self, blob: Blob) -> Blob:
         if self._searcher is None:
@@ -133,7 +139,7 @@ class Memory:
         """
         check_name(key, "key")
         seconds = None if ttl is None else to_seconds(ttl, "ttl", StateError)
-        self._write(namespace, key, self._with_vector(self._codec.dumps(value, "value")), seconds)
+        self._write(namespace, key, self._with_vector(self._format.dumps(value, "value")), seconds)
 
     def get(self, namespace: Namespace, key: str, default: Value = None) -> Value:
         """Read a value.
@@ -164,10 +170,10 @@ class Memory:
         Args:
             namespace: The namespace. `()` is the whole memory.
         """
-        names, below = _names(namespace), self._below(namespace)
-        self._store.clear([self._space(names), *self._store.scan_spaces(below)])
+        below = self._below(namespace)
+        self._store.clear([self._space(namespace), *self._store.scan_spaces(below)])
         # The change logs hold the names of entries. A searcher that finds its log gone reads everything again.
-        ChangeLog.drop(self._store, [self._space(names[:depth]) for depth in range(len(names) + 1)], below)
+        ChangeLog.drop(self._store, self._enclosing(namespace), below)
 
     def list(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
         """Read the values of one namespace, without those below it.
@@ -194,7 +200,7 @@ class Memory:
         """
         # A name ends with its closing quote, so this prefix matches no longer name.
         spaces = self._store.scan_spaces(self._space(namespace).removesuffix("]"))
-        return sorted(tuple(orjson.loads(space.removeprefix(self._purpose))) for space in spaces)
+        return sorted(namespace_of(space) for space in spaces)
 
     def search(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
         """Find the entries that are closest in meaning to a query. Every entry is compared, so none is missed.
@@ -218,93 +224,17 @@ class Memory:
             raise StateError(f"limit must be a whole number of 0 or more; got {limit!r}.")
         space, below = self._space(namespace), self._below(namespace)
         return [
-            MemoryHit(tuple(orjson.loads(found.removeprefix(self._purpose))), key, self._decoded(value), score)
+            MemoryHit(namespace_of(found), key, self._decoded(value), score)
             for (found, key), value, score in self._searcher.search(space, below, query, limit)
         ]
 
-    async def aput(self, namespace: Namespace, key: str, value: Value, *, ttl: Duration | None = None) -> None:
-        """The async form of `put`.
-
-        Args:
-            namespace: Where to keep it.
-            key: Its key in that namespace.
-            value: Whatever state may hold.
-            ttl: For how long to keep it, in seconds or as a `timedelta`. By default it is kept for good.
-
-        Raises:
-            StateError: The value cannot be stored, or `ttl` is no duration.
-        """
-        await in_thread(self.put, namespace, key, value, ttl=ttl)
-
-    async def aget(self, namespace: Namespace, key: str, default: Value = None) -> Value:
-        """The async form of `get`.
-
-        Args:
-            namespace: Where it is kept.
-            key: Its key.
-            default: What to return if there is no such value, or if it has expired.
-
-        Returns:
-            A copy of the value, or `default`.
-        """
-        return await in_thread(self.get, namespace, key, default)
-
-    async def adelete(self, namespace: Namespace, key: str) -> None:
-        """The async form of `delete`.
-
-        Args:
-            namespace: Where it is kept.
-            key: Its key.
-        """
-        await in_thread(self.delete, namespace, key)
-
-    async def aclear(self, namespace: Namespace) -> None:
-        """The async form of `clear`.
-
-        Args:
-            namespace: The namespace. `()` is the whole memory.
-        """
-        await in_thread(self.clear, namespace)
-
-    async def alist(self, namespace: Namespace, prefix: str = "", *, limit: int | None = None) -> dict[str, Value]:
-        """The async form of `list`.
-
-        Args:
-            namespace: The namespace.
-            prefix: Only keys that start with this.
-            limit: The most values to return. By default, all.
-
-        Returns:
-            Copies of the values by key, in order of key.
-        """
-        return await in_thread(self.list, namespace, prefix, limit=limit)
-
-    async def anamespaces(self, namespace: Namespace = ()) -> builtins.list[tuple[str, ...]]:
-        """The async form of `namespaces`.
-
-        Args:
-            namespace: List only this namespace and those below it.
-
-        Returns:
-            Each as a tuple of names, in order.
-        """
-        return await in_thread(self.namespaces, namespace)
-
-    async def asearch(self, namespace: Namespace, query: str, limit: int = 10) -> builtins.list[MemoryHit]:
-        """The async form of `search`.
-
-        Args:
-            namespace: Search this namespace and all those below it. `()` is the whole memory.
-            query: What to look for.
-            limit: The most hits to return.
-
-        Returns:
-            The hits, best first.
-
-        Raises:
-            StateError: There is no embedding function, it returned no proper vectors, or an argument is wrong.
-        """
-        return await in_thread(self.search, namespace, query, limit)
+    aput = async_form(put)
+    aget = async_form(get)
+    adelete = async_form(delete)
+    aclear = async_form(clear)
+    alist = async_form(list)
+    anamespaces = async_form(namespaces)
+    asearch = async_form(search)
 
 
 def _names(namespace: Namespace) -> list[str]:

@@ -74,7 +74,8 @@ class Cache:
     Attributes:
         key: A function of what the node would get. It returns a storable value that is equal when two calls are the
             same.
-        ttl: How long a result is kept, in seconds or as a `timedelta`. By default it is kept for good.
+        ttl: How long a result is kept, in seconds or as a `timedelta`. By default it is kept until the thread
+            that made it is deleted.
     """
 
     key: Callable[[Any], object]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from stepgraph.archive.cached_results import CachedResults
 from stepgraph.archive.memory import Memory
 from stepgraph.archive.reader import ATTACHMENTS, GRAPHS, ThreadReader
 from stepgraph.errors import GraphError, ThreadBusyError, did_you_mean
@@ -28,7 +29,7 @@ class RuntimeConfig:
 
     def __post_init__(self) -> None:
         self.store = self.reader.store
-        self.cached_results = Memory(self.store, self.reader.format, "cache")
+        self.cached_results = CachedResults(self.store, self.reader.format, self.version.digest)
         self.claims = Batcher(self.store.claim)
         self.commits = Batcher(self._commit)
         self.descriptions = Batcher(self._describe)

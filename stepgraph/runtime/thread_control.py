@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, Unpack
 
-from stepgraph.archive.archive import Archive, async_form
+from stepgraph.archive.archive import Archive
+from stepgraph.archive.async_forms import async_form
 from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import Out, Run, S
 from stepgraph.errors import GraphChangedError, UnknownThreadError

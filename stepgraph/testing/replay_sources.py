@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-import orjson
-
 from stepgraph.archive.archive import Archive
+from stepgraph.archive.memory import SPACE_PREFIX, namespace_of
 from stepgraph.frozen import Value
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.runtime.runtime import Runtime
@@ -16,8 +15,6 @@ from stepgraph.stores.encryption.keys import KeysLike
 from stepgraph.stores.memory import MemoryStore
 
 Source: TypeAlias = Archive[Value] | Store | str | os.PathLike[str]
-_MEMORY = "memory"
-"""A namespace of the memory is stored in a space that has this name, followed by the namespace as JSON."""
 
 
 def open_source(graph: StateGraph[Value], source: Source, key: KeysLike | None) -> Archive[object]:
@@ -51,13 +48,13 @@ class ScratchStore(MemoryStore):
         self._memory = Archive[object](self).memory
 
     def _copy(self, space: str) -> None:
-        if not space.startswith(f"{_MEMORY}["):
+        if not space.startswith(f"{SPACE_PREFIX}["):
             return
         with self._lock:
             if space in self._copied:
                 return
             self._copied.add(space)
-            namespace = tuple(orjson.loads(space.removeprefix(_MEMORY)))
+            namespace = namespace_of(space)
             for key, value in self._source.memory.list(namespace).items():
                 self._memory.put(namespace, key, value)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Generic, Literal
 
-from stepgraph.archive.archive import async_form
+from stepgraph.archive.async_forms import async_form
 from stepgraph.archive.results import Out, Run, S
 from stepgraph.archive.schedules import Schedule
 from stepgraph.durations import Duration, to_seconds

@@ -32,7 +32,7 @@ from stepgraph import (
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
-from tests.support.servers import program
+from tests.support.servers import program, until
 from tests.support.stored import claim
 
 KEY = generate_key()
@@ -196,6 +196,52 @@ def test_deleting_or_pruning_leaves_none_of_a_threads_text(place, opened, how):
         Archive(store).delete("chat")
         Archive(store).delete("form")
     assert found_in(raw(place)) == IN_MEMORY | ELSEWHERE
+
+
+@pytest.mark.parametrize("key", [None, KEY], ids=["plain", "encrypted"])
+@pytest.mark.parametrize("how", ["delete", "prune", "erase"])
+def test_a_cached_result_goes_with_the_thread_that_made_it(place, opened, how, key):
+    ran = []
+
+    def look(state):
+        ran.append(state["answer"])
+        return {"text": marker("cached")}
+
+    graph = StateGraph(Form).add_node("look", look, cache=Cache(lambda _: "all"))
+    runtime = Runtime(graph.add_edge(START, "look").add_edge("look", END), opened(place, key=key, durability="process"))
+
+    def run(thread):
+        runtime.run({"answer": thread}, thread=thread, metadata={"user": thread})
+
+    def remove(thread):
+        if how == "delete":
+            runtime.delete(thread)
+        elif how == "prune":
+            runtime.prune(keep=0)
+        else:
+            runtime.erase(metadata={"user": thread})
+
+    run("maker")
+    run("reuser")
+    runtime.delete("reuser")
+    run("reuser")
+    runtime.delete("reuser")
+    remove("maker")
+    assert found_in(raw(place)) == set()
+    assert runtime.store.scan_spaces("cache") == []
+    run("later")
+    assert ran == ["maker", "later"]
+
+
+def test_erasing_reaches_memory_that_has_expired_and_a_shared_value_can_be_removed(place, opened):
+    runtime = Runtime(lookup(), opened(place, durability="process"))
+    runtime.run({"count": 49}, thread="t", metadata={"user": "ann"})
+    runtime.memory.put(("users", "ann", "notes"), "note", marker("value"), ttl=0.001)
+    until(lambda: not runtime.memory.namespaces())
+    ((key, _),) = runtime.store.scan("attachments", "", None)
+    runtime.store.put("attachments", key, None)
+    runtime.erase(metadata={"user": "ann"}, namespace=("users", "ann"))
+    assert found_in(raw(place)) == set()
 
 
 def test_erase_removes_nothing_if_a_thread_runs_or_it_would_match_everything(opened):

@@ -4,7 +4,8 @@ import hashlib
 from dataclasses import replace
 
 from stepgraph.background import in_thread
-from stepgraph.errors import StepgraphError
+from stepgraph.durations import to_seconds
+from stepgraph.errors import StateError, StepgraphError
 from stepgraph.graphs.control import NO_RESULT_YET, Command
 from stepgraph.graphs.node import Action
 from stepgraph.graphs.policies import Cache
@@ -21,13 +22,13 @@ class _CachedCall:
 
     def call(self, subject: object, ctx: Context[object]) -> object:
         key = self._key(subject)
-        if hit := self._results.get(self._version.digest, key):
+        if hit := self._results.get(key):
             return Command(*hit)
         return self._keep(key, ctx.wait(self._action.start(self._action.call, subject, ctx)))
 
     async def acall(self, subject: object, ctx: Context[object]) -> object:
         key = self._key(subject)
-        if hit := await self._results.aget(self._version.digest, key):
+        if hit := await in_thread(self._results.get, key):
             return Command(*hit)
         return await in_thread(self._keep, key, await self._action.start(self._action.acall, subject, ctx))
 
@@ -50,7 +51,10 @@ class _CachedCall:
         except StepgraphError:
             # A wrong result is not kept. The step refuses it, as it does any other node's.
             return returned
-        self._results.put(self._version.digest, key, (result.update.value, copy_of(result.goto)), ttl=self._cache.ttl)
+        ttl = self._cache.ttl
+        seconds = None if ttl is None else to_seconds(ttl, "ttl", StateError)
+        kept = (result.update.value, copy_of(result.goto))
+        self._results.put(key, kept, thread=task.frame.session.thread, seconds=seconds)
         return returned
 
 
