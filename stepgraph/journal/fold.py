@@ -90,23 +90,27 @@ def _turn_started(thread: ThreadState, root: GraphState, record: records.TurnSta
 
 @_applies(records.StepFinished)
 def _step_finished(thread: ThreadState, graph: GraphState, record: records.StepFinished) -> None:
-    nodes = graph.next.nodes
-    step = graph.open_step
+    nodes, step = graph.next.nodes, graph.open_step
     if step and step.children:
         for child in step.children.values():
             del thread.graphs[child.scope]
-    if step and graph.entered and not graph.has_effects:
-        graph.has_effects = any(map(step.had_effects, step.tasks))
+    if graph.entered:
+        _keep_for_parent(graph, record)
+    if record.took and not graph.hands_back:
+        _use_inbox_keys(thread, record.took)
     _begin_step(thread, graph, record, record.next)
     graph.last_nodes = nodes
     graph.path += nodes
     graph.steps_taken += 1
+
+
+def _keep_for_parent(child: GraphState, record: records.StepFinished) -> None:
+    """Note what a child's parent will need to know of the step that is ending."""
+    child.has_effects = child.may_have_had_effects()
     if record.wrote:
-        graph.wrote.append(record.wrote)
-    if record.took and graph.hands_back:
-        graph.took += record.took
-    elif record.took:
-        _use_inbox_keys(thread, record.took)
+        child.wrote.append(record.wrote)
+    if record.took and child.hands_back:
+        child.took += record.took
 
 
 @_applies(records.ChildEntered)

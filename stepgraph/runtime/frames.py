@@ -49,18 +49,23 @@ class Frame:
         """The state as user code gets it."""
         return self.copies.view(self.state.values.get())
 
-    def load_tasks(self) -> Sequence["Task"]:
-        """Make a Task for each task of the open step, and a frame for each child graph that one is in."""
-        graph = self.state
-        step = graph.current_step()
+    def make_tasks(self) -> list["Task"]:
+        """Make a Task for each task of the open step."""
+        graph, nodes = self.state, self.graph.nodes
         self.values = values = graph.values.get()
         self.tasks = tasks = []
-        for state in step.tasks:
-            node = self.graph.nodes[state.node]
-            result = state.finished.result if state.finished else None
-            task = Task(self, node, state, values, graph.step, node.action, result)
-            tasks.append(task)
-            if state.status is IN_CHILD:
+        for state in graph.current_step().tasks:
+            node = nodes[state.node]
+            tasks.append(Task(self, node, state, values, graph.step, node.action))
+        return tasks
+
+    def load_tasks(self) -> Sequence["Task"]:
+        """`make_tasks` for a step that has begun: each gets its stored result, or the frame of its child graph."""
+        tasks = self.make_tasks()
+        for task in tasks:
+            if task.state.finished:
+                task.result = task.state.finished.result
+            if task.state.status is IN_CHILD:
                 task.load_child()
         return tasks
 

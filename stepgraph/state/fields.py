@@ -69,6 +69,8 @@ class Field:
         keeps_subclasses = any(map(scalar_base, named_classes([bare])))
         self.detach: Detach = _thaw_at_any_depth if keeps_subclasses else detach
         self._changes = self._choose_changes()
+        # A value of these types needs no check and has no parts. Text that grows is stored as its new part.
+        self._set_whole = frozenset() if self.reducer else self.type.atoms - {str}
 
     def _take_notes(self, notes: Sequence[Value]) -> list[object]:
         """Take what is ours from the notes of `Annotated`, and return those that are for pydantic."""
@@ -115,6 +117,8 @@ class Field:
         Raises:
             StateError: The result does not fit. Whatever the reducer raises passes through.
         """
+        if type(update) in self._set_whole:
+            return [] if update is old else [Change("set", (), update)]
         if type(update) not in _WRAPPERS:
             return self._changes(old, (update,))
         if type(update) is Overwrite:
@@ -154,11 +158,7 @@ class Field:
         return Change(change.op, path, self.detach(value, len(path)))
 
     def _replace(self, old: Value, updates: Sequence[Value]) -> list[Change]:
-        new = updates[-1]
-        kind = type(new)
-        if kind in self.type.atoms and kind is not str:  # Text that grows is stored as its new part.
-            return [] if new is old else [Change("set", (), new)]
-        return self.difference(old, self.type.fit_changed(new, old))
+        return self.difference(old, self.type.fit_changed(updates[-1], old))
 
     def _append(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         if not isinstance(old, list):

@@ -58,14 +58,12 @@ def values_after_earlier_tasks(task: Task) -> Values:
     return apply_changes(values, [frame.graph.schema.changes(values, updates_of(earlier))])
 
 
-def merged(frame: Frame, tasks: Sequence[Task]) -> tuple[Changes, Payload[Wrote] | None]:
-    """The changes that these tasks' results make, and what of them is for the parent. Raises StateError."""
-    schema, updates = frame.graph.schema, updates_of(tasks)
-    changes = schema.changes(frame.values, updates)
-    if frame.parent and frame.state.entered and frame.state.entered.share:
-        wrote = wrote_in_step(frame.parent.frame.graph.schema, schema, updates, changes)
-        return changes, Payload(wrote) if wrote else None
-    return changes, None
+def _for_parent(frame: Frame, updates: Updates, changes: Changes) -> Payload[Wrote] | None:
+    """What a child graph's step wrote to the fields that it shares. Raises StateError."""
+    if not (frame.parent and frame.state.hands_back):
+        return None
+    wrote = wrote_in_step(frame.parent.frame.graph.schema, frame.graph.schema, updates, changes)
+    return Payload(wrote) if wrote else None
 
 
 def check_copies(frame: Frame, updates: Updates, node: str, part: str = "") -> None:
@@ -100,7 +98,9 @@ def step_record(frame: Frame) -> StepFinished:
     try:
         if copies.lent:
             check_tasks_copies(frame)
-        changes, wrote = merged(frame, tasks)
+        updates = updates_of(tasks)
+        changes = frame.graph.schema.changes(frame.values, updates)
+        wrote = _for_parent(frame, updates, changes) if frame.parent else None
     except StepgraphError as error:
         raise MergeError(error) from None
     payload = Payload(changes)
@@ -139,7 +139,9 @@ def own_error(task: Task) -> StateError | None:
     """Why a task's result does not fit the state or the store, whatever the other results are."""
     frame = task.frame
     try:
-        changes, _ = merged(frame, [task])
+        updates = updates_of([task])
+        changes = frame.graph.schema.changes(frame.values, updates)
+        _for_parent(frame, updates, changes)
         frame.session.check_storable(StepFinished(0, 0.0, Payload(changes), NOTHING_NEXT))
     except StateError as error:
         if error.node is not None:

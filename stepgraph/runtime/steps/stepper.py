@@ -69,7 +69,7 @@ class Stepper:
                 self.fail(frame, error)
                 return
             if may_begin:
-                self._start_all(frame, frame.load_tasks())
+                self._start_all(frame, frame.make_tasks())
 
     def _dispatch(self, frame: Frame, tasks: Sequence[Task]) -> None:
         unfinished = [task for task in tasks if task.result is None or self._discard_if_unroutable(task)]
