@@ -141,7 +141,7 @@ class Eligibility(LoopNode):
             raise StateError("There is no reply of the model to look at. The model node comes before this one.")
         earlier = state["calls"]
         if calls and calls[0].id in earlier:
-            tools = self._callable_tools(ctx)
+            tools = self._callable_tools(state, ctx)
             return {"calls": Overwrite({key: _after_review(each, tools, ctx) for key, each in earlier.items()})}
         counters = self._counted(state["tally"], earlier.values(), calls)
         changes = self._decide(reply, calls, counters, state, ctx)
@@ -154,10 +154,9 @@ class Eligibility(LoopNode):
             changes.setdefault("finish_reason", None)
         return changes
 
-    def _callable_tools(self, ctx: Context) -> Mapping[str, Tool]:
+    def _callable_tools(self, state: AgentState, ctx: Context) -> Mapping[str, Tool]:
         own = self._offer.among(self.tools, ctx) if self._offer else self.tools
-        declared = client_tools(ctx.values, self.tools)
-        return {**own, **declared} if declared else own
+        return {**own, **client_tools(state, self.tools)} if state.get("client_tools") else own
 
     def _decide(
         self,
@@ -177,7 +176,7 @@ class Eligibility(LoopNode):
         if limit := self._budgets.used_up(counters, state):
             results = _not_run(calls, f"the limit {limit} has been reached. Answer with what you have")
             return {"messages": results, "tally": replace(counters, stopping=limit)}
-        tools = self._callable_tools(ctx)
+        tools = self._callable_tools(state, ctx)
         return {"calls": Overwrite({call.id: _validated(call, tools, ctx) for call in calls}), "tally": counters}
 
     def _counted(self, before: TurnCounters, earlier: Iterable[OpenCall], calls: Sequence[ToolCall]) -> TurnCounters:

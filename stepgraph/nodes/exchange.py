@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from stepgraph.errors import ModelError, StateError
+from stepgraph.errors import ModelError
 from stepgraph.models.chat import ChatModel, Delta
 from stepgraph.models.failures import is_overflow
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, UserMessage
@@ -49,11 +49,6 @@ class Question(Struct):
     tool_names: Collection[str] = ()
     is_shown: bool = False
 
-    def has_prompt_of(self, other: "Question") -> bool:
-        """Whether the same model is told the same in both, apart from the conversation."""
-        ours = self.model, self.system, self.tools, self.options
-        return ours == (other.model, other.system, other.tools, other.options)
-
     def prompt(self) -> dict[str, object]:
         """What the model is told apart from the conversation, in the form in which it is stored."""
         tools = [
@@ -74,22 +69,20 @@ class Exchange:
         cost: What they cost, or None if the price is unknown.
     """
 
+    reply: AssistantMessage | None = None
+    usage: Usage | None = None
+    cost: float | None = 0.0
+    _reminder: Sequence[Message] = ()
+    _asked_again = False
+    _shortenings = 0
+    _room: int | None = None
+
     def __init__(self, question: Question, ctx: Context) -> None:
         self.question = question
         self.sent = question.messages
-        self.reply: AssistantMessage | None = None
-        self.usage: Usage | None = None
-        self.cost: float | None = 0.0
         self._ctx = ctx
-        self._reminder: Sequence[Message] = ()
-        self._asked_again = False
-        self._shortenings = 0
         scratch, key = ctx.scratch, (Exchange, ctx.node)
         earlier: Exchange | None = scratch.get(key)
-        self._room: int | None = None
-        self._prompt_key: str | None = None
-        if earlier and earlier.question.has_prompt_of(question):
-            self._prompt_key = earlier._prompt_key
         # The size that fitted in the last round is tried first, or every round would begin with a refused request.
         if earlier and earlier._room and earlier.question.model is question.model:
             self._shorten_to(earlier._room)
@@ -124,18 +117,6 @@ class Exchange:
         if self.usage is None:
             return {}
         return {"usage": self.usage, "usage_cost": self.cost}
-
-    def store_prompt(self, *, shared: bool) -> str:
-        """Store the question's prompt, unless the thread has it, and return its key."""
-        ctx = self._ctx
-        if self._prompt_key is None or self._prompt_key not in ctx.attached:
-            prompt = self.question.prompt()
-            try:
-                self._prompt_key = ctx.attach(prompt, shared=shared)
-            except StateError:
-                # A custom model may take any object as an option.
-                self._prompt_key = ctx.attach(prompt | {"options": repr(prompt["options"])}, shared=False)
-        return self._prompt_key
 
     def _call(self) -> AssistantMessage:
         question = self.question

@@ -30,6 +30,20 @@ from stepgraph.tools.tool import Tool, collect_tools
 MAX_RESULT_CHARS = 100_000
 
 
+class _Progress:
+    """What one call of the model leaves for the next in its thread, so that this costs only what is new.
+
+    Attributes:
+        transcript: The messages that were sent.
+        prompt: All else that the model was told, in a form that is quick to compare.
+        prompt_key: The key under which that is stored.
+    """
+
+    transcript: Transcript | None = None
+    prompt: object = None
+    prompt_key = ""
+
+
 class CallModel(LoopNode):
     """Calls the model, streaming if someone listens, and adds its reply to the messages.
 
@@ -81,7 +95,8 @@ class CallModel(LoopNode):
         self._output_type = None if output_type is None else OutputType(output_type)
         self._offer = None if offer is None else ToolOffer(offer)
         self._system = Callback(system, "system", plain=True) if callable(system) else self._system_message(system)
-        self._options = Callback(options, "options", plain=True) if callable(options) else dict(options or {})
+        self._pick_options = Callback(options, "options", plain=True) if callable(options) else None
+        self._options: Mapping[str, object] = {} if callable(options) else dict(options or {})
         self._has_fixed_prompt = not (self.model is None or offer or callable(system) or callable(options))
         self._fields: Container[str] = ()
 
@@ -97,15 +112,17 @@ class CallModel(LoopNode):
     @only_reads
     def call(self, state: AgentState, ctx: Context) -> Changes:
         state, steering = self._take_steering(state, ctx)
-        exchange = Exchange(self._question(state, ctx), ctx)
-        changes = self._changes(exchange.run(), exchange, state, ctx)
+        question, progress = self._question(state, ctx)
+        exchange = Exchange(question, ctx)
+        changes = self._changes(exchange.run(), exchange, progress, state, ctx)
         return joined_updates([*steering, changes]) if steering else changes
 
     @only_reads
     async def acall(self, state: AgentState, ctx: Context) -> Changes:
         state, steering = self._take_steering(state, ctx)
-        exchange = Exchange(self._question(state, ctx), ctx)
-        changes = self._changes(await exchange.arun(), exchange, state, ctx)
+        question, progress = self._question(state, ctx)
+        exchange = Exchange(question, ctx)
+        changes = self._changes(await exchange.arun(), exchange, progress, state, ctx)
         return joined_updates([*steering, changes]) if steering else changes
 
     def on_failure(self, item: object, error: Exception, ctx: Context) -> NoReturn:
@@ -149,26 +166,24 @@ class CallModel(LoopNode):
         replaces_messages = isinstance(update.get("messages"), Overwrite | Writes)
         return not replaces_messages and all(name in self._fields for name in update)
 
-    def _question(self, state: AgentState, ctx: Context) -> Question:
+    def _question(self, state: AgentState, ctx: Context) -> tuple[Question, _Progress]:
         thread, counters = state["messages"], state["tally"]
         if not thread:
             raise StateError("There is no message to send to the model. Give the run a question as its input.")
         summary = valid_summary(state["summary"], thread) if "summary" in state else None
-        scratch = ctx.lasting_scratch
-        transcript = self._limits.transcript(thread, summary, scratch.pop(self, None))
-        scratch[self] = ctx.scratch[self] = transcript
-        system = self._system_now(ctx)
+        # It is taken out until the reply has come, so no two tries ever share it.
+        progress = ctx.lasting_scratch.pop(self, None) or _Progress()
+        progress.transcript = self._limits.transcript(thread, summary, progress.transcript)
+        system = self._written_system(self._system, ctx) if isinstance(self._system, Callback) else self._system
         replies = counters.replies
-        messages = self._limits.request(system, thread, transcript, summary, replies)
+        messages = self._limits.request(system, thread, progress.transcript, summary, replies)
         shorten = partial(_shortened, messages, thread, replies)
-        model = self._choice.pick(ctx)
+        model = self.model or self._choice.pick(ctx)
         tools, options = self._tools(state, ctx), self._options_now(model, counters, ctx)
-        return Question(model, system, messages, shorten, tools, options, self.tools, ctx.streaming)
+        return Question(model, system, messages, shorten, tools, options, self.tools, ctx.streaming), progress
 
-    def _system_now(self, ctx: Context) -> SystemMessage | None:
-        if not isinstance(self._system, Callback):
-            return self._system
-        text = self._system(ctx=ctx)
+    def _written_system(self, write: Callback[str | None], ctx: Context) -> SystemMessage | None:
+        text = write(ctx=ctx)
         if not isinstance(text, str | None):
             raise GraphError(f"The function given as system must return text or None; got a {type(text).__name__}.")
         return self._system_message(text)
@@ -183,29 +198,44 @@ class CallModel(LoopNode):
         if state["tally"].stopping:
             return ()
         own = self.tools.all if self._offer is None else tuple(self._offer.among(self.tools, ctx).values())
-        declared = client_tools(state, self.tools)
-        return (*own, *declared.values()) if declared else own
+        return (*own, *client_tools(state, self.tools).values()) if state.get("client_tools") else own
 
     def _options_now(self, model: ChatModel, counters: TurnCounters, ctx: Context) -> Mapping[str, object]:
-        options: Mapping[str, object] = {} if isinstance(self._options, Callback) else self._options
+        options = self._options
         if counters.rounds and _forces_a_call(model, options):
             options = {**options, "tool_choice": "auto"}
-        if isinstance(self._options, Callback):
-            options = {**options, **(self._options(ctx=ctx) or {})}
+        if self._pick_options:
+            options = {**options, **(self._pick_options(ctx=ctx) or {})}
         if self._output_type and model.has_structured_output and "response_format" not in {**model.defaults, **options}:
             options = {"output_schema": self._output_type.schema, **options}
         return options
 
-    def _changes(self, reply: AssistantMessage, exchange: Exchange, state: AgentState, ctx: Context) -> Changes:
-        transcript: Transcript = ctx.scratch[self]
+    def _changes(
+        self, reply: AssistantMessage, exchange: Exchange, progress: _Progress, state: AgentState, ctx: Context
+    ) -> Changes:
+        assert progress.transcript
         if reply.tool_calls:
-            reply = _with_distinct_call_ids(reply, transcript.call_ids)
+            reply = _with_distinct_call_ids(reply, progress.transcript.call_ids)
         # A message with an id that the thread holds would not be added.
         if reply.id and not add_messages.unseen(state["messages"], [reply]):
             reply = replace(reply, id=None)
-        is_fixed = self._has_fixed_prompt and not state.get("client_tools")
-        reply = reply.labelled(prompt=exchange.store_prompt(shared=is_fixed))
-        return {"messages": [reply], **exchange.spent()}
+        question = exchange.question
+        prompt = question.system, question.tools, question.model.defaults, repr(question.options)
+        if prompt != progress.prompt or progress.prompt_key not in ctx.attached:
+            is_fixed = self._has_fixed_prompt and not state.get("client_tools")
+            progress.prompt, progress.prompt_key = prompt, _store_prompt(question, ctx, shared=is_fixed)
+        ctx.lasting_scratch[self] = progress
+        return {"messages": [reply.labelled(prompt=progress.prompt_key)], **exchange.spent()}
+
+
+def _store_prompt(question: Question, ctx: Context, *, shared: bool) -> str:
+    """Store the question's prompt, unless the thread has it, and return its key."""
+    prompt = question.prompt()
+    try:
+        return ctx.attach(prompt, shared=shared)
+    except StateError:
+        # A custom model may take any object as an option.
+        return ctx.attach(prompt | {"options": repr(prompt["options"])}, shared=False)
 
 
 def _shortened(request: list[Message], thread: list[Message], replies: int, size: int) -> list[Message]:

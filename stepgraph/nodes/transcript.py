@@ -61,19 +61,6 @@ def _is_refusal(message: Message) -> bool:
     return type(message) is AssistantMessage and message.finish_reason == INPUT_REFUSED
 
 
-def _changes_earlier_messages(new: Sequence[Message]) -> bool:
-    """Whether these hold a refusal, which withholds earlier messages, or a late result of an earlier call."""
-    has_reply = False
-    for message in new:
-        if type(message) is AssistantMessage:
-            if message.finish_reason == INPUT_REFUSED:
-                return True
-            has_reply = has_reply or message.finish_reason not in _NOT_SENT
-        elif type(message) is ToolMessage and not has_reply:
-            return True
-    return False
-
-
 def refusal_mark(messages: Sequence[Message]) -> AssistantMessage:
     """The message that keeps what the provider has just refused from being sent again.
 
@@ -128,42 +115,52 @@ class Transcript:
         call_ids: The ids of the calls among them.
     """
 
-    def __init__(self, start: int, max_result: int | None) -> None:
+    def __init__(self, thread: list[Message], start: int, max_result: int | None) -> None:
         self.start = start
         self.messages: list[Message] = []
         self.call_ids: set[str] = set()
         self._max_result = max_result
-        self._seen: list[Message] = []
+        self._seen = thread[start:]
+        self._add(sendable(self._seen))
 
     def follow(self, thread: list[Message]) -> bool:
-        """Take in the messages that are new. False if they change earlier ones, which takes a new Transcript."""
+        """Take in the messages that are new. False if they may change earlier ones, which takes a new Transcript."""
         new = thread[self.start + len(self._seen) :]
-        if self._seen and _changes_earlier_messages(new):
-            return False
         self._seen += new
-        if self._seen != (thread[self.start :] if self.start else thread):
-            return False
+        return self._seen == (thread[self.start :] if self.start else thread) and self._add(new)
+
+    def _add(self, new: list[Message]) -> bool:
+        """Returns whether all could be added: none is a result without its call, a non-answer or a refusal."""
         calls: Sequence[ToolCall] = ()
         since: list[Message] = []
-        for message in sendable(new):
+        is_whole = True
+        for message in new:
             if type(message) is not AssistantMessage:
                 since.append(message)
                 continue
+            if message.finish_reason in _NOT_SENT:
+                return False
             if calls or since:
-                self._add_after_reply(calls, since)
+                is_whole &= self._add_after_reply(calls, since)
             self.messages.append(message)
             calls, since = message.tool_calls, []
-        self._add_after_reply(calls, since)
-        return True
+        return self._add_after_reply(calls, since) and is_whole
 
-    def _add_after_reply(self, calls: Sequence[ToolCall], since: list[Message]) -> None:
-        """Add the results of a reply's calls, in call order, and then whatever else came after that reply."""
+    def _add_after_reply(self, calls: Sequence[ToolCall], since: list[Message]) -> bool:
+        """Add the results of a reply's calls, in call order, and then whatever else came after that reply.
+
+        Returns False if a result was left out because it answers none of these calls.
+        """
         for call in calls:
             self.call_ids.add(call.id)
             self.messages.append(self._take_result(call, since))
+        is_whole = True
         for message in since:
-            if type(message) is not ToolMessage:
+            if type(message) is ToolMessage:
+                is_whole = False
+            else:
                 self.messages.append(message)
+        return is_whole
 
     def _take_result(self, call: ToolCall, since: list[Message]) -> ToolMessage:
         for position, result in enumerate(since):
@@ -195,9 +192,7 @@ class HistoryLimits:
             start = max(start, _last(AssistantMessage, thread, len(thread) - self.window + 1))
         if earlier and earlier.start == start and earlier.follow(thread):
             return earlier
-        transcript = Transcript(start, self.max_result_chars)
-        transcript.follow(thread)
-        return transcript
+        return Transcript(thread, start, self.max_result_chars)
 
     def request(
         self,
