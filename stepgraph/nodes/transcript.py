@@ -6,10 +6,11 @@ thread stays whole. Messages that a window or a summary hides are not looked at,
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, takewhile
-from typing import get_args
+from itertools import chain, compress, islice, repeat, takewhile
+from operator import is_
+from typing import cast, get_args
 
 from stepgraph.frozen import FrozenList
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
@@ -49,12 +50,18 @@ def cut_point(messages: Sequence[Message], keep: int) -> int:
     return 0
 
 
+def _backwards(kind: type, messages: Sequence[Message], before: int) -> Iterator[int]:
+    """The positions of the messages of that class before the given one, last first.
+
+    Each round searches its whole turn, so the search is left to built-in iterators.
+    """
+    kinds = map(type, islice(reversed(messages), len(messages) - before, None))
+    return compress(range(before - 1, -1, -1), map(is_, kinds, repeat(kind)))
+
+
 def _last(kind: type, messages: Sequence[Message], before: int) -> int:
     """The position of the last message of that class before the given one, or -1."""
-    for position in range(before - 1, -1, -1):
-        if type(messages[position]) is kind:
-            return position
-    return -1
+    return next(_backwards(kind, messages, before), -1)
 
 
 def _is_refusal(message: Message) -> bool:
@@ -74,9 +81,18 @@ def refusal_mark(messages: Sequence[Message]) -> AssistantMessage:
     return AssistantMessage(finish_reason=INPUT_REFUSED, extra={"withheld": len(messages) - last_reply - 1})
 
 
-def _was_generated(reply: Message) -> bool:
-    assert type(reply) is AssistantMessage
-    return not _is_refusal(reply) and bool(reply.finish_reason or reply.prompt)
+def _was_generated(message: Message) -> bool:
+    if type(message) is not AssistantMessage:
+        return False
+    return not _is_refusal(message) and bool(message.finish_reason or message.prompt)
+
+
+def _is_withheld(messages: Sequence[Message], position: int) -> bool:
+    """Whether a provider has refused that message. No refusal reaches back past a reply that a model generated."""
+    end = position + 1
+    while end < len(messages) and not _was_generated(messages[end]):
+        end += 1
+    return not any(each is messages[position] for each in sendable(messages[position:end]))
 
 
 def sendable(messages: Sequence[Message]) -> list[Message]:
@@ -100,10 +116,10 @@ def sendable(messages: Sequence[Message]) -> list[Message]:
 
 def turn_question(messages: Sequence[Message], replies: int) -> int:
     """The position of the user's message that began this turn, in which the model has given that many replies."""
-    position = len(messages)
-    for _ in range(replies):
-        position = max(0, _last(AssistantMessage, messages, position))
-    return _last(UserMessage, messages, position)
+    first_reply = len(messages)
+    if replies:
+        first_reply = next(islice(_backwards(AssistantMessage, messages, len(messages)), replies - 1, None), 0)
+    return _last(UserMessage, messages, first_reply)
 
 
 class Transcript:
@@ -230,10 +246,7 @@ def _hidden_questions(
         positions.add(_last(UserMessage, thread, first))
     shown = set(map(id, recent))
     hidden = [at for at in sorted(positions) if at >= 0 and id(thread[at]) not in shown]
-    if not hidden:
-        return []
-    allowed = set(map(id, sendable(thread[hidden[0] :])))
-    return [each for at in hidden if type(each := thread[at]) is UserMessage and id(each) in allowed]
+    return [cast(UserMessage, thread[at]) for at in hidden if not _is_withheld(thread, at)]
 
 
 def _with_summary(summary: Summary | None, questions: list[UserMessage]) -> list[UserMessage]:

@@ -25,6 +25,7 @@ from stepgraph import (
 )
 from stepgraph.archive.reader import ATTACHMENTS
 from stepgraph.nodes.shortening import shortened, total_size
+from stepgraph.nodes.transcript import HistoryLimits, refusal_mark
 from stepgraph.testing import ScriptedModel
 from tests.loop.kit import add, recording
 
@@ -166,6 +167,53 @@ def test_a_window_does_not_look_at_the_messages_that_it_hides(monkeypatch):
     monkeypatch.undo()
     assert contents(model.requests[-1].messages) == ["Q1999", "A1999", "First", "Fine.", "Second"]
     assert len(read) < 10
+
+
+def test_a_round_of_a_long_turn_does_not_look_at_the_rounds_that_a_window_hides(monkeypatch):
+    model = ScriptedModel([*(ToolCall("add", {"a": n}) for n in range(60)), "Done."])
+    runtime = Runtime(tool_loop(model, [add], window=4, max_rounds=60))
+    runtime.accept("Go", thread="t")
+    runtime.resume("t", steps=180)
+    read = set()
+
+    def spy(message, name):
+        read.add(id(message))
+        return object.__getattribute__(message, name)
+
+    monkeypatch.setattr(AssistantMessage, "__getattribute__", spy)
+    assert runtime.resume("t").output == "Done."
+    monkeypatch.undo()
+    assert (model.requests[-1].messages[0].content, len(model.requests[-1].messages)) == ("Go", 5)
+    assert len(read) < 10
+
+
+def test_a_transcript_that_is_carried_on_equals_one_that_is_made_afresh():
+    chance, limits = random.Random(1), HistoryLimits(None, 5)
+    makers = [
+        lambda: UserMessage("Question"),
+        lambda: AssistantMessage("Answer", finish_reason=chance.choice(["stop", "empty_reply"])),
+        lambda: AssistantMessage(tool_calls=[ToolCall("add", id=key) for key in chance.sample("abc", 2)]),
+        lambda: ToolMessage("A long result", call_id=chance.choice("abc")),
+        lambda: refusal_mark(thread),
+    ]
+    for _ in range(100):
+        thread, carried = [], None
+        for _ in range(8):
+            for make in chance.choices(makers, [2, 2, 3, 5, 1], k=chance.randrange(4)):
+                thread.append(make())
+            carried = limits.transcript(thread, None, carried)
+            assert carried.messages == limits.transcript(thread, None, None).messages
+
+
+def test_a_later_turn_stores_its_prompt_if_that_has_changed():
+    options = {"stop": ["a"]}
+    runtime = Runtime(tool_loop(ScriptedModel(lambda _: "Fine."), options=lambda state: options))
+    runtime.run("One", thread="t")
+    runtime.run("Two", thread="t")
+    options["stop"].append("b")
+    run = runtime.run("Three", thread="t")
+    stops = [run.attachment(reply.prompt)["options"]["stop"] for reply in run.state["messages"][1::2]]
+    assert stops == [["a"], ["a"], ["a", "b"]]
 
 
 def priced(*replies):
