@@ -1,6 +1,7 @@
 """Spans of time. Every option that takes one accepts seconds or a `timedelta`."""
 
 import math
+from collections.abc import Callable
 from datetime import timedelta
 
 from stepgraph.errors import GraphError
@@ -9,13 +10,13 @@ Duration = float | timedelta
 """A length of time: a number of seconds, or a `timedelta`."""
 
 
-def to_seconds(duration: Duration, option: str, error: type[Exception] = GraphError) -> float:
+def to_seconds(duration: Duration, option: str, error: Callable[[str], Exception] = GraphError) -> float:
     """Convert a duration to seconds.
 
     Args:
         duration: A number of seconds or a `timedelta`, of zero or more.
         option: The option's name, for the error message.
-        error: The class of the error to raise if `duration` is anything else.
+        error: What makes the error to raise if `duration` is anything else.
     """
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)

@@ -177,8 +177,6 @@ def _sdk_settings(api_key: str | None, base_url: str | None, region: str | None,
     import dashscope
     import httpx
 
-    from stepgraph.models.http.connections import connections
-
     # The SDK knows DASHSCOPE_WORKSPACE, and only its older API knows this second variable.
     workspace = workspace or dashscope.settings.workspace or os.environ.get("DASHSCOPE_WORKSPACE_ID") or None
     try:
@@ -188,7 +186,7 @@ def _sdk_settings(api_key: str | None, base_url: str | None, region: str | None,
             workspace=workspace,
             region=region,
             protocol="native",
-            http_client=httpx.Client(transport=connections),  # Its own would take 18 ms to make.
+            http_client=httpx.Client(transport=httpx.BaseTransport()),  # It never sends, and its own takes 18 ms.
         ).config
     except ValueError as error:
         raise bad_option(f"DashScopeChat is set up wrongly: {error}.") from error

@@ -2,6 +2,7 @@
 
 import socket
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_retries_run_out(provider, dialect):
 
 def test_retry_after_is_honoured_unless_it_is_too_long(provider, dialect, monkeypatch):
     waits = []
-    monkeypatch.setattr("stepgraph.models.chat.time.sleep", waits.append)
+    monkeypatch.setattr("stepgraph.models.chat.time", SimpleNamespace(sleep=waits.append))
     provider.add(Fail(429, retry_after=20), Raw(b"", 429, headers={"retry-after-ms": 250}))
     provider.add(Fail(429, retry_after=formatdate(0, usegmt=True)), Fail(429, retry_after=3600), "never")
     assert error_of(provider.model(dialect, max_retries=9)).retry_after == 3600

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from dataclasses import replace
 from types import SimpleNamespace
 
 import httpx
@@ -9,7 +10,7 @@ import pytest
 
 from stepgraph.errors import ModelError
 from stepgraph.models.dashscope import DashScopeChat
-from stepgraph.models.http.connections import connections
+from stepgraph.models.http import connections
 from stepgraph.models.messages import AssistantMessage, UserMessage
 from stepgraph.models.named import model_named
 from stepgraph.models.openai import OpenAIChat
@@ -23,13 +24,13 @@ WRONG_ENDPOINT = "url error, please check url"
 @pytest.fixture
 def anywhere(provider, monkeypatch):
     """Diverts requests for any host to the loopback provider, which sees the host in the Host header."""
-    handle = connections.handle_request
+    post = connections.post
 
-    def divert(request):
-        request.url = httpx.URL(provider.url()).copy_with(raw_path=request.url.raw_path)
-        return handle(request)
+    def divert(endpoint, *arguments):
+        url = httpx.URL(provider.url()).copy_with(raw_path=endpoint.url.raw_path)
+        return post(replace(endpoint, url=url, proxy=None), *arguments)
 
-    monkeypatch.setattr(connections, "handle_request", divert)
+    monkeypatch.setattr(connections, "post", divert)
     for name in ("OPENAI_BASE_URL", "DASHSCOPE_BASE_URL", "DASHSCOPE_HTTP_BASE_URL"):
         monkeypatch.delenv(name)
 

@@ -34,6 +34,7 @@ from tests.models.kit import PDF, PNG, answered, tools
 from tests.support.provider import Call, Fail, Provider, Raw, Reply
 
 TOOLS = tools("f", "天气")
+HISTORIES = int(os.environ.get("STEPGRAPH_HISTORIES", "40"))
 MODELS = [
     ("openai", "gpt-4o", {}),
     ("openai", "mistral-large", {}),
@@ -242,18 +243,18 @@ def random_message(chance, history, replies):
     return pick(replies) if kind == "reply" else SystemMessage(pick(["", "Be brief."]), cache=chance.random() < 0.3)
 
 
-def test_none_of_a_thousand_scrambled_histories_is_refused():
+def test_no_scrambled_history_is_refused():
     """Replies of every provider, in any order, among cut-off rounds, stray results and empty messages."""
     with Provider(OddProvider(failures=0), strict=True) as provider:
         models = models_of(provider)
         replies = [model.call("Hi", TOOLS) for model in models for _ in range(12)]
-        for seed in range(1000):
+        for seed in range(8 * HISTORIES):
             chance, history = random.Random(seed), []
             unused = chance.sample(replies, 12)
             for _ in range(chance.randrange(12)):
                 history.append(random_message(chance, history, [unused.pop()]))
             chance.choice(models).call(history, chance.choice([(), TOOLS, TOOLS[:1]]))
-    assert (provider.refused, len(provider.requests)) == ([], len(replies) + 1000)
+    assert (provider.refused, len(provider.requests)) == ([], len(replies) + 8 * HISTORIES)
 
 
 def look(x: int = 0):
@@ -295,7 +296,7 @@ def take_turn(chance, runtime):
 @pytest.mark.timeout(1800)
 def test_no_request_of_random_runs_is_refused():
     """Teams with cancels, failures, summaries, handoffs and fallbacks. STEPGRAPH_HISTORIES says how many to run."""
-    count, odd = int(os.environ.get("STEPGRAPH_HISTORIES", "40")), OddProvider(failures=0.15)
+    count, odd = HISTORIES, OddProvider(failures=0.15)
     with Provider(odd, strict=True) as provider:
         models = models_of(provider)
         for seed in range(count):

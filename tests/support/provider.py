@@ -18,13 +18,15 @@ can be added with `provider.add(...)`. The dialect follows the path, and the rep
 Like a real provider, it answers 400 to a request with a call that lacks its one result, a result that lacks its call,
 arguments that are no JSON object, a bad tool name, or an empty list of tools. Such a request uses up no step, and its
 reason is kept in `provider.refused`. With `strict=True`, it also refuses what the provider that the model's name
-belongs to would. For a model in another process, pass on `provider.url(dialect)` and `KEY`.
+belongs to would. For a model in another process, pass on `provider.url(dialect)` and `KEY`. With `tls`, an
+`SSLContext`, it speaks HTTPS.
 """
 
 import itertools
 import json
 import re
 import socket
+import ssl
 import threading
 from collections import deque
 from contextlib import suppress
@@ -91,12 +93,12 @@ class Raw:
 
 @dataclass
 class Received:
-    """A request. `port` tells connections apart, and `hung_up` is set when the client leaves a stalled stream."""
+    """A request. `connection` tells connections apart, and `hung_up` is set when the client leaves a stalled stream."""
 
     path: str
     headers: dict
     body: dict
-    port: int
+    connection: object
     hung_up: threading.Event = field(default_factory=threading.Event)
 
     @property
@@ -132,10 +134,11 @@ class Received:
 
 
 class Provider:
-    def __init__(self, script=(), *, strict=False):
+    def __init__(self, script=(), *, strict=False, tls=None):
         self.strict = strict
         self.requests = []
         self.refused = []
+        self._scheme = "https" if tls else "http"
         self._function = script if callable(script) else None
         self._steps = deque(() if callable(script) else script)
         self._serial = itertools.count(1)
@@ -143,15 +146,16 @@ class Provider:
         self._closing = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.002,), daemon=True).start()
 
     def add(self, *steps):
         self._steps.extend(steps)
 
     def url(self, dialect="openai"):
-        return f"http://127.0.0.1:{self._server.server_port}" + {"dashscope": "/api/v1", "anthropic": ""}.get(
-            dialect, "/v1"
-        )
+        path = {"dashscope": "/api/v1", "anthropic": ""}.get(dialect, "/v1")
+        return f"{self._scheme}://127.0.0.1:{self._server.server_port}{path}"
 
     def model(self, dialect="openai", name="qwen-plus", **settings):
         prefix = "openai-responses" if dialect == "responses" else dialect
@@ -161,6 +165,9 @@ class Provider:
         self._closing.set()
         self._server.shutdown()
         self._server.server_close()
+        self.close_connections()
+
+    def close_connections(self):
         for connection in list(self._sockets):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -195,14 +202,14 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         self.provider = self.server.provider
         self.provider._sockets.add(self.connection)
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
         self.provider._sockets.discard(self.connection)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Received(self.path, headers, body, self.client_address[1])
+        request = Received(self.path, headers, body, self.connection)
         step = self.provider._step(request)
         if isinstance(step, Fail):
             step = _failure(request, step)

@@ -1,4 +1,4 @@
-"""A provider's error as a `ModelError`, and whether it is worth another attempt: by its code, then by its status."""
+"""A failed request as a `ModelError`, and whether it is worth another attempt: by its code, then by its status."""
 
 import re
 import time
@@ -66,3 +66,15 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             return float(headers[name]) * unit
     date = parsedate_tz(headers.get("retry-after", ""))
     return max(0, mktime_tz(date) - time.time()) if date else None
+
+
+def timed_out(error: Exception) -> ModelError:
+    """Make the error for a server that took too long to connect or to send."""
+    message = f"The server was silent for too long ({type(error).__name__}). Raise timeout= if it is only slow."
+    return ModelError(message, code="timeout", retryable=True)
+
+
+def connection_failed(reason: str) -> ModelError:
+    """Make the error for a connection that could not be made, or that broke."""
+    message = f"The connection failed ({reason}). Check the base URL and the network."
+    return ModelError(message, code="connection_error", retryable=True)

@@ -1,8 +1,8 @@
 """Reading one response, without I/O, into deltas or into a `ModelError` that has no key in it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from stepgraph.errors import ModelError
 from stepgraph.models.attempts import log
@@ -13,14 +13,11 @@ from stepgraph.models.messages import Json
 from stepgraph.models.streams import Delta
 from stepgraph.models.wire.format import Post, cut_short
 
-if TYPE_CHECKING:
-    import httpx
-
 _WRONG_SHAPE = (TypeError, ValueError, AttributeError, LookupError)
 
 
 @dataclass(frozen=True)
-class Sender:
+class ServerDetails:
     """What reading a response needs to know about the server that sent it."""
 
     host: str
@@ -36,34 +33,33 @@ class ResponseReader:
     only then can the connection be used again.
 
     Attributes:
-        post: What the response answers.
         has_output: Whether it has given any delta.
     """
 
-    def __init__(self, sender: Sender, key: str, model: str, post: Post) -> None:
+    def __init__(self, server: ServerDetails, key: str, model: str, post: Post) -> None:
         self.has_output = False
-        self._sender = sender
+        self._server = server
         self._key = key
         self._model = model
-        self.post = post
-        self._response: httpx.Response | None = None
+        self._post = post
+        self._headers: Mapping[str, str] = {}
         self._status = 0
         self._frames = Frames()
         self._request_id: str | None = None
         self._received: list[bytes] = []
 
     def __enter__(self) -> Self:
-        self._log("Request to", self.post.body)
+        self._log("Request to", self._post.body)
         return self
 
-    def start(self, response: "httpx.Response") -> None:
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
         """Take in the status and the headers."""
-        self._response = response
-        self._status = response.status_code
+        self._status = status
+        self._headers = headers
 
     def feed(self, chunk: bytes) -> Iterator[Delta]:
         """Take in a piece of the body, and give the deltas that it completes."""
-        if self._sender.log_bodies:
+        if self._server.log_bodies:
             self._received.append(chunk)
         return self._deltas(self._frames.feed(chunk))
 
@@ -74,9 +70,9 @@ class ResponseReader:
     def finish(self) -> Delta | Post:
         """Return what the parser ends with. Raises ModelError if the reply did not come to a proper end."""
         try:
-            if self._response and self._response.headers.get("x-dashscope-partialresponse", "").lower() == "true":
+            if self._headers.get("x-dashscope-partialresponse", "").lower() == "true":
                 raise cut_short("incomplete_reply")
-            return self.post.parser.finish()
+            return self._post.parser.finish()
         except ModelError as error:
             self._complete(error)
             raise
@@ -85,20 +81,16 @@ class ResponseReader:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         self._log("Response from", b"".join(self._received))
-        if not isinstance(error, Exception):
+        if not isinstance(error, ModelError):
             return False
-        import httpx
-
-        if isinstance(error, ModelError):
-            self._complete(error)
-        elif isinstance(error, httpx.RequestError):
-            if self._frames.done or self.post.parser.has_ended():
-                return True  # A connection that breaks after the stream's end marker has lost nothing.
-            raise self._complete(_lost(error, timed_out=isinstance(error, httpx.TimeoutException))) from error
+        is_cut_off = error.status is None and error.code in ("timeout", "connection_error")
+        if is_cut_off and (self._frames.done or self._post.parser.has_ended()):
+            return True  # A connection that breaks after the stream's end marker has lost nothing.
+        self._complete(error)
         return False
 
     def _deltas(self, frames: Iterable[Json]) -> Iterator[Delta]:
-        parser = self.post.parser
+        parser = self._post.parser
         for frame in frames:
             self._raise_if_error(frame)
             try:
@@ -116,43 +108,43 @@ class ResponseReader:
             self._request_id = frame.get("request_id") or self._request_id
             if status < 300 and not _describes_error(frame) and self._frames.event != b"error":
                 return
-        raise provider_error(_as_error_body(frame), status, at_dashscope=hosts.is_dashscope(self._sender.host))
+        raise provider_error(_as_error_body(frame), status, at_dashscope=hosts.is_dashscope(self._server.host))
 
     def _complete(self, error: ModelError) -> ModelError:
         """Add to `error` what the response says beside its body, and say where it happened."""
-        if self._response is not None:
-            self._add_headers(error, self._response)
+        if self._status:
+            self._add_headers(error)
         facts = [
             error.code,
             error.status and f"HTTP {error.status}",
             error.request_id and f"request {error.request_id}",
         ]
-        hints = {401: f" {self._sender.key_hint}", 404: " Check the model's name and the base URL."}
+        hints = {401: f" {self._server.key_hint}", 404: " Check the model's name and the base URL."}
         said = self._redacted(str(error))[:1000]  # The cut comes second, or it could leave most of a key.
-        text = f"{self._model} at {self._sender.host} failed ({', '.join(map(str, filter(None, facts)))}): {said}"
+        text = f"{self._model} at {self._server.host} failed ({', '.join(map(str, filter(None, facts)))}): {said}"
         error.args = (self._redacted(text + hints.get(error.status or 0, "")),)
         return error
 
-    def _add_headers(self, error: ModelError, response: "httpx.Response") -> None:
-        headers = response.headers
-        if error.status is None and response.status_code >= 300:
-            error.retryable = is_retryable("", response.status_code)
-        if headers.get("x-should-retry") in ("true", "false") and response.status_code >= 300:
+    def _add_headers(self, error: ModelError) -> None:
+        headers = self._headers
+        if error.status is None and self._status >= 300:
+            error.retryable = is_retryable("", self._status)
+        if headers.get("x-should-retry") in ("true", "false") and self._status >= 300:
             error.retryable = headers["x-should-retry"] == "true"
-        error.status = error.status or response.status_code
+        error.status = error.status or self._status
         error.request_id = self._request_id or headers.get("x-request-id") or headers.get("request-id")
         error.retry_after = retry_after(headers)
 
     def _redacted(self, text: str) -> str:
-        for secret in (self._key, *self._sender.secrets):
+        for secret in (self._key, *self._server.secrets):
             # Servers that need no key are given words such as "none", which are no secret and occur in messages.
             if len(secret) >= 8:
                 text = text.replace(secret, "[key]")
         return text
 
     def _log(self, what: str, body: bytes) -> None:
-        if self._sender.log_bodies:
-            log.debug("%s %s: %s", what, self._sender.host, self._redacted(body.decode(errors="replace")))
+        if self._server.log_bodies:
+            log.debug("%s %s: %s", what, self._server.host, self._redacted(body.decode(errors="replace")))
 
 
 def _describes_error(frame: dict[str, Json]) -> bool:
@@ -169,11 +161,3 @@ def _as_error_body(frame: Json) -> dict[str, Json]:
 
 def _misshapen(error: Exception) -> ModelError:
     return ModelError(f"The response is not shaped like a chat reply ({error!r}).", code="bad_response")
-
-
-def _lost(error: Exception, *, timed_out: bool) -> ModelError:
-    if timed_out:
-        message = f"The server was silent for too long ({type(error).__name__}). Raise timeout= if it is only slow."
-        return ModelError(message, code="timeout", retryable=True)
-    message = f"The connection failed ({str(error) or type(error).__name__}). Check the base URL and the network."
-    return ModelError(message, code="connection_error", retryable=True)

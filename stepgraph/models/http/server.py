@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,6 +13,8 @@ from stepgraph.models.options import bad_option
 
 ApiKey = str | Callable[[], str] | Callable[[], Awaitable[str]]
 """A key, or a function that gives the current one. The function is called for each request, and may be async."""
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,21 @@ class Key:
 
     def __post_init__(self) -> None:
         if not callable(self.source):
-            object.__setattr__(self, "source", header_value(self.source, "The API key"))
+            object.__setattr__(self, "source", _header_value(self.source, "The API key"))
 
     def current(self) -> str:
         """Return the key to send now."""
         if isinstance(self.source, str):
             return self.source
         key = self.source()
-        return header_value(wait_for(_awaited(key)) if inspect.isawaitable(key) else key, "What api_key() returns")
+        return _header_value(wait_for(_awaited(key)) if inspect.isawaitable(key) else key, "What api_key() returns")
 
     async def acurrent(self) -> str:
         """Return the key to send now, without blocking the event loop."""
         if isinstance(self.source, str):
             return self.source
         key = await in_thread(self.source)
-        return header_value(await key if inspect.isawaitable(key) else key, "What api_key() returns")
+        return _header_value(await key if inspect.isawaitable(key) else key, "What api_key() returns")
 
 
 async def _awaited(key: Awaitable[str]) -> str:
@@ -111,8 +114,16 @@ def missing_key(owner: str, variable: str) -> ModelError:
     return ModelError(f"{owner} has no API key. Set {variable}, or pass api_key=.", code="missing_api_key")
 
 
-def header_value(value: object, what: str) -> str:
-    """Return `value` without the space around it. It is checked here because httpx's complaint would quote it."""
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return headers as they are sent. Raises ModelError for a name or a value that HTTP does not allow."""
+    for name in headers:
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise bad_option("The name of a header in headers= must be ASCII text without spaces or colons.")
+    return {name: _header_value(value, f"The header {name}") for name, value in headers.items()}
+
+
+def _header_value(value: object, what: str) -> str:
+    """Return `value` without the space around it. It is checked here because a client's complaint would quote it."""
     if not isinstance(value, str) or not (value.isascii() and value.strip().isprintable()):
         raise bad_option(f"{what} must be a string of printable ASCII characters.")
     return value.strip()

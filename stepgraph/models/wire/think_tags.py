@@ -71,26 +71,32 @@ class _TagParser(ReplyParser):
         return Delta(shown.text, delta.reasoning + shown.reasoning) if shown else Delta(reasoning=delta.reasoning)
 
     def finish(self) -> Delta | Post:
-        step = self._inner.finish()
-        if isinstance(step, Post):
-            return replace(step, parser=self)
-        reply = step.message or AssistantMessage()
-        # The message is split afresh, since it may hold text that no event had.
-        whole = ThinkSplitter()
-        if reply.reasoning:
-            whole.expect_no_tags()
-        whole.add(reply.content)
-        whole.end()
-        if reply.content:
-            self._note(whole.was_unopened)
-        text, thought = "".join(whole.text), "".join(whole.reasoning)
+        outcome = self._inner.finish()
+        if isinstance(outcome, Post):
+            return replace(outcome, parser=self)
+        reply = outcome.message or AssistantMessage()
+        text, thought = self._split(reply)
         if text != reply.content:
             marks = {} if reply.reasoning else {REASONING_FIELD: "tags", ORIGIN: self._origin}
             reply = replace(
                 reply, content=text, reasoning=reply.reasoning or thought, extra={**(reply.extra or {}), **marks}
             )
-        last = self._splitter.end() if self._has_streamed_text else Delta(text, thought)
-        return Delta(last.text, last.reasoning, reply)
+        if self._has_streamed_text:
+            held_back = self._splitter.end()
+            text, thought = held_back.text, held_back.reasoning
+        return Delta(text, thought, reply)
+
+    def _split(self, reply: AssistantMessage) -> tuple[str, str]:
+        """Return the answer and the reasoning in a reply's text. It is split afresh, since no event may have had it."""
+        if not reply.content:
+            return "", ""
+        splitter = ThinkSplitter()
+        if reply.reasoning:
+            splitter.expect_no_tags()
+        splitter.add(reply.content)
+        splitter.end()
+        self._note(splitter.was_unopened)
+        return "".join(splitter.text), "".join(splitter.reasoning)
 
 
 class ThinkSplitter:
