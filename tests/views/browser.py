@@ -20,7 +20,8 @@ expect.set_options(timeout=30_000)
 
 @contextmanager
 def chromium():
-    path = program("chromium")
+    """Chromium's headless shell, in which a new page costs half as much as in the whole browser."""
+    path = program("chromium-headless-shell")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=OFFLINE) as browser:
         yield browser
 

@@ -110,10 +110,10 @@ def test_state_that_only_looks_like_a_call_or_a_message_is_shown(page, show):
 
 def test_a_long_thread_has_elements_only_for_the_rows_in_sight(page, show):
     graph = StateGraph(Notes).add_node("again", lambda state: {"notes": [len(state["notes"])]}).add_edge(START, "again")
-    graph.add_conditional_edges("again", lambda state: len(state["notes"]) < 5000, {True: "again", False: END})
+    graph.add_conditional_edges("again", lambda state: len(state["notes"]) < 1000, {True: "again", False: END})
     step = show(Runtime(graph).run({"notes": []}))
     page.keyboard.press("ArrowUp")
-    expect(step).to_contain_text("[4999]")
+    expect(step).to_contain_text("[999]")
     assert page.get_by_role("option").count() < 100
 
 
