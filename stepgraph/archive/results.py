@@ -274,13 +274,14 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
             raise TypeError(f"A Run is not the state. Use run.state[{field!r}], or run.output.")
 
     @suggests_keywords
-    def history(self, *, children: bool = False) -> Iterator[Checkpoint]:
+    def history(self, *, after: int = -1, children: bool = False) -> Iterator[Checkpoint]:
         """The thread's checkpoints up to this moment, earlier turns included.
 
         Args:
+            after: Only those with a higher id. With `run.turn - 1`, it gives the latest turn.
             children: Whether to include those of child graphs.
         """
-        for checkpoint in self._tail(children):
+        for checkpoint in self._tail(children, after):
             if checkpoint.id > self.checkpoint:
                 return
             yield checkpoint
@@ -291,12 +292,14 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
         if not self._snapshot.next.ready:
             return []
         tail = self._tail(children=False, after=self.checkpoint)
-        tail.use_bookmarks(self._snapshot.bookmarks, self._snapshot.length)
         tail.read()
         return tail.open_steps()
 
-    def _tail(self, children: bool, after: int = -1) -> Tail:
-        return Tail(self.thread, self._read_entries, self._source, children, after)
+    def _tail(self, children: bool, after: int) -> Tail:
+        tail = Tail(self.thread, self._read_entries, self._source, children, after)
+        if after >= 0:
+            tail.use_bookmarks(self._snapshot.bookmarks, self._snapshot.length)
+        return tail
 
     def _read_entries(self, start: int, limit: int) -> Sequence[Packed]:
         limit = min(limit, self._snapshot.length - start)

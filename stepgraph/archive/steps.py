@@ -15,6 +15,7 @@ from stepgraph.usage import Usage
 
 TaskOutcome = Literal["finished", "failed", "pending", "started", "paused", "in_child", "given_up"]
 MAX_LABEL = 80
+NO_USAGE = Usage()
 
 
 class Note(NamedTuple):
@@ -63,7 +64,9 @@ class VisitLog:
 def total_usage(step_records: Iterable[Record]) -> tuple[Usage, float | None]:
     """The usage and the cost that these records hold. The cost is None if any price is unknown."""
     recorded = [record for record in step_records if isinstance(record, records.UsageRecorded)]
-    usage = sum((Usage(*record.tokens) for record in recorded), Usage())
+    if not recorded:
+        return NO_USAGE, 0.0
+    usage = sum((Usage(*record.tokens) for record in recorded), NO_USAGE)
     costs = [record.cost for record in recorded if record.cost is not None]
     return usage, sum(costs, 0.0) if len(costs) == len(recorded) else None
 

@@ -4,18 +4,17 @@ Unlike the stored form, it is not meant to be read back exactly.
 """
 
 import base64
-import dataclasses
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date, time
 from enum import Enum
+from functools import lru_cache
 from typing import TypeAlias
 
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Run, ThreadInfo
-from stepgraph.frozen import attributes
-from stepgraph.hints import is_model
+from stepgraph.frozen import attributes, is_structure
 from stepgraph.models.files import File
 from stepgraph.models.messages import Json
 
@@ -23,8 +22,7 @@ JsonObject: TypeAlias = dict[str, Json]
 
 _ATOMS = (str, int, float)
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
-_CLASS_KEYS = ("type", "role", "decision")
-"""What an event, a message and an answer say of themselves through their class."""
+_MAPPINGS = (dict, Mapping)
 _THREAD = ("thread", "status", "created", "updated", "metadata", "error", "pauses")
 _RUN = (*_THREAD, "output", "path", "next", "turn", "checkpoint")
 _CHECKPOINT = (
@@ -43,49 +41,84 @@ _CHECKPOINT = (
 )
 
 
-def plain(value: object, *, file: Callable[[File], Json] | None = None) -> Json:
+class JsonConverter:
+    """Turns values into JSON. A subclass may show texts and files in its own way."""
+
+    def value(self, value: object) -> Json:
+        """Any value."""
+        # A page has hundreds of thousands of values, so the commonest kinds come first.
+        if type(value) is str:
+            return self.text(value)
+        if value is None:
+            return None
+        if isinstance(value, _ATOMS):
+            return self._atom(value)
+        if isinstance(value, _COLLECTIONS):
+            return list(map(self.value, value))
+        if isinstance(value, _MAPPINGS):
+            return {_encodable(str(key)): self.value(item) for key, item in value.items()}
+        if isinstance(value, File):
+            return self.file(value)
+        return self.value(_simpler(value))
+
+    def text(self, text: str) -> str:
+        """A text that is no key of a dict."""
+        return text if text.isascii() else _encodable(text)
+
+    def file(self, file: File) -> Json:
+        """A `File` or an `Image`, as an object with its bytes in base64."""
+        return self.value(_simpler(file))
+
+    def _atom(self, value: str | int | float) -> Json:
+        if isinstance(value, Enum):
+            return self.value(value.value)
+        if isinstance(value, int):
+            if value.bit_length() < 64:
+                return value
+            # Python refuses to write a very long integer in decimal.
+            return self.text(str(value) if value.bit_length() < 10_000 else hex(value))
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        return self.text(str(value))
+
+
+_CONVERTER = JsonConverter()
+
+
+def plain(value: object) -> Json:
     """Turn any value of a state, and any event, pause, run, checkpoint or thread, into JSON.
 
     Args:
         value: The value. A run or a checkpoint comes without its state.
-        file: What to make of each `File` or `Image`. By default it becomes an object with its bytes in base64.
 
     Returns:
         Dicts, lists, text, numbers, booleans and None. A number that JSON cannot hold becomes text.
     """
-    if value is None or isinstance(value, _ATOMS):
-        return _plain_atom(value.value if isinstance(value, Enum) else value)
-    if isinstance(value, _COLLECTIONS):
-        return [plain(item, file=file) for item in value]
-    if isinstance(value, Mapping):
-        return {_plain_atom(str(key)): plain(item, file=file) for key, item in value.items()}
-    if file and isinstance(value, File):
-        return file(value)
-    return plain(_simpler(value), file=file)
+    return _CONVERTER.value(value)
 
 
-def _plain_atom(value: str | int | float | None) -> Json:
-    if isinstance(value, str):
-        return str(value) if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    if isinstance(value, int) and value.bit_length() >= 64:
-        # Python refuses to write a very long integer in decimal.
-        return str(value) if value.bit_length() < 10_000 else hex(value)
-    return value
+def _encodable(text: str) -> str:
+    """The text with a question mark for each lone surrogate, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+@lru_cache(maxsize=1024)
+def _class_labels(kind: type) -> dict[str, str]:
+    """What an event, a message or an answer says of itself through its class."""
+    labels = {key: getattr(kind, key, None) for key in ("type", "role", "decision")}
+    return {key: text for key, text in labels.items() if isinstance(text, str)}
 
 
 def _simpler(value: object) -> object:
     """An object as a dict of its parts, or else as text."""
     if isinstance(value, Enum):
         return value.value
+    kind: type = type(value)
+    if is_structure(kind):
+        return _class_labels(kind) | attributes(value)
     for known, names in ((Run, _RUN), (ThreadInfo, _THREAD), (Checkpoint, _CHECKPOINT)):
         if isinstance(value, known):
             return {name: getattr(value, name) for name in names}
-    kind = type(value)
-    if is_model(kind) or dataclasses.is_dataclass(kind):
-        of_class = {key: text for key in _CLASS_KEYS if isinstance(text := getattr(kind, key, None), str)}
-        return of_class | attributes(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
     return value.isoformat() if isinstance(value, date | time) else str(value)

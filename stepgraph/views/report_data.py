@@ -46,16 +46,18 @@ def _pictures(shape: bytes) -> JsonObject:
     }
 
 
+def _parts_of(thing: object, *names: str) -> JsonObject:
+    """Those of the named attributes that are not empty."""
+    return {name: plain(part) for name in names if (part := getattr(thing, name))}
+
+
 def _spent(usage: Usage, cost: float | None) -> JsonObject:
     return {"tokens": usage.total_tokens or None, "cost": cost or None}
 
 
 def _lights(footprint: Footprint, where: Where) -> JsonObject:
-    shown: JsonObject = plain(footprint._asdict())
-    return shown | {
-        "ran": {key: round(seconds, 6) for key, seconds in footprint.ran.items()},
-        "around": [*around(where)],
-    }
+    ran = {key: round(seconds, 6) for key, seconds in footprint.ran.items()}
+    return footprint._asdict() | {"ran": ran, "around": around(where)}
 
 
 def _rounded(moment: float | None) -> float | None:
@@ -83,8 +85,8 @@ class ThreadWriter:
         """A checkpoint. `abandoned` holds the steps that child graphs had not finished when it left them."""
         shown = self._version(checkpoint.graph, checkpoint)
         index = self._indexes[checkpoint.graph]
-        names = ("id", "kind", "nodes", "where", "labels", "at", "routes", "next", "migrations")
-        shown |= {name: plain(getattr(checkpoint, name)) for name in names}
+        shown |= {"id": checkpoint.id, "kind": checkpoint.kind, "at": checkpoint.at}
+        shown |= _parts_of(checkpoint, "nodes", "where", "labels", "routes", "next", "migrations")
         shown |= _lights(index.footprint(checkpoint), checkpoint.where)
         shown |= _spent(checkpoint.usage, checkpoint.cost)
         shown |= self._happenings(checkpoint.tasks, checkpoint.answers, checkpoint.errors, checkpoint.kind == "step")
@@ -141,7 +143,7 @@ class ThreadWriter:
 
     def _open_step(self, step: StepInfo, graph: str) -> JsonObject:
         shown: JsonObject = {"kind": "open", "graph": graph, "at": step.began}
-        shown |= {name: plain(getattr(step, name)) for name in ("nodes", "where", "labels")}
+        shown |= _parts_of(step, "nodes", "where", "labels")
         shown |= _lights(unfinished_footprint(step), step.where)
         shown |= _spent(step.usage, step.cost)
         return without_empty(shown | self._happenings(step.tasks, step.answers, step.errors, is_finished=False))
@@ -160,7 +162,7 @@ class ThreadWriter:
         }
 
     def _task(self, task: TaskInfo, with_result: bool) -> JsonObject:
-        shown = {name: plain(getattr(task, name)) for name in ("node", "label", "status", "error", "traceback")}
+        shown = _parts_of(task, "node", "label", "status", "error", "traceback")
         shown |= {"began": _rounded(task.began), "ended": _rounded(task.ended), **_spent(task.usage, task.cost)}
         if task.status == "failed" and task.error is None:
             shown["error"] = plain(_cause(task))

@@ -238,7 +238,7 @@ def _caption(run: Run, checkpoints: Sequence[Checkpoint]) -> Iterator[str]:
 
 def run_overlay(run: Run) -> tuple[Topology, Marks]:
     """The latest turn: how often each node ran and for how long, the edges taken, and where it stopped."""
-    checkpoints = [checkpoint for checkpoint in run.history(children=True) if checkpoint.id >= run.turn]
+    checkpoints = list(run.history(after=run.turn - 1, children=True))
     marks = _marks_of(_footprints(run, checkpoints))
     marks |= {key: _after_visits(marks.get(key), stop) for key, stop in stops(run).items()}
     topology = _with_earlier_versions(run, checkpoints, marks)

@@ -17,6 +17,7 @@ from stepgraph import (
     StepgraphError,
     ToolCall,
     UserMessage,
+    draw,
     tool_loop,
 )
 from stepgraph.journal import values
@@ -106,6 +107,19 @@ def test_the_end_of_a_history_is_read_without_its_start(path, monkeypatch, is_wa
     entries = counting_reads(runtime, monkeypatch)
     assert shown(runtime.history("t", after=last.turn - 1)) == wanted
     assert len(entries) == 2
+
+
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_the_picture_of_a_long_chat_is_drawn_from_its_latest_turn_alone(path, monkeypatch, is_warm):
+    runtime = chat(path)
+    last = talk(runtime, 40)
+    wanted = shown(last.history())[last.turn :]
+    runtime = runtime if is_warm else chat(path)
+    run = runtime.get("t")
+    entries = counting_reads(runtime, monkeypatch)
+    assert "model<br>1×" in draw(run).mermaid
+    assert len(entries) == 2
+    assert shown(run.history(after=run.turn - 1)) == wanted
 
 
 def test_a_long_turn_is_read_page_by_page_and_polled_without_starting_over(path, monkeypatch):
