@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from operator import is_
 from pathlib import PurePath
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -299,19 +299,26 @@ def _too_deep() -> StateError:
     return StateError(f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself.")
 
 
-def _detach(enclosing: tuple[object, ...], value: Value) -> Value:
-    kind = type(value)
-    base = scalar_base(kind)
-    if base and not getattr(value, "__dict__", None):
-        return _PLAIN_SCALARS[base](value)
-    if len(enclosing) >= MAX_DEPTH:
-        structures = [id(each) for each in enclosing if is_structure(type(each))]
-        if len(set(structures)) < len(structures):
-            raise RecursionError
-        raise _too_deep()
-    copied = _rebuilder(kind)(value, partial(_detach, (*enclosing, value)))
-    # A node's own state object copies itself into a plain one, whose parts have not been looked at yet.
-    return _detach(enclosing, copied) if type(copied) is not kind and kind not in _PLAIN else copied
+class _Detaching:
+    """One call of `detach`, which keeps track of the containers that it is inside."""
+
+    def __init__(self, depth: int) -> None:
+        self._enclosing: list[object] = [None] * depth
+
+    def copy(self, value: Value) -> Value:
+        kind, enclosing = type(value), self._enclosing
+        if kind not in _CONTAINERS and (base := scalar_base(kind)) and not getattr(value, "__dict__", None):
+            return _PLAIN_SCALARS[base](value)
+        if len(enclosing) >= MAX_DEPTH:
+            structures = [id(each) for each in enclosing if is_structure(type(each))]
+            if len(set(structures)) < len(structures):
+                raise RecursionError
+            raise _too_deep()
+        enclosing.append(value)
+        copied = _rebuilder(kind)(value, self.copy)
+        enclosing.pop()
+        # A node's own state object copies itself into a plain one, whose parts have not been looked at yet.
+        return self.copy(copied) if type(copied) is not kind and kind not in _PLAIN else copied
 
 
 def detach(value: Value, depth: int = 0) -> Value:
@@ -334,7 +341,7 @@ def detach(value: Value, depth: int = 0) -> Value:
     if kind is dict and depth < MAX_DEPTH and _only_atoms(map(type, [*value, *value.values()])):
         return value.copy()
     try:
-        return _detach((None,) * depth, value)
+        return _Detaching(depth).copy(value)
     except RecursionError:  # Structures in memory may refer to each other.
         return _deep_copy(value)
 

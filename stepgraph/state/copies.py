@@ -52,6 +52,7 @@ class Copies:
                 copier = self._copiers.get(name) or partial(NestedCopy, name)
                 copy = self._kept[name] = copier(original, None if is_lent else copy)
             self.lent[id(copy.value)] = copy
+            copy.holders += 1
             return copy.value
 
     def _is_lent(self, name: str, value: Value) -> bool:
@@ -80,7 +81,7 @@ class Copies:
         update: Values = returned.copy()
         for name in returned:
             if type(returned[name]) not in ATOMS:
-                update[name] = self._detached(name, returned[name], node)
+                update[name] = self._detached(name, returned[name], views, node)
         return update
 
     def _may_come_from_state(self, update: Values, values: Values, views: Sequence[Value]) -> bool:
@@ -112,23 +113,29 @@ class Copies:
             node=node,
         )
 
-    def _detached(self, name: str, value: Value, node: str) -> Value:
+    def _detached(self, name: str, value: Value, views: Sequence[Value], node: str) -> Value:
         kind = type(value)
         if kind is Writes:
-            return Writes([self._detached(name, each, node) for each in value.values])
+            return Writes([self._detached(name, each, views, node) for each in value.values])
         if kind is Overwrite or kind is Entries:
-            return kind(self._detached(name, value.value, node))
+            return kind(self._detached(name, value.value, views, node))
         try:
             field, copy = self._schema.fields[name], self._kept.get(name)
-            if field.reducer is None and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy):
+            if field.reducer is None and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy, views):
                 # What it only passes along is the run's own value again, in which no change need be sought.
                 return Twinning(field.detach).twin(value, copy.value, copy.original)
             return field.detach(value)
         except (KeyError, StateError) as error:
             self._schema.refuse(node, name, error)
 
-    def _is_large_and_unchanged(self, copy: NestedCopy) -> bool:
-        return copy.is_large and id(copy.value) in self.lent and copy.is_reusable()
+    def _is_large_and_unchanged(self, copy: NestedCopy, views: Sequence[Value]) -> bool:
+        """`views` are those of a task that has ended. If it was the copy's only holder, `check` need not look again."""
+        with self._lock:
+            if not (copy.is_large and id(copy.value) in self.lent and copy.is_reusable()):
+                return False
+            if copy.holders == 1 and any(_peek(fields_of(view), copy.name) is copy.value for view in views):
+                copy.holders = 0
+            return True
 
     def is_relative(self, returned: Value, values: Values, views: Sequence[Value]) -> bool:
         """Whether the update for `returned` depends on the state that the task saw, so that it must not be cached."""
@@ -156,7 +163,8 @@ class Copies:
         excused, self._excused = self._excused, ()
         error = None
         for copy in lent.values():
-            if copy.is_reusable():
+            holders, copy.holders = copy.holders, 0
+            if not holders or copy.is_reusable():
                 continue
             self._kept.pop(copy.name, None)
             changed = copy.changed_type()

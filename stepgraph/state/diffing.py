@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum
-from itertools import compress, count
-from operator import is_not
+from itertools import compress, count, repeat
+from operator import is_, is_not
 
 from stepgraph.frozen import (
     ATOMS,
@@ -24,6 +24,8 @@ FEW = 8
 """This many changes to one container are always acceptable, and a moving window is sought at this many places."""
 SHORT_TEXT = 256
 """Text up to this length is stored whole."""
+
+_ABSENT = object()
 
 
 def diff(old: Value, new: Value, path: Path = ()) -> list[Change]:
@@ -84,24 +86,37 @@ def _unless_most(changes: list[Change], size: int, path: Path) -> list[Change] |
     return changes if all(_is_path_key(change.path[len(path)]) for change in changes) else None
 
 
+def keys_that_differ(old: dict[Value, Value], new: dict[Value, Value]) -> list[Value]:
+    """The keys of `new` under which `old` does not hold the very same object. They are found at C speed."""
+    return list(compress(new, map(is_not, new.values(), map(old.get, new, repeat(_ABSENT)))))
+
+
 def _mapping_changes(old: dict[Value, Value], new: dict[Value, Value], path: Path) -> list[Change] | None:
-    """Keys stay for as long as they come in their old order. Any other is deleted, and set again at the end."""
     if old.keys().isdisjoint(new):
         return None if old or new else []
+    if len(old) == len(new) and all(map(is_, old, new)):
+        changes = [each for key in keys_that_differ(old, new) for each in _entry_changes(old[key], new[key], key, path)]
+    else:
+        changes = _changes_with_other_keys(old, new, path)
+    return _unless_most(changes, len(new), path)
+
+
+def _entry_changes(old: Value, new: Value, key: object, path: Path) -> list[Change]:
+    return [] if same(old, new) else diff(old, new, (*path, key))
+
+
+def _changes_with_other_keys(old: dict[Value, Value], new: dict[Value, Value], path: Path) -> list[Change]:
+    """Keys stay for as long as they come in their old order. Any other is deleted, and set again at the end."""
     changes: list[Change] = []
     entries, kept = list(new.items()), 0
     for key, item in old.items():
-        if kept < len(entries) and key is entries[kept][0] and item is entries[kept][1]:
+        if kept < len(entries) and (key is entries[kept][0] or same(key, entries[kept][0])):
+            if item is not entries[kept][1]:
+                changes += _entry_changes(item, entries[kept][1], key, path)
             kept += 1
-            continue
-        if kept == len(entries) or not same(key, entries[kept][0]):
+        else:
             changes.append(Change("delete", (*path, key), None))
-            continue
-        if not same(item, entries[kept][1]):
-            changes += diff(item, entries[kept][1], (*path, key))
-        kept += 1
-    changes += (Change("set", (*path, key), item) for key, item in entries[kept:])
-    return _unless_most(changes, len(new), path)
+    return changes + [Change("set", (*path, key), item) for key, item in entries[kept:]]
 
 
 def _set_changes(old: set[Value], new: set[Value], path: Path) -> list[Change] | None:

@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from enum import Enum
 from functools import partial
 from itertools import chain
@@ -37,15 +37,17 @@ class FieldCopy:
         original: The run's own value.
         value: The copy.
         is_shareable: Whether tasks that run side by side may hold it together.
+        holders: How often it has been handed out since it was last seen to be unchanged.
     """
 
-    __slots__ = ("_equal", "name", "original", "value")
+    __slots__ = ("_equal", "holders", "name", "original", "value")
     is_shareable = True
 
     def __init__(self, name: str, original: Value, equal: Callable[[Value, Value], bool]) -> None:
         self.name = name
         self.original = original
         self.value = original.copy()
+        self.holders = 0
         self._equal = equal
 
     def is_reusable(self) -> bool:
@@ -62,17 +64,14 @@ class _Snapshot:
 
     def __init__(self, containers: list[Collection[Value]]) -> None:
         self.containers = containers
-        self._mappings = [container for container in containers if isinstance(container, dict)]
+        # Iterating over a dict gives only its keys. A view of its values follows later changes.
+        self._watched = containers + [each.values() for each in containers if isinstance(each, dict)]
         self._sizes = list(map(len, containers))
-        self._held = list(self._contents())
-
-    def _contents(self) -> Iterator[object]:
-        return chain.from_iterable(chain(self.containers, map(dict.values, self._mappings)))
+        self._held = list(chain.from_iterable(self._watched))
 
     def is_unchanged(self) -> bool:
-        if not self._held:
-            return not any(self.containers)
-        return self._sizes == list(map(len, self.containers)) and all(map(operator.is_, self._contents(), self._held))
+        has_its_sizes = self._sizes == list(map(len, self.containers))
+        return has_its_sizes and all(map(operator.is_, chain.from_iterable(self._watched), self._held))
 
 
 class _Contents:
@@ -138,56 +137,81 @@ def _holds_only_frozen_fields(value: object) -> bool:
     return is_frozen_structure(kind) and not (is_model(kind) and any(hidden_of(value)[1:]))
 
 
+class _Watch:
+    """Some of the containers inside a copy, and what they held when the copy was handed out."""
+
+    def __init__(self, contents: _Contents) -> None:
+        self.outer, self.inner = _Snapshot(contents.outer), _Snapshot(contents.inner)
+        self.has_opaque = contents.has_opaque
+        self.size = len(contents.outer) + len(contents.inner)
+
+    def after(self, twinning: Twinning) -> tuple["_Watch", int]:
+        """A watch on these containers and the new ones, and how many containers the twinning has left behind."""
+        contents, dropped = _Contents(twinning.converted), _Contents(twinning.dropped)
+        gone = set(map(id, chain(twinning.replaced, dropped.outer, dropped.inner)))
+        kept = [each for each in self.outer.containers if id(each) not in gone]
+        contents.outer = twinning.built + contents.outer + kept
+        contents.inner += [each for each in self.inner.containers if id(each) not in gone]
+        contents.has_opaque |= self.has_opaque
+        return _Watch(contents), len(gone)
+
+
+_NO_WATCH = _Watch(_Contents([]))
+
+
 class NestedCopy(FieldCopy):
     """A deep copy of any value.
 
     A change inside a mutable object, such as a model, is no error: it counts if it is returned, and is otherwise
     forgotten. So a copy that holds such objects is given to one task at a time.
+
+    The copy of a field's next value reuses the unchanged parts of this one, and the watch on them too. That watch
+    then covers some containers that are no longer in the value, so it is made anew once those may be many.
     """
 
-    __slots__ = ("_has_opaque", "_inner", "_outer", "is_shareable")
-    _outer: _Snapshot
-    _inner: _Snapshot
-    _has_opaque: bool
+    __slots__ = ("_left_behind", "_watches", "is_shareable")
+    _watches: tuple[_Watch, ...]
+    """One on all containers of an earlier copy, and perhaps one on those that have come since."""
 
     def __init__(self, name: str, original: Value, previous: FieldCopy | None) -> None:
         self.name = name
         self.original = original
+        self.holders = 0
+        self._watches, self._left_behind = (), 0
         if isinstance(previous, NestedCopy):
-            twinning = Twinning(lambda part, _: thaw(part))
-            self.value = twinning.twin(original, previous.original, previous.value)
-            contents = previous.contents_after(twinning)
+            self._take_over_from(previous)
         else:
             self.value = thaw(original)
-            contents = _Contents([self.value])
-        self._outer, self._inner = _Snapshot(contents.outer), _Snapshot(contents.inner)
-        self._has_opaque = contents.has_opaque
-        self.is_shareable = not (contents.inner or contents.has_opaque)
+        self._watches = self._watches or (_Watch(_Contents([self.value])),)
+        self.is_shareable = not any(watch.inner.containers or watch.has_opaque for watch in self._watches)
+
+    def _take_over_from(self, previous: "NestedCopy") -> None:
+        twinning = Twinning(lambda part, _: thaw(part))
+        self.value = twinning.twin(self.original, previous.original, previous.value)
+        earlier, recent, *_ = *previous._watches, _NO_WATCH
+        recent, left_behind = recent.after(twinning)
+        left_behind += previous._left_behind
+        if 4 * (recent.size + left_behind) < earlier.size:
+            self._watches, self._left_behind = (earlier, recent), left_behind
 
     @property
     def is_large(self) -> bool:
-        """Whether it is worth looking for its parts in what a node returns."""
-        return len(self._outer.containers) + len(self._inner.containers) > LARGE
-
-    def contents_after(self, twinning: Twinning) -> _Contents:
-        """The contents of the next copy, which was made from this one. Only what came and went is walked."""
-        contents, dropped = _Contents(twinning.converted), _Contents(twinning.dropped)
-        gone = set(map(id, chain(twinning.replaced, dropped.outer, dropped.inner)))
-        kept = [each for each in self._outer.containers if id(each) not in gone]
-        contents.outer = twinning.built + contents.outer + kept
-        contents.inner += [each for each in self._inner.containers if id(each) not in gone]
-        contents.has_opaque |= self._has_opaque
-        return contents
+        """Whether it is worth looking for its parts in another value."""
+        return self._watches[0].size > LARGE
 
     def changed_type(self) -> type | None:
-        if self._outer.is_unchanged() or same(self.value, self.original):
+        changed = [watch.outer for watch in self._watches if not watch.outer.is_unchanged()]
+        if not changed or same(self.value, self.original):
             return None
-        return type(self._outer.containers[0])
+        return type(changed[0].containers[0])
 
     def is_reusable(self) -> bool:
-        if self.is_shareable:
-            return self._outer.is_unchanged()
-        return not self._has_opaque and self._outer.is_unchanged() and self._inner.is_unchanged()
+        for watch in self._watches:
+            if watch.has_opaque or not watch.outer.is_unchanged():
+                return False
+            if watch.inner.containers and not watch.inner.is_unchanged():
+                return False
+        return True
 
 
 def _is_same_dict(copy: dict[Value, Value], original: dict[Value, Value]) -> bool:

@@ -15,6 +15,7 @@ from typing_extensions import ReadOnly
 from stepgraph.errors import StateError
 from stepgraph.frozen import ATOMS, Value, detach, plain_type, same, thaw
 from stepgraph.hints import Hint, adapter, describe_invalid, type_text
+from stepgraph.state.diffing import keys_that_differ
 from stepgraph.state.validators import check_settled
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class FieldType:
         return self.fit(value)
 
     def _fit_changed_entries(self, value: dict[Value, Value], old: dict[Value, Value]) -> Value:
-        changed = {key: item for key, item in value.items() if key not in old or old[key] is not item}
+        changed = {key: value[key] for key in keys_that_differ(old, value)}
         fitted = self.fit(changed)
         if not same(list(fitted), list(changed)):
             # Keys that came in their JSON form have been converted, and must keep their places.

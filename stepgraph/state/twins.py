@@ -5,8 +5,10 @@ the state and on the way out, makes the step cost little more than the record.
 """
 
 from collections.abc import Callable
+from itertools import filterfalse
 
 from stepgraph.frozen import ATOMS, MAX_DEPTH, Value
+from stepgraph.state.diffing import keys_that_differ
 
 _ABSENT = object()
 
@@ -36,7 +38,8 @@ class Twinning:
         if new is old:
             return old_twin
         kind = type(new)
-        if kind not in (dict, list) or not (kind is type(old) is type(old_twin)) or depth >= MAX_DEPTH:
+        has_plain_places = kind is list or (kind is dict and ATOMS.issuperset(map(type, new)))
+        if not (has_plain_places and kind is type(old) is type(old_twin)) or depth >= MAX_DEPTH:
             self.dropped.append(old_twin)
             return self._new_part(new, depth)
         result: Value = kind()
@@ -55,16 +58,14 @@ class Twinning:
         return self.converted[-1]
 
     def _fill_dict(self, result: Value, new: Value, old: Value, old_twin: Value, depth: int) -> None:
-        unused = old_twin.copy()
-        for key, item in new.items():
-            twin = unused.pop(key, _ABSENT) if type(key) in ATOMS else _ABSENT
-            if twin is _ABSENT:
-                result[key if type(key) in ATOMS else self._convert(key, depth)] = self._new_part(item, depth)
-            elif item is old[key]:
-                result[key] = twin
+        # The entries that are as they were get their twins at C speed.
+        result.update(zip(new, map(old_twin.get, new), strict=True))
+        for key in keys_that_differ(old, new):
+            if key in old:
+                result[key] = self.twin(new[key], old[key], old_twin[key], depth)
             else:
-                result[key] = self.twin(item, old[key], twin, depth)
-        self.dropped += unused.values()
+                result[key] = self._new_part(new[key], depth)
+        self.dropped += map(old_twin.get, filterfalse(new.__contains__, old_twin))
 
     def _fill_list(self, result: Value, new: Value, old: Value, old_twin: Value, depth: int) -> None:
         # Each twin is used once, so an item that `new` holds twice still gets two.

@@ -5,6 +5,7 @@ import dataclasses
 import heapq
 import operator
 import pickle
+import random
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
@@ -13,6 +14,7 @@ import yaml
 from pydantic import BaseModel
 
 from stepgraph import Runtime, StepgraphError, ToolCall
+from stepgraph.errors import ReadOnlyError
 from stepgraph.state.changes import apply_changes
 from stepgraph.state.copies import Copies
 from stepgraph.state.schema import Schema
@@ -206,3 +208,39 @@ def test_a_state_object_hands_back_what_was_assigned_and_what_was_changed_in_pla
         return state
 
     assert Runtime(wired("START a END", kind, a=node)).run({"items": [1]}).state == kind(items=[1, 3], n=1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_change_in_place_is_seen_in_any_part_of_a_large_copy_that_has_been_carried_over_many_steps(seed):
+    class Ledger(TypedDict):
+        rows: dict[str, dict]
+
+    chance, schema = random.Random(seed), Schema(Ledger)
+    copies, values = Copies(schema), {"rows": {f"r{at}": {"tags": [at]} for at in range(60)}}
+    expected = copy.deepcopy(values)
+    for step in range(chance.randrange(1, 30)):
+        view, key = copies.view(values), f"r{chance.randrange(70)}"
+        assert view["rows"] == expected["rows"]
+        expected["rows"][key] = {"tags": [step]}
+        update = copies.update_of({"rows": {**view["rows"], key: {"tags": [step]}}}, values, [view], "a")
+        copies.check([("a", update)], "a")
+        values = apply_changes(values, [schema.changes(values, [("a", update)])])
+
+    rows = copies.view(values)["rows"]
+    rows[key if seed % 2 else chance.choice(list(rows))]["tags"].append("more")
+    with pytest.raises(ReadOnlyError, match="'rows' was changed and not returned"):
+        copies.check([], "a")
+    assert values == expected == copies.view(values).copy()
+
+
+def test_a_large_copy_that_one_task_has_returned_is_still_checked_if_another_holds_it():
+    class Ledger(TypedDict):
+        rows: list[dict]
+
+    copies, values = Copies(Schema(Ledger)), {"rows": [{"n": at} for at in range(20)]}
+    first, second = copies.view(values), copies.view(values)
+    held = second["rows"]
+    copies.update_of({"rows": [*first["rows"], {"n": 20}]}, values, [first], "a")
+    held[0]["n"] = -1
+    with pytest.raises(ReadOnlyError):
+        copies.check([], "b")
