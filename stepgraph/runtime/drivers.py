@@ -185,6 +185,7 @@ class AsyncDriver(Driver):
     _value: object = None
     _waiter: "asyncio.Future[None] | None" = None
     _lease_timer: "asyncio.TimerHandle | None" = None
+    _next_lease_check = 0.0
     _awaiting: "asyncio.Task[object] | None" = None
     _lost: Exception | None = None
     _cancellation: BaseException | None = None
@@ -236,8 +237,10 @@ class AsyncDriver(Driver):
         self._lease_timer = None
         if self._awaiting and self.still_wanted:
             try:
-                self.still_wanted()
-                self._lease_timer = self.loop.call_later(POLL_SECONDS, self._check_lease)
+                if self.loop.time() >= self._next_lease_check:
+                    self.still_wanted()
+                    self._next_lease_check = self.loop.time() + POLL_SECONDS
+                self._lease_timer = self.loop.call_at(self._next_lease_check, self._check_lease)
             except Exception as error:
                 self._lost = error
                 self._awaiting.cancel()
@@ -247,7 +250,9 @@ class AsyncDriver(Driver):
 
         current = self._awaiting = asyncio.current_task(self.loop)
         assert current
-        self._lease_timer = self._lease_timer or self.loop.call_later(POLL_SECONDS, self._check_lease)
+        # The commit before this task has just shown that the thread is ours.
+        self._next_lease_check = self.loop.time() + POLL_SECONDS
+        self._lease_timer = self._lease_timer or self.loop.call_at(self._next_lease_check, self._check_lease)
         task.is_running = True
         try:
             return Outcome(task, task.attempts, await start(task, task.action.acall), None)

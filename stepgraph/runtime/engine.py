@@ -240,6 +240,8 @@ class Engine:
     def _start_and_wait(self, batch: list[Task]) -> Steps[Sequence[object]]:
         if batch:
             yield batch
+            # The commit before this batch has just shown that the thread is ours.
+            self._next_lease_check = time.monotonic() + POLL_SECONDS
             self._running.update(batch)
             for task in batch:
                 self._os_threads += self._driver.needs_thread(task)
