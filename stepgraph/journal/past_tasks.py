@@ -13,7 +13,7 @@ from stepgraph.journal.values import StateValues
 
 @dataclass
 class PastTask:
-    """`where` and `node` use today's names. Positions count records from the start of the thread."""
+    """`where` and `node` use today's names. Positions count the records that were followed."""
 
     address: str
     where: tuple[str, ...]
@@ -37,10 +37,10 @@ class PastTask:
 
 
 class PastTasks:
-    """Follows a thread's records, and collects its tasks."""
+    """Follows a thread's records, and collects its tasks. If they are not its first, `after` is the state before."""
 
-    def __init__(self, history: Iterable[Record]) -> None:
-        self.thread = ThreadState()
+    def __init__(self, history: Iterable[Record], after: ThreadState | None = None) -> None:
+        self.thread = after or ThreadState()
         self.tasks: dict[str, PastTask] = {}
         self.turn_began = 0
         """The position of the record at which the latest turn began."""

@@ -205,10 +205,20 @@ class Session:
 
     def past_tasks(self) -> PastTasks:
         """The thread's tasks so far, read from all its records, those that wait for a commit included."""
-        format, seen = self.config.reader.format, SeenBytes()
-        entries = self.store.read(self.thread, 0, self.lease.length) if self.lease.length else []
+        return PastTasks(self._records_from(0, SeenBytes()))
+
+    def recent_tasks(self) -> PastTasks:
+        """Like `past_tasks`, but it may leave out the turns before the latest, and is then quicker."""
+        mark = self.loaded.bookmarks.latest(checkpoint=self.state.turn - 1, length=self.lease.length)
+        if mark is None:
+            return self.past_tasks()
+        return PastTasks(self._records_from(mark.length, mark.seen.copy()), after=mark.state.copy_for_history())
+
+    def _records_from(self, start: int, seen: SeenBytes) -> list[Record]:
+        format, count = self.config.reader.format, self.lease.length - start
+        entries = self.store.read(self.thread, start, count) if count else []
         entries += [*self._copied, format.join(self._pending.copy(), SeenBytes())]
-        return PastTasks(record for entry in entries for record in format.records(entry, seen))
+        return [record for entry in entries for record in format.records(entry, seen)]
 
     # Writing to it
 

@@ -52,7 +52,7 @@ def ask_about_tasks_in_doubt(root: Frame) -> bool:
 
 def work_to_undo(session: Session) -> tuple[UndoWork, ...]:
     """The turn's finished tasks that have an undo and have not been undone, newest first. It reads the store."""
-    done = session.past_tasks().done_in_this_turn()
+    done = session.recent_tasks().done_in_this_turn()
     items = [copy_of(task.item) for task in done if task.node == UNDO]
     undone = {item["task"] for item in items if isinstance(item, dict)}
     root, work = session.config.version.graph, []
@@ -83,7 +83,7 @@ def begin_undo(root: Frame) -> bool:
 
 def _remember_unfinished_undos(session: Session) -> None:
     """An undo that was cancelled while it was in doubt may have had its effect, so it asks before it runs again."""
-    past = session.past_tasks()
+    past = session.recent_tasks()
     tasks = [task for task in past.started_since(past.turn_began) if task.node == UNDO and task.returned_at is None]
     if runs := earlier_runs(session.config.version, tasks, source=None):
         session.record(EarlierRunsFound(runs))
@@ -97,7 +97,7 @@ class UndoNode(Node):
     def call(self, item: UndoItem, ctx: Context[object]) -> Command[str]:
         session = ctx.task.frame.session
         if PastTasks not in ctx.scratch:
-            ctx.scratch[PastTasks] = session.past_tasks()
+            ctx.scratch[PastTasks] = session.recent_tasks()
         update = _undo(ctx.scratch[PastTasks].tasks[item["task"]], session.config.version.graph, ctx)
         return Command(update, self._onward(item, ctx))
 
