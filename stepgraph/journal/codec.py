@@ -34,6 +34,7 @@ Json = Value
 
 MAX_BYTES = 256 * 2**20
 _SHORT_TEXT = 2**16
+_SMALLEST_INT, _LARGEST_INT = -(2**63), 2**63 - 1
 _AS_IS = frozenset({type(None), bool})
 _SCALARS = frozenset({type(None), bool, int, float, str})
 
@@ -85,9 +86,11 @@ class Codec:
             **dict.fromkeys((bytes, bytearray), self._write_bytes),
             FrozenSet: partial(self._tagged, TAGS[set]),
             str: self._write_text,
-            int: self._write_int,
+            int: partial(self._tagged, BIG_INT),
             float: self._write_float,
         }
+        self._names: dict[type, str] = {}
+        """The stored names of our own classes."""
         self._builders: dict[str, Callable[[dict[str, Value]], Value]] = {}
 
     def dumps(self, value: object, name: str) -> bytes:
@@ -108,7 +111,10 @@ class Codec:
     def encode(self, value: Value) -> Json:
         """The JSON form of a value. Raises UnstorableError."""
         kind = type(value)
-        if kind in _AS_IS or (kind is str and len(value) < _SHORT_TEXT and value.isascii()):
+        if kind is str:
+            if len(value) < _SHORT_TEXT and value.isascii():
+                return value
+        elif kind in _AS_IS or (kind is int and _SMALLEST_INT <= value <= _LARGEST_INT):
             return value
         return (self._writers.get(kind) or self._built_in_writer(kind))(value)
 
@@ -117,7 +123,8 @@ class Codec:
         name = next((name for name, known in BUILT_IN.items() if known is kind), None)
         if name is None:
             raise UnstorableError(f"a {kind.__name__}")
-        self._writers[kind] = partial(self._write_immutable if kind in ATOMS else self._write_built_in, name)
+        self._names[kind] = name
+        self._writers[kind] = self._write_immutable if kind in ATOMS else self._write_built_in
         return self._writers[kind]
 
     def _tagged(self, tag: Tag, value: Value) -> Json:
@@ -133,9 +140,6 @@ class Codec:
         if len(data) > MAX_BYTES:
             raise TooLargeError(len(data))
         return self._tagged(TAGS[type(data)], data)
-
-    def _write_int(self, number: int) -> Json:
-        return number if -(2**63) <= number < 2**63 else self._tagged(BIG_INT, number)
 
     def _write_float(self, number: float) -> Json:
         return number if math.isfinite(number) else self._tagged(ODD_FLOAT, number)
@@ -166,21 +170,16 @@ class Codec:
             raise
         return written
 
-    def _write_built_in(self, name: str, value: Value) -> Json:
-        return self._write_fields(value.__dict__, {"$": name})
+    def _write_built_in(self, value: Value) -> Json:
+        return self._write_fields(value.__dict__, {"$": self._names[type(value)]})
 
-    def _write_immutable(self, name: str, value: Value) -> Json:
+    def _write_immutable(self, value: Value) -> Json:
         """These hold no lists, so a list stands for a tuple. Their attributes with an underscore are caches."""
-        written: dict[str, Json] = {"$": name}
+        written: dict[str, Json] = {"$": self._names[type(value)]}
         # Another OS thread may add a cache meanwhile.
         for key, item in value.__dict__.copy().items():
-            kind = type(item)
-            if key[0] == "_":
-                continue
-            if kind is str and len(item) < _SHORT_TEXT and item.isascii():
-                written[key] = item
-            else:
-                written[key] = self._write_list(item) if kind is tuple else self.encode(item)
+            if key[0] != "_":
+                written[key] = self._write_list(item) if type(item) is tuple else self.encode(item)
         return written
 
     def _write_class(self, name: str, value: Value) -> Json:

@@ -21,6 +21,7 @@ from stepgraph.state.changes import Change, Changes
 Packed = Any
 """A record or an entry as a store takes it: bytes, or the objects themselves in a store that is not encoded."""
 
+_WITH_CHANGES = (CheckpointRecord, Snapshot)
 LARGE_BYTES = 4096
 _LARGE = re.compile(rb'\{"\$":"bytes",(?:"id":"(\w+)",)?"v":"([^"]{%d,})"\}' % LARGE_BYTES)
 _REFERENCE = re.compile(rb'\{"\$":"seen","v":"(\w+)"\}')
@@ -147,12 +148,15 @@ class JsonFormat(ObjectFormat):
             return StoredChanges(data, self.changes_from_json)
         return StoredPayload(data, self.codec.decode)
 
-    def _changes_to_json(self, changes: Changes) -> dict[str, object]:
+    def _changes_to_json(self, changes: Changes) -> dict[str, list[object]]:
         encode = self.codec.encode
-        written: dict[str, object] = {}
+        written: dict[str, list[object]] = {}
         for field, own in changes.items():
+            listed = written[field] = []
             try:
-                written[field] = [(each.op, list(map(encode, each.path)), encode(each.value)) for each in own]
+                for change in own:
+                    path = change.path and [encode(key) for key in change.path]
+                    listed.append((change.op, path, encode(change.value)))
             except (UnstorableError, RecursionError) as error:
                 raise refusal(error, field + _path_text(own, encode), field) from None
         return written
@@ -165,7 +169,7 @@ class JsonFormat(ObjectFormat):
         }
 
     def pack(self, record: Record) -> bytes:
-        if isinstance(record, CheckpointRecord | Snapshot) and not isinstance(record.changes, StoredPayload):
+        if isinstance(record, _WITH_CHANGES) and not isinstance(record.changes, StoredPayload):
             changes = StoredPayload(self._changes_to_json(record.changes.value), self.changes_from_json)
             record = msgspec.structs.replace(record, changes=changes)
         return self._encode(record)

@@ -43,8 +43,8 @@ def node_names(entries: tuple[Due, ...]) -> list[str]:
     return list(dict.fromkeys(map(node_of, entries)))
 
 
-class NextTasks(Part, frozen=True, dict=True):
-    """What a graph does next. It has ended if nothing is `ready`."""
+class NextTasks(Part, frozen=True, dict=True, array_like=True):
+    """What a graph does next. It has ended if nothing is `ready`. Every step has one, so it is stored without keys."""
 
     ready: tuple[Due, ...] = ()
     waiting: tuple[Due, ...] = ()
