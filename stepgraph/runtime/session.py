@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from stepgraph.archive.thread_cache import LoadedThread
-from stepgraph.errors import StepgraphError, StoreError, ThreadBusyError
+from stepgraph.errors import PauseError, StepgraphError, StoreError, ThreadBusyError, ThreadError
 from stepgraph.journal.entries import Packed, SeenBytes
 from stepgraph.journal.fold import apply
 from stepgraph.journal.past_tasks import PastTasks
@@ -96,6 +96,7 @@ class Session:
             result = yield from body
             if not self._is_released:
                 yield from self._release(claim)
+                self._cache_if_unchanged()
             self.host.still_wanted = None
             return result
         except BaseException as error:
@@ -103,11 +104,19 @@ class Session:
             self.host.still_wanted = None
             if not self._is_released:
                 self.host.clean_up(partial(self._withdraw, claim))
+                if isinstance(error, ThreadError | PauseError):
+                    self._cache_if_unchanged()
             if not isinstance(error, StoreError):
                 raise
             own = copy.copy(error)  # The calls of one batch share its error.
             own.thread = self.thread
             raise own.with_traceback(error.__traceback__) from error.__cause__
+
+    def _cache_if_unchanged(self) -> None:
+        """A call that was refused, or found nothing to do, must not make the next one read the whole thread again."""
+        position = self.loaded.position
+        if position and position == self.lease.position and self.is_sound and not self._pending:
+            self.config.reader.cache.put(self.thread, self.loaded)
 
     def _withdraw(self, claim: Claim) -> None:
         with suppress(StepgraphError):
