@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from stepgraph.archive.results import Run
 from stepgraph.errors import ApproverError, MissingRoleError
 from stepgraph.journal.outcomes import Pause
 from stepgraph.keywords import suggests_keywords
@@ -86,3 +87,10 @@ def role_needed(pause: Pause) -> str | None:
     if pause.kind not in ("approval", "in_doubt"):
         return None
     return str(pause.details.get("role") or APPROVER)
+
+
+def answer_counts(caller: Caller, pause: Pause, run: Run) -> bool:
+    """Whether to ask this caller. A gate with a role or a quorum counts each person once, and no requester."""
+    approved_by = pause.details.get("approved_by") if pause.kind == "approval" else None
+    is_excluded = approved_by is not None and caller.name in (*approved_by, *run.requesters)
+    return caller.may_answer(pause) and not is_excluded

@@ -37,12 +37,12 @@ async def _caller(request: Request) -> Caller:
     return (await _view(request)).caller
 
 
-Served = Annotated[Service, Depends(_service)]
-Seen = Annotated[View, Depends(_view)]
-Who = Annotated[Caller, Depends(_caller)]
+CurrentService = Annotated[Service, Depends(_service)]
+CurrentView = Annotated[View, Depends(_view)]
+CurrentCaller = Annotated[Caller, Depends(_caller)]
 
 
-async def _reached(thread: str, caller: Who, service: Served) -> str:
+async def _reached(thread: str, caller: CurrentCaller, service: CurrentService) -> str:
     await service.reach(caller, thread)
     return thread
 
@@ -56,7 +56,7 @@ Thread = Annotated[str, Depends(_reached)]
 Position = Annotated[int, Depends(_position)]
 
 
-async def _operated(thread: Thread, caller: Who) -> str:
+async def _operated(thread: Thread, caller: CurrentCaller) -> str:
     """A customer who could send "paid", or undo the charge, would speak for the application."""
     if caller.scope and OPERATOR not in caller.roles:
         raise MissingRoleError(f"It takes the role {OPERATOR!r} to send a signal or to undo, and the caller lacks it.")
@@ -66,7 +66,7 @@ async def _operated(thread: Thread, caller: Who) -> str:
 OperatedThread = Annotated[str, Depends(_operated)]
 
 
-async def sees_everything(request: Request, view: Seen, service: Served) -> None:
+async def sees_everything(request: Request, view: CurrentView, service: CurrentService) -> None:
     """The dependency of routes that filter nothing, such as the inspector's."""
     if view.show.everything:
         return

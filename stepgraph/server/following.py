@@ -28,7 +28,7 @@ T = TypeVar("T")
 PING_SECONDS = 15.0
 
 
-class Stored(NamedTuple, Generic[T]):
+class ReadCheckpoint(NamedTuple, Generic[T]):
     """A checkpoint that has been read, and what the stream made of it."""
 
     id: int
@@ -46,7 +46,7 @@ class Follower(Generic[T]):
     def __init__(self, runs: Runs, thread: str, tail: Tail, convert: Callable[[Checkpoint], T]):
         self._runs, self.thread = runs, thread
         self._tail, self._convert = tail, convert
-        self._unsent: deque[Stored[T]] = deque()
+        self._unsent: deque[ReadCheckpoint[T]] = deque()
 
     async def batches(self, listener: Listener | None = None) -> AsyncIterator[list[T | Event]]:
         """Yield all that is ready at once, or an empty list when only time has passed.
@@ -81,7 +81,7 @@ class Follower(Generic[T]):
             while not await changes.wait(PING_SECONDS):
                 yield []
 
-    def _is_due_elsewhere(self, run: Run | None, stored: Stored[T]) -> bool:
+    def _is_due_elsewhere(self, run: Run | None, stored: ReadCheckpoint[T]) -> bool:
         """A run that has begun here in the meantime will announce its own checkpoints."""
         return stored.id <= run.checkpoint if run else self.thread not in self._runs.live
 
@@ -112,7 +112,7 @@ class Follower(Generic[T]):
         async for batch in self._stored(partial(_is_announced, listener)):
             yield batch
 
-    async def _stored(self, is_due: Callable[[Stored[T]], bool]) -> AsyncIterator[list[T | Event]]:
+    async def _stored(self, is_due: Callable[[ReadCheckpoint[T]], bool]) -> AsyncIterator[list[T | Event]]:
         """The store's checkpoints, in order, up to the first that is not due."""
         unsent = self._unsent
         while await self._has_unsent():
@@ -130,10 +130,10 @@ class Follower(Generic[T]):
 
     def _read(self) -> None:
         for each in self._tail.read(PAGE):
-            self._unsent.append(Stored(each.id, each.kind == "step", each.at, self._convert(each)))
+            self._unsent.append(ReadCheckpoint(each.id, each.kind == "step", each.at, self._convert(each)))
 
 
-def _is_announced(listener: Listener, stored: Stored[T]) -> bool:
+def _is_announced(listener: Listener, stored: ReadCheckpoint[T]) -> bool:
     """A step of the live run waits for its `NodeFinished`, so that it comes after the step's own events."""
     return stored.id <= listener.settled or not stored.is_step or stored.at < listener.live.began
 
@@ -149,7 +149,7 @@ def _up_to_boundary(listener: Listener) -> tuple[list[Event], Event | None]:
     return taken, None
 
 
-class Forms(NamedTuple):
+class EventFormat(NamedTuple):
     """How each thing in a stream becomes JSON. An event that becomes None is left out."""
 
     checkpoint: Callable[[Checkpoint], object]

@@ -8,7 +8,7 @@ from stepgraph.models.convert import as_messages
 from stepgraph.models.messages import Json, UserMessage
 from stepgraph.nodes.state import add_messages
 from stepgraph.server import schemas
-from stepgraph.server.visibility import JsonObject
+from stepgraph.views.plain import JsonObject
 
 _OTHER_SPEAKERS = ("system", "developer", "assistant", "ai", "tool", "function")
 _PUBLIC_SCHEMES = ("data:", "http://", "https://")

@@ -54,7 +54,7 @@ def _status_of(error: StepgraphError) -> int:
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
-def told(error: StepgraphError, view: View | None) -> str:
+def message_for(error: StepgraphError, view: View | None) -> str:
     """What a caller is told of an error. A fault of the server's own is logged instead."""
     if _status_of(error) >= 500:
         log.error("A request failed.", exc_info=error)
@@ -81,7 +81,7 @@ def _quotes_an_exception(error: BaseException) -> bool:
 
 def _ours(request: Request, error: StepgraphError) -> JSONResponse:
     view = getattr(request.state, "stepgraph_view", None)
-    return problem(_status_of(error), told(error, view), type(error).__name__)
+    return problem(_status_of(error), message_for(error, view), type(error).__name__)
 
 
 def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:

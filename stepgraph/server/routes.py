@@ -15,8 +15,8 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.models.messages import Json
 from stepgraph.server import schemas
-from stepgraph.server.dependencies import OperatedThread, Position, Seen, Served, Thread
-from stepgraph.server.following import Forms, event_response
+from stepgraph.server.dependencies import CurrentService, CurrentView, OperatedThread, Position, Thread
+from stepgraph.server.following import EventFormat, event_response
 from stepgraph.server.service import Service
 from stepgraph.server.transcript import transcript
 from stepgraph.server.visibility import View
@@ -56,50 +56,52 @@ def _picture(picture: Picture, form: Format) -> Response:
     return Response(getattr(picture, form), media_type=_MEDIA[form])
 
 
-async def stream(service: Service, thread: str, after: int, forms: Forms) -> Response:
-    """A thread's events from the checkpoint after `after`, in these forms."""
-    follower = await service.follow(thread, after, forms.stored_frame)
-    return event_response(forms.frames(follower))
+async def stream(service: Service, thread: str, after: int, event_format: EventFormat) -> Response:
+    """A thread's events from the checkpoint after `after`, in this format."""
+    follower = await service.follow(thread, after, event_format.stored_frame)
+    return event_response(event_format.frames(follower))
 
 
 @api.post("/runs", responses=_RUN_OR_ACCEPTED)
-async def start_run(body: schemas.NewRun, view: Seen, service: Served) -> Response:
+async def start_run(body: schemas.NewRun, view: CurrentView, service: CurrentService) -> Response:
     """Start a thread, or add a turn to one. A run in which a node fails is a reply with the status `failed`."""
     return await _outcome(await service.start(view.caller, body), view)
 
 
 @api.post(f"{THREAD}/resume", responses=_RUN_OR_ACCEPTED)
-async def resume(thread: Thread, body: schemas.Resume, view: Seen, service: Served) -> Response:
+async def resume(thread: Thread, body: schemas.Resume, view: CurrentView, service: CurrentService) -> Response:
     """Answer pauses, or go on after a failure, a crash or a fork."""
     return await _outcome(await service.resume(view.caller, thread, body), view)
 
 
 @api.post(f"{THREAD}/cancel", response_model=schemas.Run)
-async def cancel(thread: Thread, view: Seen, service: Served) -> Response:
+async def cancel(thread: Thread, view: CurrentView, service: CurrentService) -> Response:
     """End the unfinished turn."""
     return await _outcome(await service.runs.cancel(view.caller, thread), view)
 
 
 @api.post(f"{THREAD}/signal", responses=_RUN_OR_ACCEPTED)
-async def signal(thread: OperatedThread, body: schemas.Signal, view: Seen, service: Served) -> Response:
+async def signal(thread: OperatedThread, body: schemas.Signal, view: CurrentView, service: CurrentService) -> Response:
     """Send a signal for a `WaitFor`. One that comes early waits."""
     return await _outcome(await service.signal(view.caller, thread, body), view)
 
 
 @api.post(f"{THREAD}/undo", responses=_RUN_OR_ACCEPTED)
-async def undo(thread: OperatedThread, view: Seen, service: Served, body: schemas.Undo | None = None) -> Response:
+async def undo(
+    thread: OperatedThread, view: CurrentView, service: CurrentService, body: schemas.Undo | None = None
+) -> Response:
     """Undo the finished work of the latest turn, newest first."""
     return await _outcome(await service.undo(view.caller, thread, body or schemas.Undo()), view)
 
 
 @api.get(f"{THREAD}/grants", response_model=dict[str, Json])
-def grants(thread: Thread, view: Seen, service: Served) -> Response:
+def grants(thread: Thread, view: CurrentView, service: CurrentService) -> Response:
     """The approvals that the thread remembers, by the name of their tool."""
     return JSONResponse(view.grants(service.runtime.get(thread).grants))
 
 
 @api.post(f"{THREAD}/revoke", status_code=204)
-def revoke(thread: Thread, body: schemas.Revoke, view: Seen, service: Served) -> None:
+def revoke(thread: Thread, body: schemas.Revoke, view: CurrentView, service: CurrentService) -> None:
     """Take back one of the thread's grants, so that its tool is asked about again."""
     if body.key not in view.grants(service.runtime.get(thread).grants):
         raise HTTPException(422, f"The thread has no grant {body.key!r:.100}. Its route /grants lists them.")
@@ -107,15 +109,15 @@ def revoke(thread: Thread, body: schemas.Revoke, view: Seen, service: Served) ->
 
 
 @api.post(f"{THREAD}/fork", response_model=schemas.Run, status_code=201)
-async def fork(thread: Thread, body: schemas.Fork, view: Seen, service: Served) -> Response:
+async def fork(thread: Thread, body: schemas.Fork, view: CurrentView, service: CurrentService) -> Response:
     """Copy the thread up to a checkpoint into a new one, ready to be resumed."""
     return await _outcome(await service.fork(view.caller, thread, body), view, 201)
 
 
 @api.get("/threads", response_model=list[schemas.Thread])
 def list_threads(
-    view: Seen,
-    service: Served,
+    view: CurrentView,
+    service: CurrentService,
     status: Annotated[list[Status] | None, Query()] = None,
     limit: Limit = 100,
     offset: Offset = 0,
@@ -126,32 +128,37 @@ def list_threads(
 
 
 @api.get("/pauses", response_model=list[schemas.Pause])
-def list_pauses(view: Seen, service: Served, limit: Limit = 100, offset: Offset = 0) -> Response:
+def list_pauses(view: CurrentView, service: CurrentService, limit: Limit = 100, offset: Offset = 0) -> Response:
     """Open pauses, oldest first. The header X-Total-Count says how many there are, or at least are."""
     page, total = service.pauses(view.caller, limit, offset)
     return JSONResponse([view.pause(each) for each in page], headers={"x-total-count": str(total)})
 
 
 @api.get("/graph", response_class=Response)
-def draw_graph(service: Served, format: Format = "svg") -> Response:
+def draw_graph(service: CurrentService, format: Format = "svg") -> Response:
     """A picture of the graph."""
     return _picture(draw(service.runtime.topology), format)
 
 
 @api.get(f"{THREAD}/events", response_class=Response, responses=schemas.EVENT_STREAM)
-async def follow(thread: Thread, after: Position, view: Seen, service: Served) -> Response:
+async def follow(thread: Thread, after: Position, view: CurrentView, service: CurrentService) -> Response:
     """Server-sent events: each `checkpoint` above `after` or Last-Event-ID, live events, and at rest `finished`."""
-    forms = Forms(
+    event_format = EventFormat(
         lambda checkpoint: {"type": "checkpoint", **view.checkpoint(checkpoint)},
         view.event,
         lambda run: {"type": "finished", "node": "", "where": [], "scope": "", "run": view.thread(run)},
     )
-    return await stream(service, thread, after, forms)
+    return await stream(service, thread, after, event_format)
 
 
 @api.get(f"{THREAD}/history", response_model=list[schemas.Checkpoint])
 def history(
-    thread: Thread, view: Seen, service: Served, after: int = -1, limit: Limit = 100, children: bool = False
+    thread: Thread,
+    view: CurrentView,
+    service: CurrentService,
+    after: int = -1,
+    limit: Limit = 100,
+    children: bool = False,
 ) -> Response:
     """Checkpoints with an id above `after`, oldest first."""
     checkpoints = service.runtime.history(thread, after=after, limit=limit, children=children)
@@ -159,20 +166,20 @@ def history(
 
 
 @api.get(f"{THREAD}/state", response_model=dict[str, Json])
-def state(thread: Thread, view: Seen, service: Served) -> Response:
+def state(thread: Thread, view: CurrentView, service: CurrentService) -> Response:
     """The thread's state."""
     return JSONResponse(view.state(service.runtime.get(thread).state))
 
 
 @api.get(f"{THREAD}/picture", response_class=Response)
-def draw_run(thread: Thread, view: Seen, service: Served, format: Format = "svg") -> Response:
+def draw_run(thread: Thread, view: CurrentView, service: CurrentService, format: Format = "svg") -> Response:
     """A picture of the latest turn. A caller who does not see everything gets only the graph that ran it."""
     run = service.runtime.get(thread)
     return _picture(draw(run if view.show.everything else run.topology), format)
 
 
 @api.get(f"{THREAD}/report", response_class=HTMLResponse)
-def report_run(thread: Thread, view: Seen, service: Served) -> Response:
+def report_run(thread: Thread, view: CurrentView, service: CurrentService) -> Response:
     """The whole thread as one page. A caller who does not see everything gets a transcript of what they see."""
     run = service.runtime.get(thread)
     if view.show.everything:
@@ -181,13 +188,13 @@ def report_run(thread: Thread, view: Seen, service: Served) -> Response:
 
 
 @api.get(THREAD, response_model=schemas.Run)
-def get_thread(thread: Thread, view: Seen, service: Served) -> Response:
+def get_thread(thread: Thread, view: CurrentView, service: CurrentService) -> Response:
     """How the thread stands."""
     return JSONResponse(view.thread(service.runtime.get(thread)))
 
 
 @api.delete(THREAD, status_code=204)
-def delete_thread(thread: Thread, service: Served) -> None:
+def delete_thread(thread: Thread, service: CurrentService) -> None:
     """Remove the thread for good. One that is running is refused: cancel it first."""
     service.runtime.delete(thread)
 

@@ -27,6 +27,8 @@ from stepgraph.server.visibility import Visibility
 from stepgraph.stores.base import Query, busy, unknown
 
 T = TypeVar("T")
+MAX_COUNTED = 1000
+"""Lists that pages ask for again and again count this many threads at most, so that they cost the same in any store."""
 
 
 class Service:
@@ -37,13 +39,10 @@ class Service:
         runs: Where runs are carried out.
         rules: What callers may put into a thread.
         visibility: What callers see of a thread.
-        input: The graph's input field.
-        fields: The other fields that callers may set.
     """
 
     def __init__(self, runtime: Runtime, runs: Runs, rules: InputRules, visibility: Visibility) -> None:
         self.runtime, self.runs, self.rules, self.visibility = runtime, runs, rules, visibility
-        self.input, self.fields = rules.field, rules.fields
 
     async def reach(self, caller: Caller, thread: str) -> None:
         """Raises UnknownThreadError, in the same words whether the thread is missing or someone else's."""
@@ -103,14 +102,15 @@ class Service:
         return await self.runs.wait_for_rest(thread) if body.wait else thread
 
     def pauses(self, caller: Caller, limit: int, offset: int) -> tuple[Sequence[Pause], int]:
-        """A page of the open pauses, and their number. A thread beyond the page is not read, so it counts as one."""
+        """A page of the open pauses, and how many there are at least. A thread beyond the page counts as one."""
         # One more than the page shows whether there is a next.
         pauses = self.runtime.pauses(metadata=caller.scope, limit=offset + limit + 1)
         page = pauses[offset : offset + limit]
         if len(pauses) <= offset + limit:
             return page, len(pauses)
-        threads = self.runtime.store.count(Query(metadata=caller.scope, with_pauses=True))
-        return page, len(pauses) + max(0, threads - len({pause.thread for pause in pauses}))
+        seen = len({pause.thread for pause in pauses})
+        unseen = Query(metadata=caller.scope, with_pauses=True, limit=MAX_COUNTED, offset=seen)
+        return page, len(pauses) + self.runtime.store.count(unseen)
 
     async def fork(self, caller: Caller, thread: str, body: schemas.Fork) -> Run:
         """Copy a thread up to a checkpoint."""

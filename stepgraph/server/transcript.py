@@ -5,7 +5,7 @@ from html import escape
 import orjson
 
 from stepgraph.models.messages import Json
-from stepgraph.server.visibility import JsonObject
+from stepgraph.views.plain import JsonObject
 
 _PAGE = """<!doctype html>
 <meta charset="utf-8">

@@ -19,9 +19,7 @@ from stepgraph.nodes.approvers import approvals_in
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Event, NodeFinished, NodeStarted
 from stepgraph.server.callers import Caller, role_needed
-from stepgraph.views.plain import plain
-
-JsonObject = dict[str, Json]
+from stepgraph.views.plain import JsonObject, plain
 
 HIDDEN_FAILURE = "The run failed."
 HIDDEN_RESULT = "This call did not succeed."

@@ -1,5 +1,6 @@
 """An application on a real loopback port, for as long as a test needs it."""
 
+import asyncio
 import threading
 from contextlib import contextmanager
 
@@ -9,25 +10,48 @@ from httpx_sse import connect_sse
 
 from stepgraph.server import create_app
 from stepgraph.server.serving import listen
-from tests.support.servers import until
 
 APPROVE = {"decision": "approve"}
+
+
+class QuickServer(uvicorn.Server):
+    """Uvicorn's server without the fixed waits with which it stops, which would take longer than most tests."""
+
+    def __init__(self, app):
+        super().__init__(uvicorn.Config(app, log_config=None, access_log=False))
+        self.is_ready, self.is_done = threading.Event(), threading.Event()
+
+    async def main_loop(self):
+        self.is_ready.set()
+        await asyncio.to_thread(self.is_done.wait)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        if self.server_state.tasks:
+            await asyncio.wait(self.server_state.tasks, timeout=0.1)
+        for task in self.server_state.tasks:
+            task.cancel()
+        await self.lifespan.shutdown()
+        await asyncio.sleep(0)
 
 
 @contextmanager
 def hosted(app, token=None, port=0):
     """Gives a client of `app`, which sends `token`."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1))
+    server = QuickServer(app)
     with listen(port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            until(lambda: server.started)
+            assert server.is_ready.wait(90)
             with client_of(url, token) as client:
                 yield client
         finally:
-            server.should_exit = True
+            server.is_done.set()
             thread.join()
 
 

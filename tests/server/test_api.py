@@ -1,16 +1,17 @@
 """What callers can do over HTTP."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from typing import TypedDict
 from urllib.parse import quote
 
-import httpx
 import pytest
 
 from stepgraph import END, START, GraphError, Runtime, StateGraph, StoreError, ToolCall, tool_loop
 from stepgraph.server import create_app, schemas
 from stepgraph.testing import ScriptedModel
-from tests.server.hosting import Hold, answer, client_of, events_of, following, hosted, ok, refusal, served, start
+from tests.server.hosting import Hold, answer, events_of, following, hosted, ok, refusal, served, start
 from tests.server.shop import signed_in
 from tests.support.servers import until
 from tests.views.samples import chain, desk
@@ -68,9 +69,11 @@ def test_a_busy_thread_refuses_work_and_can_be_cancelled(store):
 def test_a_caller_who_hangs_up_does_not_stop_the_run():
     hold = Hold()
     with served(Runtime(chain("hold", "last", hold=hold.node))) as client:
-        with client_of(client.base_url, client.token) as impatient, pytest.raises(httpx.ReadTimeout):
-            impatient.post("/runs", json={"thread": "t"}, timeout=httpx.Timeout(60, read=0.1))
-        assert hold.reached.wait(60)
+        with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as impatient:
+            headers = {"authorization": f"Bearer {client.token}", "content-type": "application/json"}
+            impatient.request("POST", "/runs", '{"thread": "t"}', headers)
+            assert hold.reached.wait(60)
+        assert ok(client.get("/threads/t"))["status"] == "running"
         hold.go.set()
         assert events_of(client, "t")[-1].json()["run"]["path"] == ["hold", "last"]
 

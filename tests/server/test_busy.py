@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from stepgraph import END, START, AssistantMessage, Runtime, StateGraph, Usage, WaitFor, tool_loop
+from stepgraph import END, START, AgentState, AssistantMessage, Runtime, StateGraph, Usage, WaitFor, tool_loop
 from stepgraph.server import Show, create_app
 from stepgraph.testing import ScriptedModel
 from tests.server.hosting import answer, client_of, events_of, hosted, ok, refusal, served, start
@@ -55,13 +55,19 @@ def test_cancel_ends_a_paused_turn_for_a_new_message(shop):
         assert (start(client, thread="t", message="No", if_busy="cancel")["output"], shop.paid) == ("Reply 2 to No", [])
 
 
+class Counted(AgentState, total=False):
+    count: int
+
+
 def test_a_queued_message_runs_after_a_cancel_with_the_deps_of_its_sender(shop):
     seen = []
-    runtime = Runtime(shop.graph(system=lambda state, ctx: seen.append(ctx.deps)))
-    app = create_app(runtime, auth=signed_in, deps=lambda caller: caller.name)
+    runtime = Runtime(shop.graph(system=lambda state, ctx: seen.append(ctx.deps), state=Counted))
+    app = create_app(runtime, auth=signed_in, deps=lambda caller: caller.name, fields=["count"])
     with hosted(app, "ann") as ann, client_of(ann.base_url, "staff") as staff:
         thread = start(ann, message="refund")["thread"]
         start(ann, thread=thread, message="Next", if_busy="queue", wait=False)
+        refused = {"thread": thread, "message": "No", "fields": {"count": "x"}, "if_busy": "queue", "wait": False}
+        assert "count" in refusal(staff.post("/runs", json=refused), 422)
         assert ok(staff.post(f"/threads/{thread}/cancel"))["status"] == "cancelled"
         assert events_of(ann, thread)[-1].json()["run"]["output"] == "Reply 2 to Next"
     assert (seen, runtime.get(thread).started_by) == (["ann", "ann"], "ann")
@@ -105,3 +111,20 @@ def test_pauses_come_in_pages_for_which_only_their_threads_are_read(shop, store,
             page = client.get("/pauses", params={"limit": 2, "offset": offset})
             assert ([each["id"] for each in ok(page)], page.headers["x-total-count"]) == (ids[offset:][:2], "7")
         assert len(read[0]) == 3
+
+
+def test_long_lists_of_pauses_are_counted_only_so_far(shop, monkeypatch):
+    for module in "service", "inspector.listings":
+        monkeypatch.setattr(f"stepgraph.server.{module}.MAX_COUNTED", 3)
+    runtime = Runtime(shop.graph())
+    ids = [runtime.run(message).pauses[0].id for message in ["refund"] * 7 + ["size"] * 2]
+    with served(runtime) as client:
+
+        def inbox(**query):
+            found = ok(client.get("/inspector/inbox", params=query))
+            return [pause["id"] for pause in found["pauses"]], found["total"], found["more_waiting"]
+
+        assert client.get("/pauses?limit=1").headers["x-total-count"] == "5"
+        assert inbox(limit=2) == (ids[:2], 3, True)
+        assert inbox(limit=1, kind="question") == (ids[7:8], 2, False)
+        assert inbox(limit=9) == (ids, 9, False)

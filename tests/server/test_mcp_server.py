@@ -81,7 +81,9 @@ def url(runtime):
 @asynccontextmanager
 async def connected(url, token, mode, person=None):
     async with (
-        httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as http,
+        httpx2.AsyncClient(
+            headers={"authorization": f"Bearer {token}"}, trust_env=False, verify=False, timeout=60
+        ) as http,
         Client(streamable_http_client(url, http_client=http), mode=mode, elicitation_callback=person) as client,
     ):
         yield client
@@ -131,7 +133,7 @@ def test_the_command_serves_http_on_loopback_to_the_holder_of_its_token(paid):
             url = re.search(r"http://127\.0\.0\.1:\d+/mcp", server.stdout.readline())[0]
             token = server.stdout.readline().split()[-1]
             holder = {"authorization": f"Bearer {token}"}
-            with httpx.Client(trust_env=False) as http:
+            with httpx.Client(trust_env=False, verify=False, timeout=60) as http:
                 assert http.post(url).status_code == 401
                 assert http.post(url, headers=holder | {"host": "shop.example"}).status_code == 403
                 assert http.post(url, headers=holder | {"origin": "https://shop.example"}).status_code == 403

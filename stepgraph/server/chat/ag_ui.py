@@ -19,14 +19,14 @@ from stepgraph.models.files import File
 from stepgraph.models.messages import AssistantMessage, Json, ToolMessage, UserMessage
 from stepgraph.server import schemas
 from stepgraph.server.chat import pieces
-from stepgraph.server.chat.chats import Chat, ChatRequest, ChatService, Decision, WhenBusy
+from stepgraph.server.chat.chats import Chat, ChatRequest, ChatService, WhenBusy, YesOrNo
 from stepgraph.server.chat.pieces import frame
 from stepgraph.server.chat.writer import Received, call_piece, result_piece
-from stepgraph.server.dependencies import Seen, Who
+from stepgraph.server.dependencies import CurrentCaller, CurrentView
 from stepgraph.server.following import event_response
 from stepgraph.server.routes import SlashAwareRoute
-from stepgraph.server.visibility import JsonObject, View
-from stepgraph.views.plain import plain
+from stepgraph.server.visibility import View
+from stepgraph.views.plain import JsonObject, plain
 
 router = APIRouter(route_class=SlashAwareRoute, responses=schemas.REFUSALS)
 _REASONS = {"approval": "tool_call", "question": "input_required"}
@@ -133,11 +133,11 @@ def _take_answers(body: AGUIRequest, request: ChatRequest) -> None:
             request.decisions[entry.interruptId] = _decision(entry.payload)
 
 
-def _decision(payload: Json) -> Decision | Json:
+def _decision(payload: Json) -> YesOrNo | Json:
     """By convention `{approved, editedArgs}`. Any other payload is taken as the JSON of one of our answers."""
     if not (isinstance(payload, dict) and isinstance(payload.get("approved"), bool)):
         return payload
-    return Decision(payload["approved"], payload.get("reason") or "", payload.get("editedArgs"))
+    return YesOrNo(payload["approved"], payload.get("reason") or "", payload.get("editedArgs"))
 
 
 def _user_message(posted: AGUIMessage) -> UserMessage:
@@ -333,7 +333,7 @@ def _received(chat: Chat) -> Received:
 
 
 @router.post("/ag-ui", response_class=Response, responses=schemas.EVENT_STREAM)
-async def ag_ui_post(body: AGUIRequest, view: Seen, chats: ChatService) -> Response:
+async def ag_ui_post(body: AGUIRequest, view: CurrentView, chats: ChatService) -> Response:
     """Take the new user message and the answers from an AG-UI run, and stream the reply."""
     chat = await chats.open(view.caller, body.threadId)
     request = _chat_request(body, chat)
@@ -348,6 +348,6 @@ async def ag_ui_post(body: AGUIRequest, view: Seen, chats: ChatService) -> Respo
 
 
 @router.post("/ag-ui/{chat:path}/stop", status_code=204)
-async def ag_ui_stop(chat: str, caller: Who, chats: ChatService) -> None:
+async def ag_ui_stop(chat: str, caller: CurrentCaller, chats: ChatService) -> None:
     """End the chat's turn, and keep the text so far."""
     await chats.stop(caller, chat)

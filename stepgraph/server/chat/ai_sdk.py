@@ -18,14 +18,14 @@ from stepgraph.models.files import File
 from stepgraph.models.messages import AssistantMessage, Json, ToolMessage, UserMessage
 from stepgraph.server import schemas
 from stepgraph.server.chat import pieces
-from stepgraph.server.chat.chats import Chat, ChatRequest, ChatService, Decision, WhenBusy
+from stepgraph.server.chat.chats import Chat, ChatRequest, ChatService, WhenBusy, YesOrNo
 from stepgraph.server.chat.pieces import frame
 from stepgraph.server.chat.writer import Received, call_piece, result_piece
-from stepgraph.server.dependencies import Seen, Who
+from stepgraph.server.dependencies import CurrentCaller, CurrentView
 from stepgraph.server.following import event_response
 from stepgraph.server.routes import SlashAwareRoute
-from stepgraph.server.visibility import JsonObject, View
-from stepgraph.views.plain import plain
+from stepgraph.server.visibility import View
+from stepgraph.views.plain import JsonObject, plain
 
 router = APIRouter(route_class=SlashAwareRoute, responses=schemas.REFUSALS)
 _FINISH_REASONS = {"length": "length", "content_filter": "content-filter", "refusal": "content-filter"}
@@ -117,7 +117,7 @@ def _take_intent(body: AISDKRequest, chat: Chat, request: ChatRequest) -> None:
 
 def _take_answer(part: UIPart, request: ChatRequest) -> None:
     if part.state == "approval-responded" and part.approval and part.approval.approved is not None:
-        request.decisions[part.approval.id] = Decision(part.approval.approved, part.approval.reason or "")
+        request.decisions[part.approval.id] = YesOrNo(part.approval.approved, part.approval.reason or "")
     elif part.state == "output-available":
         request.results[part.toolCallId] = part.output
     elif part.state == "output-error":
@@ -312,7 +312,7 @@ def _response(chat: Chat, encoder: Encoder, batches: AsyncIterator[list[pieces.P
 
 
 @router.post("/ai-sdk", response_class=Response, responses=schemas.EVENT_STREAM)
-async def ai_sdk_post(body: AISDKRequest, view: Seen, chats: ChatService) -> Response:
+async def ai_sdk_post(body: AISDKRequest, view: CurrentView, chats: ChatService) -> Response:
     """Take the new user message and the answers from an AI SDK chat, and stream the reply."""
     chat = await chats.open(view.caller, body.id)
     request, continued = _chat_request(body, chat)
@@ -320,7 +320,7 @@ async def ai_sdk_post(body: AISDKRequest, view: Seen, chats: ChatService) -> Res
 
 
 @router.get("/ai-sdk/{chat:path}/stream", response_class=Response, responses=schemas.EVENT_STREAM)
-async def ai_sdk_reconnect(chat: str, view: Seen, chats: ChatService) -> Response:
+async def ai_sdk_reconnect(chat: str, view: CurrentView, chats: ChatService) -> Response:
     """The latest reply from its start, or 204 if it has been delivered."""
     found = await chats.open(view.caller, chat)
     if chats.is_delivered(found):
@@ -329,13 +329,13 @@ async def ai_sdk_reconnect(chat: str, view: Seen, chats: ChatService) -> Respons
 
 
 @router.post("/ai-sdk/{chat:path}/stop", status_code=204)
-async def ai_sdk_stop(chat: str, caller: Who, chats: ChatService) -> None:
+async def ai_sdk_stop(chat: str, caller: CurrentCaller, chats: ChatService) -> None:
     """End the chat's turn, and keep the text so far."""
     await chats.stop(caller, chat)
 
 
 @router.get("/ai-sdk/{chat:path}", response_model=list[UIMessage])
-async def ai_sdk_messages(chat: str, view: Seen, chats: ChatService) -> Response:
+async def ai_sdk_messages(chat: str, view: CurrentView, chats: ChatService) -> Response:
     """The chat as UI messages, for a page that loads. A chat that has not begun has none."""
     found = await chats.open(view.caller, chat)
     return JSONResponse(await in_thread(_ui_messages, found, view), headers=found.headers)

@@ -31,23 +31,25 @@ from stepgraph.frozen import attributes
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.convert import as_messages
 from stepgraph.models.messages import Json, Message, UserMessage
-from stepgraph.server.callers import Caller
+from stepgraph.server.callers import Caller, answer_counts
 from stepgraph.server.chat.pieces import Piece
-from stepgraph.server.chat.reply import Reply, answer_counts, calls_asking, index_of
+from stepgraph.server.chat.reply import ConversationChange, Reply, calls_asking, index_of
 from stepgraph.server.chat.streams import Streams
 from stepgraph.server.chat.writer import Received
+from stepgraph.server.following import Follower
 from stepgraph.server.runs import Turn
 from stepgraph.server.runs.live import Listener
 from stepgraph.server.service import Service, within_scope
-from stepgraph.server.visibility import JsonObject, View
+from stepgraph.server.visibility import View
 from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import unknown
+from stepgraph.views.plain import JsonObject
 
 WhenBusy = Literal["steer", "queue", "cancel"]
 
 
 @dataclass(frozen=True)
-class Decision:
+class YesOrNo:
     """A yes or a no from a chat client, which has no other words for an approval or a call in doubt."""
 
     approved: bool
@@ -75,7 +77,7 @@ class ChatRequest:
         redo: Whether a message that the thread holds is answered afresh: "never", "always", or "if_finished" for a
             protocol in which that looks like a reconnect.
         attempt: What tells this request from an earlier one with the same message. A repeat has the same.
-        decisions: Answers to approvals and to calls in doubt, by pause id: a `Decision`, or the JSON of an answer.
+        decisions: Answers to approvals and to calls in doubt, by pause id: a `YesOrNo`, or the JSON of an answer.
         results: What the browser gives for a tool call or a question, by the id of either.
         dismissed: The ids of the pauses that the user closed without an answer.
         continues: The id of the user message whose reply the client wants more of, if it posts no message.
@@ -153,9 +155,13 @@ class Chat:
 
     def latest_message(self) -> UserMessage | None:
         """The latest message from a chat client, or failing that from anyone."""
-        users = [each for each in self.messages if isinstance(each, UserMessage)]
-        with_ids = [each for each in users if each.id]
-        return next(reversed(with_ids or users), None)
+        latest = None
+        for message in reversed(self.messages):
+            if isinstance(message, UserMessage):
+                if message.id:
+                    return message
+                latest = latest or message
+        return latest
 
 
 class Chats:
@@ -169,7 +175,7 @@ class Chats:
         self._service, self._runs = service, service.runs
         self._if_busy = if_busy
         self._takes_client_tools = client_tools and "client_tools" in service.runtime.topology.fields
-        self._field = service.input if service.rules.takes_messages else None
+        self._field = service.rules.field if service.rules.takes_messages else None
         self._streams = Streams(service, stop_on_disconnect)
 
     async def open(self, caller: Caller, chat_id: str) -> Chat:
@@ -208,8 +214,10 @@ class Chats:
         if cancels:
             await self._runs.cancel(caller, chat.thread)
         if turn is None:
+            # While a run holds the thread, a new follower would have to read all of it again. So this comes first.
+            follower, reply = await self._reply_so_far(view, chat, request, received)
             listener = None if cancels else await self._go_on(caller, chat, answers, retry=request.asks_for_more)
-            return await self.follow(view, chat, request, received, listener)
+            return self._streams.pieces(caller, follower, reply, listener)
         if answers and not cancels:
             with suppress(PauseError):
                 await self._go_on(caller, chat, answers, retry=False)
@@ -228,14 +236,15 @@ class Chats:
         return self._streams.pieces(view.caller, follower, reply, listener)
 
     async def follow(
-        self,
-        view: View,
-        chat: Chat,
-        request: ChatRequest,
-        received: Received,
-        listener: Listener | None = None,
+        self, view: View, chat: Chat, request: ChatRequest, received: Received
     ) -> AsyncIterator[list[Piece]]:
         """Return the reply to the request's message, or else to the latest, from where the client stands."""
+        follower, reply = await self._reply_so_far(view, chat, request, received)
+        return self._streams.pieces(view.caller, follower, reply, None)
+
+    async def _reply_so_far(
+        self, view: View, chat: Chat, request: ChatRequest, received: Received
+    ) -> tuple[Follower[ConversationChange], Reply]:
         if chat.run is None:
             raise StateError("The chat has not begun, and the posted history does not end with a user message.")
         position = chat.find(request.continues)
@@ -243,8 +252,7 @@ class Chats:
         reply = self._reply(view, request.message or continued, received, request.user_ids)
         after = await in_thread(self._last_root_checkpoint, chat.run)
         reply.begin_with(chat.messages, chat.run.turn, after)
-        follower = await self._service.follow(chat.thread, after, reply.read)
-        return self._streams.pieces(view.caller, follower, reply, listener)
+        return await self._service.follow(chat.thread, after, reply.read), reply
 
     def _reply(self, view: View, message: Message | None, received: Received, user_ids: set[str] | None) -> Reply:
         question = message if isinstance(message, UserMessage) else None
@@ -282,12 +290,13 @@ class Chats:
         return request.if_busy or self._if_busy
 
     def _as_text(self, message: UserMessage) -> str:
-        if self._service.input is None:
+        field = self._service.rules.field
+        if field is None:
             raise StateError(
                 "A chat sends text, so the graph must name a field for it: StateGraph(State, input='...')."
             )
         if message.files:
-            raise StateError(f"This graph takes no files, since its input {self._service.input!r} holds no messages.")
+            raise StateError(f"This graph takes no files, since its input {field!r} holds no messages.")
         return message.content
 
     def _answers(self, caller: Caller, chat: Chat, request: ChatRequest) -> tuple[dict[str, Json], bool]:
@@ -331,10 +340,10 @@ def _answer_to(chat: Chat, pause: Pause, request: ChatRequest) -> dict[str, Json
                 return {pause.id: request.results[id]}
     elif pause.kind in ("approval", "in_doubt"):
         if pause.id in request.dismissed:
-            return {pause.id: Decision(approved=False).as_answer(pause)}
+            return {pause.id: YesOrNo(approved=False).as_answer(pause)}
         if pause.id in request.decisions:
             decision = request.decisions[pause.id]
-            return {pause.id: decision.as_answer(pause) if isinstance(decision, Decision) else decision}
+            return {pause.id: decision.as_answer(pause) if isinstance(decision, YesOrNo) else decision}
     return {}
 
 

@@ -9,7 +9,7 @@ from stepgraph.errors import StateError
 from stepgraph.models.files import File
 from stepgraph.models.messages import AssistantMessage, Json, Message, UserMessage
 from stepgraph.server.inputs import check_url
-from stepgraph.server.visibility import JsonObject
+from stepgraph.views.plain import JsonObject
 
 _PROMPTS = {
     "approval": "Approve this call?",
@@ -143,11 +143,16 @@ Piece = Begun | MessageStart | Text | Reasoning | Call | MessageEnd | Retract | 
 
 
 class MessageIds:
-    """Names the assistant's messages by the user message before them, since their text streams before they exist."""
+    """Names the assistant's messages by the user message before them, since their text streams before they exist.
+
+    Attributes:
+        replies: How many of the assistant's messages it has passed in all.
+    """
 
     def __init__(self) -> None:
         self._user = "start"
         self._count = 0
+        self.replies = 0
 
     def next(self) -> str:
         """The id of the assistant's next message."""
@@ -157,6 +162,7 @@ class MessageIds:
         """Move on past a message."""
         if isinstance(message, AssistantMessage):
             self._count += 1
+            self.replies += 1
         elif isinstance(message, UserMessage) and message.id:
             self._user, self._count = message.id, 0
 

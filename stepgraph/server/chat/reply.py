@@ -11,7 +11,7 @@ from stepgraph.models.messages import Message, ToolCall, UserMessage
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.nodes.state import add_messages
 from stepgraph.runtime.events import Custom, Event, Finished, NodeStarted
-from stepgraph.server.callers import Caller, role_needed
+from stepgraph.server.callers import answer_counts, role_needed
 from stepgraph.server.chat import pieces
 from stepgraph.server.chat.writer import MessageWriter, Received, call_piece
 from stepgraph.server.visibility import View
@@ -22,7 +22,7 @@ INTERRUPTED = "The reply was interrupted. Send the request again to go on."
 
 
 @dataclass
-class Change:
+class ConversationChange:
     """What a reply needs of a checkpoint. `messages` is what was appended, or else the whole conversation."""
 
     id: int
@@ -53,13 +53,6 @@ def calls_asking(run: Run) -> dict[str, str]:
         return {}
     tasks = [task for step in run.open_steps for task in step.tasks if not task.answers]
     return {task.pause.id: task.item for task in tasks if task.pause and isinstance(task.item, str)}
-
-
-def answer_counts(caller: Caller, pause: Pause, run: Run) -> bool:
-    """Whether to ask this caller. A gate with a role or a quorum counts each person once, and no requester."""
-    approved_by = pause.details.get("approved_by") if pause.kind == "approval" else None
-    is_excluded = approved_by is not None and caller.name in (*approved_by, *run.requesters)
-    return caller.may_answer(pause) and not is_excluded
 
 
 class Reply:
@@ -104,16 +97,16 @@ class Reply:
         self._turn, self._latest = turn, checkpoint
         self._store((), messages)
 
-    def read(self, checkpoint: Checkpoint) -> Change:
+    def read(self, checkpoint: Checkpoint) -> ConversationChange:
         """Decode what is needed of a checkpoint. It changes nothing, so it may run on another thread."""
-        change = Change(checkpoint.id, checkpoint.kind, checkpoint.where)
+        change = ConversationChange(checkpoint.id, checkpoint.kind, checkpoint.where)
         if self._field and checkpoint.where in self._places:
             change.messages = checkpoint.changes.get(self._field, ())
             calls = [each.pause.value for each in checkpoint.answers if _is_rejection(each.answer)]
             change.rejected = [call.id for call in calls if isinstance(call, ToolCall)]
         return change
 
-    def add(self, batch: Iterable[Change | Event]) -> None:
+    def add(self, batch: Iterable[ConversationChange | Event]) -> None:
         """Take the next items of the thread's stream."""
         for item in batch:
             if self.has_ended:
@@ -121,7 +114,7 @@ class Reply:
             if isinstance(item, Token):
                 if self._has_begun and self._is_current(item):
                     self._writer.stream(item)
-            elif isinstance(item, Change):
+            elif isinstance(item, ConversationChange):
                 self._apply(item)
             elif isinstance(item, Finished):
                 self._finish(item.run)
@@ -153,7 +146,7 @@ class Reply:
         """End the reply before its turn ends, as when the server stops."""
         self._end(pieces.End("failed", error=INTERRUPTED))
 
-    def _apply(self, change: Change) -> None:
+    def _apply(self, change: ConversationChange) -> None:
         if change.kind == "turn":
             self._turn = change.id
         if self._turn is None or change.where not in self._places:
@@ -180,16 +173,16 @@ class Reply:
             self._writer.pieces.append(pieces.Begun(conversation[0].id or "start", self._turn or 0))
         if is_stored:
             self._conversations[where] = conversation
-        end = self._end_of(conversation)
+        end = self._end_of(conversation, start=max(1, len(conversation) - len(messages)))
         self._writer.show(conversation[:end], is_root=not where)
         if end is not None:
             self._end(pieces.End("completed"))
 
-    def _end_of(self, conversation: Sequence[Message]) -> int | None:
-        """The position of the first later message that another request posted, and whose reply it streams."""
+    def _end_of(self, conversation: Sequence[Message], start: int) -> int | None:
+        """The position of the first message from `start` on that another request posted, and whose reply it streams."""
         if self._user_ids is None:
             return None
-        for position, message in enumerate(conversation[1:], 1):
+        for position, message in enumerate(conversation[start:], start):
             if isinstance(message, UserMessage) and message.id and message.id not in self._user_ids:
                 return position
         return None

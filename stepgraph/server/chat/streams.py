@@ -12,7 +12,7 @@ from stepgraph.errors import UnknownThreadError
 from stepgraph.runtime.events import Finished
 from stepgraph.server.callers import Caller
 from stepgraph.server.chat.pieces import Piece
-from stepgraph.server.chat.reply import Change, Reply
+from stepgraph.server.chat.reply import ConversationChange, Reply
 from stepgraph.server.following import Follower
 from stepgraph.server.runs.live import Listener, LiveRun
 from stepgraph.server.service import Service
@@ -36,7 +36,7 @@ class Streams:
         return self._delivered.get(run.thread) == (run.created, run.checkpoint)
 
     async def pieces(
-        self, caller: Caller, follower: Follower[Change], reply: Reply, listener: Listener | None
+        self, caller: Caller, follower: Follower[ConversationChange], reply: Reply, listener: Listener | None
     ) -> AsyncIterator[list[Piece]]:
         """Yield a reply's pieces as they come."""
         thread = follower.thread

@@ -62,6 +62,9 @@ class MessageWriter:
         self._view, self._received = view, received
         self._ids = pieces.MessageIds()
         self._shown: list[AssistantMessage] = []
+        # The conversation that was last shown, and the messages that were written earlier and that it lacks.
+        self._conversation: list[Message] = []
+        self._unmatched: list[AssistantMessage] = []
         self._results: dict[str, ToolMessage] = {}
         self._draft: Draft | None = None
         self.pieces: list[pieces.Piece] = []
@@ -99,31 +102,45 @@ class MessageWriter:
             self.close_draft()
             self.pieces.append(pieces.Retract())
 
-    def show(self, conversation: Sequence[Message], *, is_root: bool) -> None:
+    def show(self, conversation: list[Message], *, is_root: bool) -> None:
         """Write the messages and results of `conversation` that have not been written."""
-        unmatched = self._shown.copy()
-        is_rewritten = is_root and bool(unmatched) and unmatched[-1] not in conversation
-        held_until = self._last_received(conversation)
-        self._ids = pieces.MessageIds()
-        for position, message in enumerate(conversation):
+        is_rewritten = is_root and bool(self._shown) and self._shown[-1] not in reversed(conversation)
+        new = self._move_on_to(conversation)
+        held_until = self._last_received(new)
+        for position, message in enumerate(new):
             if isinstance(message, ToolMessage):
                 self._write_result(message)
-            elif isinstance(message, AssistantMessage) and message in unmatched:
-                unmatched.remove(message)
+            elif isinstance(message, AssistantMessage) and message in self._unmatched:
+                self._unmatched.remove(message)
             elif isinstance(message, AssistantMessage):
                 if is_rewritten and self._draft is None:
-                    self._shown.pop()
-                    self.pieces.append(pieces.Retract())
+                    self._retract_latest()
                 is_rewritten = False
                 self._write_message(message, is_held=position <= held_until)
             self._ids.passed(message)
 
-    def _last_received(self, conversation: Sequence[Message]) -> int:
-        """The position of the last message that the client had before this stream."""
-        replies = [(at, each) for at, each in enumerate(conversation) if isinstance(each, AssistantMessage)]
-        counted = [at for at, _ in replies[: self._received.messages]]
+    def _move_on_to(self, conversation: list[Message]) -> list[Message]:
+        """The messages to look at. Nearly always a conversation only adds to the one before, and those are its last."""
+        previous, self._conversation = self._conversation, conversation
+        if conversation[: len(previous)] == previous:
+            return conversation[len(previous) :]
+        self._unmatched = self._shown.copy()
+        self._ids = pieces.MessageIds()
+        return conversation
+
+    def _last_received(self, new: Sequence[Message]) -> int:
+        """The position among `new` of the last message that the client had before this stream."""
+        replies = [(at, each) for at, each in enumerate(new) if isinstance(each, AssistantMessage)]
+        still_to_pass = max(0, self._received.messages - self._ids.replies)
+        counted = [at for at, _ in replies[:still_to_pass]]
         with_calls = [at for at, each in replies if any(call.id in self._received.calls for call in each.tool_calls)]
         return max([-1, *counted, *with_calls])
+
+    def _retract_latest(self) -> None:
+        latest = self._shown.pop()
+        if latest in self._unmatched:
+            self._unmatched.remove(latest)
+        self.pieces.append(pieces.Retract())
 
     def _write_message(self, message: AssistantMessage, *, is_held: bool) -> None:
         calls = [call_piece(call) for call in message.tool_calls]

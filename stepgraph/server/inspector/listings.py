@@ -1,26 +1,24 @@
 """The list of threads and the inbox, with their search."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import orjson
 
-from stepgraph.archive.results import Run, ThreadInfo
+from stepgraph.archive.results import ThreadInfo
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.models.messages import Json, ToolCall
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.inspector.forms import FormSchemas
-from stepgraph.stores.base import Head, Status
+from stepgraph.server.service import MAX_COUNTED
+from stepgraph.stores.base import Head, Query, Status
 from stepgraph.views.plain import JsonObject, plain
 from stepgraph.views.run_overlay import abandoned_steps
 
 FOR_PEOPLE = ("approval", "question", "in_doubt", "breakpoint")
 """The kinds of pause that the inbox lists unless another is asked for."""
 
-MAX_COUNTED = 1000
-"""The sidebar is asked for every few seconds, so it counts the pauses of this many threads at most."""
-
 _PAGE = 1000
-_UNFINISHED: list[Status] = ["paused", "failed", "running", "stalled"]
 
 
 class Search:
@@ -81,24 +79,47 @@ def find_threads(
     return list(found.values())[:limit]
 
 
+def _longest_waiting(runtime: Runtime, scope: Mapping[str, object], count: int) -> list[ThreadInfo]:
+    """So many of the threads that have open pauses, in the order of their oldest pause."""
+    query = Query(metadata=scope, with_pauses=True, oldest_pause_first=True, limit=count)
+    return [ThreadInfo(head, runtime.reader) for head in runtime.store.heads(query)]
+
+
 def count_waiting(runtime: Runtime, scope: Mapping[str, object]) -> JsonObject:
     """How many pauses wait for a person, and whether there may be more than were counted."""
-    threads = runtime.threads(_UNFINISHED, metadata=scope, limit=MAX_COUNTED)
+    threads = _longest_waiting(runtime, scope, MAX_COUNTED)
     count = sum(pause.kind in FOR_PEOPLE for thread in threads for pause in thread.pauses)
     return {"waiting": count, "more_waiting": len(threads) == MAX_COUNTED}
 
 
+class FoundPauses(NamedTuple):
+    """Open pauses, oldest first, each with its thread, and whether threads were left unread."""
+
+    pauses: list[tuple[Pause, ThreadInfo]]
+    may_be_more: bool
+
+
 def find_pauses(
-    runtime: Runtime, scope: Mapping[str, object], kinds: Collection[str], search: Search
-) -> list[tuple[Pause, ThreadInfo]]:
-    """The open pauses that match, oldest first, each with its thread."""
-    found = [
-        (pause, thread)
-        for thread in runtime.threads(_UNFINISHED, metadata=scope)
-        for pause in thread.pauses
-        if pause.kind in kinds and search.matches(thread, pause.node, _shown_part(pause.value))
-    ]
-    return sorted(found, key=lambda pair: pair[0].created)
+    runtime: Runtime, scope: Mapping[str, object], kinds: Collection[str], search: Search, limit: int
+) -> FoundPauses:
+    """The open pauses that match. It reads no further once it is sure that it has the oldest `limit`."""
+    count = max(MAX_COUNTED, limit + 1)
+    while True:
+        threads = _longest_waiting(runtime, scope, count)
+        found = [
+            (pause, thread)
+            for thread in threads
+            for pause in thread.pauses
+            if pause.kind in kinds and search.matches(thread, pause.node, _shown_part(pause.value))
+        ]
+        found.sort(key=lambda pair: pair[0].created)
+        if len(threads) < count:
+            return FoundPauses(found, may_be_more=False)
+        # No thread that is still unread has a pause older than this.
+        unread_since = threads[-1].head.paused_since or 0
+        if len(found) >= limit and found[limit - 1][0].created <= unread_since:
+            return FoundPauses(found, may_be_more=True)
+        count *= 10
 
 
 def _shown_part(value: object) -> object:
@@ -110,10 +131,15 @@ def inbox_row(pause: Pause, thread: ThreadInfo, forms: FormSchemas) -> JsonObjec
     return forms.pause(pause) | {"title": plain(thread.title), "metadata": plain(thread.metadata)}
 
 
-def answers_to(run: Run, pause: str) -> list[Answered]:
-    """The answers that the pause with this id was given, in order."""
-    steps = list(run.open_steps)
-    for checkpoint in run.history(children=True):
-        if checkpoint.step:
-            steps += checkpoint.step, *abandoned_steps(checkpoint.tasks)
-    return [answered for step in steps for answered in step.answers if answered.pause.id == pause]
+def answers_to(runtime: Runtime, thread: str, pause: str) -> list[Answered]:
+    """The answers that the pause with this id was given, in order. Nearly always it is one of the latest turn."""
+    run = runtime.get(thread)
+    for after in (run.turn - 1, -1):
+        steps = list(run.open_steps)
+        for checkpoint in runtime.history(thread, after=after, children=True):
+            if checkpoint.step and checkpoint.id <= run.checkpoint:
+                steps += checkpoint.step, *abandoned_steps(checkpoint.tasks)
+        answers = [answered for step in steps for answered in step.answers if answered.pause.id == pause]
+        if answers:
+            break
+    return answers

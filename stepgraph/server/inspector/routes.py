@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from stepgraph.graphs.control import PauseKind
 from stepgraph.runtime.events import Event
 from stepgraph.server import schemas
-from stepgraph.server.dependencies import Position, Served, Thread, Who
-from stepgraph.server.following import Forms
+from stepgraph.server.dependencies import CurrentCaller, CurrentService, Position, Thread
+from stepgraph.server.following import EventFormat
 from stepgraph.server.inspector import listings
 from stepgraph.server.inspector.forks import ForkPoint
 from stepgraph.server.inspector.state import InspectorState
@@ -64,8 +64,8 @@ def settings(state: State) -> Response:
 
 @inspector.get("/inspector/threads")
 def threads(
-    caller: Who,
-    service: Served,
+    caller: CurrentCaller,
+    service: CurrentService,
     state: State,
     status: Status | None = None,
     search: Words = "",
@@ -89,32 +89,37 @@ def threads(
 
 @inspector.get("/inspector/inbox")
 def inbox(
-    caller: Who, service: Served, state: State, kind: PauseKind | None = None, search: Words = "", limit: Limit = 200
+    caller: CurrentCaller,
+    service: CurrentService,
+    state: State,
+    kind: PauseKind | None = None,
+    search: Words = "",
+    limit: Limit = 200,
 ) -> Response:
-    """The oldest pauses that match, and how many do."""
+    """The oldest pauses that match, and how many do at least."""
     kinds = listings.FOR_PEOPLE if kind is None else [kind]
-    found = listings.find_pauses(service.runtime, caller.scope, kinds, listings.Search(search))
-    rows = [listings.inbox_row(pause, thread, state.forms) for pause, thread in found[:limit]]
-    return JSONResponse({"pauses": rows, "total": len(found)})
+    found = listings.find_pauses(service.runtime, caller.scope, kinds, listings.Search(search), limit)
+    rows = [listings.inbox_row(pause, thread, state.forms) for pause, thread in found.pauses[:limit]]
+    return JSONResponse({"pauses": rows, "total": len(found.pauses), "more_waiting": found.may_be_more})
 
 
 @inspector.post("/inspector/doubts")
-def open_doubts(caller: Who, state: State) -> Response:
+def open_doubts(caller: CurrentCaller, state: State) -> Response:
     """Open a pause for each call that a killed process has left in doubt. No node runs."""
     return JSONResponse({"threads": plain(state.doubts.open_pauses(caller.scope))})
 
 
 @inspector.get("/inspector/view/{thread:path}")
-def view(thread: Thread, service: Served, state: State) -> Response:
+def view(thread: Thread, service: CurrentService, state: State) -> Response:
     """How the thread stands."""
     return JSONResponse({"run": ThreadWriter(pause=state.forms.pause).standing(service.runtime.get(thread))})
 
 
 @inspector.get("/inspector/events/{thread:path}")
-async def events(thread: Thread, after: Position, service: Served, state: State) -> Response:
+async def events(thread: Thread, after: Position, service: CurrentService, state: State) -> Response:
     """The thread's events, in the report's form."""
     writer = ThreadWriter(pause=state.forms.pause)
-    return await stream(service, thread, after, Forms(writer.step, _live, writer.standing))
+    return await stream(service, thread, after, EventFormat(writer.step, _live, writer.standing))
 
 
 def _live(event: Event) -> JsonObject:
@@ -124,22 +129,22 @@ def _live(event: Event) -> JsonObject:
 
 
 @inspector.get("/inspector/answers/{thread:path}")
-def answers(thread: Thread, pause: str, service: Served) -> Response:
+def answers(thread: Thread, pause: str, service: CurrentService) -> Response:
     """The answers that a pause was given."""
-    given = listings.answers_to(service.runtime.get(thread), pause)
+    given = listings.answers_to(service.runtime, thread, pause)
     return JSONResponse([ThreadWriter().answer(answered) for answered in given])
 
 
 @inspector.get("/inspector/fork/{thread:path}")
-def fork_form(thread: Thread, at: int, service: Served, state: State) -> Response:
+def fork_form(thread: Thread, at: int, service: CurrentService, state: State) -> Response:
     """What a fork at this checkpoint may change, with the values that it would have otherwise."""
-    point = ForkPoint(service.runtime, thread, at, service.input)
+    point = ForkPoint(service.runtime, thread, at, service.rules.field)
     return JSONResponse(point.editable(state.fields) | {"form": state.settings["form"]})
 
 
 @inspector.post("/inspector/fork/{thread:path}", status_code=201)
-def fork(thread: Thread, body: ChangedFork, caller: Who, service: Served) -> Response:
+def fork(thread: Thread, body: ChangedFork, caller: CurrentCaller, service: CurrentService) -> Response:
     """Fork with another message or state. Unlike in the API's fork, a value takes the place of the field's own."""
     values = service.rules.of_input(body.fields)
-    made = ForkPoint(service.runtime, thread, body.at, service.input).fork(body.message, values, caller.name)
+    made = ForkPoint(service.runtime, thread, body.at, service.rules.field).fork(body.message, values, caller.name)
     return JSONResponse({"thread": made.thread}, 201)

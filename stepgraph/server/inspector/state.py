@@ -79,7 +79,7 @@ class InspectorState:
     @cached_property
     def _message_field(self) -> str | None:
         """The input field, if it takes text. An input of any other type is a part of the form."""
-        name, rules = self._service.input, self._service.rules
+        name, rules = self._service.rules.field, self._service.rules
         return name if name is not None and (rules.takes_messages or self.forms.takes_text(name)) else None
 
     @cached_property

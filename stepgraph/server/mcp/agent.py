@@ -28,14 +28,15 @@ from stepgraph.nodes.events import Token, ToolStarted
 from stepgraph.runtime.calls.call import thread_name
 from stepgraph.runtime.events import Event
 from stepgraph.server import schemas
+from stepgraph.server.callers import answer_counts
 from stepgraph.server.mcp.forms import ASKED_KINDS, answer_of, form_of
 from stepgraph.server.mcp.results import error_result, run_result
-from stepgraph.server.problems import told
+from stepgraph.server.problems import message_for
 from stepgraph.server.runs import Turn
 from stepgraph.server.runs.live import Listener
 from stepgraph.server.service import Service
-from stepgraph.server.visibility import JsonObject, View
-from stepgraph.views.plain import plain
+from stepgraph.server.visibility import View
+from stepgraph.views.plain import JsonObject, plain
 
 RequestContext: TypeAlias = ServerRequestContext[Any, Any]
 
@@ -67,13 +68,13 @@ class AgentTool:
 
     def _input_schema(self) -> JsonObject:
         properties: JsonObject = {}
-        takes_message = self._service.input not in (None, *self._service.fields)
+        takes_message = self._service.rules.field not in (None, *self._service.rules.fields)
         if takes_message:
             meaning = "What to tell the agent. An empty message with a thread goes on with its unfinished turn."
             properties["message"] = {"type": "string", "description": meaning}
-        if self._service.fields:
+        if self._service.rules.fields:
             types_of = self._service.runtime.topology.fields
-            fields = {name: {"description": str(types_of[name])} for name in self._service.fields}
+            fields = {name: {"description": str(types_of[name])} for name in self._service.rules.fields}
             properties["fields"] = {"type": "object", "properties": fields, "additionalProperties": False}
         properties["thread"] = {"type": "string", "description": THREAD_HELP}
         required = ["message"] if takes_message else []
@@ -93,7 +94,7 @@ class AgentTool:
                 await call.take_up(params.request_state, params.input_responses or {})
             return await call.finish()
         except StepgraphError as error:
-            return error_result(told(error, view), call.thread)
+            return error_result(message_for(error, view), call.thread)
 
 
 def _arguments(given: Mapping[str, object] | None) -> Arguments:
@@ -179,14 +180,8 @@ class _Call:
             return []
         if any(pause.id in self.asked for pause in run.pauses):
             return []
-        return [pause for pause in run.pauses if self._would_count(pause, run)]
-
-    def _would_count(self, pause: Pause, run: Run) -> bool:
         caller = self.view.caller
-        # With a role or a quorum, an approval counts each person once, and never whoever gave the turn input.
-        if "approved_by" in pause.details and caller.name in (*run.requesters, *pause.details["approved_by"]):
-            return False
-        return pause.kind in ASKED_KINDS and caller.may_answer(pause)
+        return [pause for pause in run.pauses if pause.kind in ASKED_KINDS and answer_counts(caller, pause, run)]
 
     def _client_shows_forms(self) -> bool:
         capabilities = self.ctx.session.client_capabilities

@@ -3,9 +3,9 @@
 from mcp import types
 
 from stepgraph.archive.results import FINISHED, Run
-from stepgraph.server.visibility import JsonObject, View
+from stepgraph.server.visibility import View
 from stepgraph.views.json_text import as_text, json_text
-from stepgraph.views.plain import plain
+from stepgraph.views.plain import JsonObject, plain
 
 _WAITS_FOR = {
     "approval": "an approval",
@@ -26,7 +26,7 @@ def _text(text: str) -> types.TextContent:
     return types.TextContent(type="text", text=plain(text))
 
 
-def _way_on(thread: str, *, is_finished: bool) -> types.TextContent:
+def _how_to_go_on(thread: str, *, is_finished: bool) -> types.TextContent:
     if is_finished:
         return _text(f"To go on with this conversation, pass thread={json_text(thread)}.")
     return _text(f"To go on with this turn, call again with thread={json_text(thread)} and an empty message.")
@@ -47,7 +47,7 @@ def run_result(run: Run, view: View) -> types.CallToolResult:
     if run.status not in FINISHED and any(item.kind != "signal" for item in run.inbox):
         text += " A later message is stored, and will be answered after this turn."
     return types.CallToolResult(
-        content=[_text(text), _way_on(run.thread, is_finished=run.status in FINISHED)],
+        content=[_text(text), _how_to_go_on(run.thread, is_finished=run.status in FINISHED)],
         structured_content=summary,
         is_error=run.status in ("failed", "stalled", "cancelled"),
     )
@@ -65,5 +65,5 @@ def error_result(message: str, thread: str) -> types.CallToolResult:
     """A refusal. `thread` is empty unless the caller reaches it."""
     content: list[types.ContentBlock] = [_text(message)]
     if thread:
-        content.append(_way_on(thread, is_finished=False))
+        content.append(_how_to_go_on(thread, is_finished=False))
     return types.CallToolResult(content=content, is_error=True)

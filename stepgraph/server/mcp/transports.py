@@ -21,7 +21,7 @@ from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.access import LOOPBACK
 from stepgraph.server.app import PATIENCE, create_app
 from stepgraph.server.callers import Caller
-from stepgraph.server.dependencies import Seen
+from stepgraph.server.dependencies import CurrentView
 from stepgraph.server.mcp.agent import DEFAULT_DESCRIPTION, DEFAULT_NAME, AgentTool, RequestContext
 from stepgraph.server.runs.deps import MakeDeps
 from stepgraph.server.service import Service, within_scope
@@ -60,7 +60,7 @@ class _HandOver(Response):
 
 def _view_of_request(ctx: RequestContext) -> View:
     assert ctx.request is not None
-    view: View = ctx.request.state.mcp_view
+    view: View = ctx.request.state.stepgraph_view
     return view
 
 
@@ -88,10 +88,9 @@ def add_mcp(app: FastAPI, *, name: str = DEFAULT_NAME, description: str = DEFAUL
         async with app.state.mcp_sessions.run(), own_lifespan(outer):
             yield
 
-    async def endpoint(request: Request, view: Seen) -> Response:
+    async def endpoint(request: Request, view: CurrentView) -> Response:
         if not hasattr(app.state, "mcp_sessions"):
             raise RuntimeError("The MCP route has not been started. Give your application this one's lifespan.")
-        request.state.mcp_view = view
         # The SDK keeps a session to the user who opened it, so that nobody else can answer its forms.
         identity = within_scope(view.caller, repr(view.caller.name))
         request.scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=identity, scopes=[]))

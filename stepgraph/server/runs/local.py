@@ -12,7 +12,7 @@ from stepgraph.server.runs.live import Listener, LiveRun
 from stepgraph.stores.base import Store
 from stepgraph.workers.watcher import Changes, changes_of
 
-Afterwards = Callable[[LiveRun], Awaitable[None]]
+AfterRun = Callable[[LiveRun], Awaitable[None]]
 
 
 class LocalRuns:
@@ -20,7 +20,7 @@ class LocalRuns:
 
     Attributes:
         live: The runs under way, by thread.
-        in_hand: The threads for which a request or a run is at work here.
+        held: The threads for which a request or a run is at work here.
         tasks: The tasks that a server which stops waits for.
     """
 
@@ -29,7 +29,7 @@ class LocalRuns:
         self._followers: dict[str, set[Changes]] = {}
         self._storing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.live: dict[str, LiveRun] = {}
-        self.in_hand: Counter[str] = Counter()
+        self.held: Counter[str] = Counter()
         self.tasks: set[asyncio.Task[None]] = set()
 
     @contextmanager
@@ -56,20 +56,20 @@ class LocalRuns:
     @contextmanager
     def holding(self, thread: str) -> Iterator[None]:
         """Between two turns a thread is stalled. Streams must not take that for its end while the next is started."""
-        self.in_hand[thread] += 1
+        self.held[thread] += 1
         try:
             yield
         finally:
-            self.in_hand[thread] -= 1
-            if not self.in_hand[thread]:
-                del self.in_hand[thread]
+            self.held[thread] -= 1
+            if not self.held[thread]:
+                del self.held[thread]
                 self._tell_followers(thread)
 
-    def turn_to_store(self, thread: str) -> asyncio.Lock:
-        """One at a time, so that a repeated request finds its first try stored, and none meets the worker's look."""
+    def storing_lock(self, thread: str) -> asyncio.Lock:
+        """Calls store their input one at a time, so a repeat finds its first try, and none collides with the worker."""
         return self._storing.setdefault(thread, asyncio.Lock())
 
-    async def launch(self, thread: str, events: AsyncGenerator[Event, None], afterwards: Afterwards) -> Listener:
+    async def launch(self, thread: str, events: AsyncGenerator[Event, None], after_run: AfterRun) -> Listener:
         """Start a run, and return once it has stored something. An error before that is raised here."""
         live = LiveRun()
         listener = live.listen()
@@ -79,11 +79,11 @@ class LocalRuns:
             with self.holding(thread):
                 await self._publish(thread, events, live, stored)
                 try:
-                    await afterwards(live)
+                    await after_run(live)
                 except Exception:
                     log.exception("The next turn of thread %r could not be started.", thread)
 
-        async with self.turn_to_store(thread):
+        async with self.storing_lock(thread):
             live.task = self.spawn(carry_out())
             await asyncio.shield(stored)
         return listener

@@ -15,7 +15,7 @@ from typing import Literal
 
 from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.background import in_thread
-from stepgraph.errors import ThreadBusyError, ThreadError
+from stepgraph.errors import StepgraphError, ThreadBusyError, ThreadError
 from stepgraph.runtime.events import Event
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.server.callers import Caller
@@ -85,7 +85,7 @@ class Runs:
 
     async def _run_for_worker(self, thread: str) -> None:
         """Do what is due as a live run, so that followers get its tokens. No request asked for it."""
-        if thread in self._local.in_hand:
+        if thread in self._local.held:
             raise busy(thread)
         caller = self._senders.get(thread) or Caller(None, scope={})
         if self._deps.wants_caller and thread not in self._senders:
@@ -115,14 +115,33 @@ class Runs:
         if turn.if_busy not in ("steer", "queue"):
             return await self._start_here(caller, turn)
         with self._local.holding(turn.thread):
-            with suppress(ThreadError):
-                listener = await self._start_here(caller, turn)
-                if listener.live.has_begun:
-                    return listener
-            self._senders[turn.thread] = caller
-            await self.accept(caller, turn)
+            listener = await self._start_if_free(caller, turn)
+            if listener and listener.live.has_begun:
+                return listener
+            await self._leave_input(caller, turn)
             await self.go_on(caller, turn.thread)
         return None
+
+    async def _start_if_free(self, caller: Caller, turn: Turn) -> Listener | None:
+        """The head is asked first, since a start that is refused has read the thread and its inbox for nothing."""
+        head = await in_thread(self._runtime.store.head, turn.thread)
+        if head is None or head.status in FINISHED:
+            with suppress(ThreadError):
+                return await self._start_here(caller, turn)
+        return None
+
+    async def _leave_input(self, caller: Caller, turn: Turn) -> None:
+        """Store input that waits. Its sender is noted first, since its turn may begin as soon as it is stored."""
+        earlier = self._senders.get(turn.thread)
+        if self._deps.wants_caller:
+            self._senders[turn.thread] = caller
+        try:
+            await self.accept(caller, turn)
+        except StepgraphError:
+            self._senders.pop(turn.thread, None)
+            if earlier:
+                self._senders[turn.thread] = earlier
+            raise
 
     async def accept(self, caller: Caller, turn: Turn) -> Run:
         """Store a turn and run nothing. If the thread has seen its request, this only returns that turn."""
@@ -173,7 +192,7 @@ class Runs:
     async def undo(self, caller: Caller, thread: str) -> None:
         """Begin to undo the thread's latest turn."""
         with self._local.holding(thread):
-            async with self._local.turn_to_store(thread):
+            async with self._local.storing_lock(thread):
                 queue = await self._queue_for(thread)
                 run = await self._runtime.arequest_undo(thread, by=caller.name, roles=caller.roles, queue=queue)
             await self._have_it_go_on(caller, run)
@@ -220,12 +239,12 @@ class Runs:
 
     async def at_rest(self, thread: str) -> Run | None:
         """The thread as it stands, or None if it is about to move on. Raises UnknownThreadError."""
-        was_in_hand = thread in self._local.in_hand
+        was_held = thread in self._local.held
         run = await in_thread(run_unless, self._runtime, thread, self.will_go_on)
         if run is None:
             return None
         has_next_turn = run.status == "stalled" or (run.status in FINISHED and run.head.waiting > 0)
-        is_between_turns = has_next_turn and (was_in_hand or thread in self._local.in_hand)
+        is_between_turns = has_next_turn and (was_held or thread in self._local.held)
         return None if is_between_turns else run
 
     async def wait_for_rest(self, thread: str) -> Run:

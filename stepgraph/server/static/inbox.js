@@ -51,11 +51,12 @@ class Inbox {
     this.pauses.remove((card) => !(card.isClosed && card.isLost));
   }
 
-  show({ pauses, total }) {
+  show({ pauses, total, more_waiting: isMore }) {
+    const counted = (count) => count.toLocaleString("en") + (isMore ? "+" : "");
     this.pauses.show(pauses);
-    fill(this.total, `${total.toLocaleString("en")} waiting`);
-    fill(this.more, `Show more (${(total - pauses.length).toLocaleString("en")} not shown)`).hidden =
-      pauses.length >= total;
+    fill(this.total, `${counted(total)} waiting`);
+    fill(this.more, `Show more (${counted(total - pauses.length)} not shown)`).hidden =
+      pauses.length >= total && !isMore;
     fill(this.empty, this.filters.isSet ? "Nothing matches." : "Nothing waits for an answer.").hidden = total > 0;
   }
 }
