@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -67,11 +67,6 @@ COMMANDS: dict[str, Callable[..., Code | None]] = {
     "unschedule": schedules.unschedule,
 }
 
-# Plain help is ready in half the time of the boxed kind.
-app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for name, command in COMMANDS.items():
-    app.command(name)(command)
-
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -81,7 +76,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(invoke_without_command=True)
 def stepgraph(
     ctx: typer.Context,
     version: Annotated[
@@ -95,11 +89,25 @@ def stepgraph(
         load_env_file(Path())
 
 
+def typer_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """The application with these commands."""
+    # Plain help is ready in half the time of the boxed kind.
+    settings = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings=settings)
+    app.callback(invoke_without_command=True)(stepgraph)
+    for name in names:
+        app.command(name)(COMMANDS[name])
+    return app
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Carry out one command, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    words = sys.argv[1:] if arguments is None else arguments
+    # Reading the options of all the commands takes longer than most of them do.
+    app = typer_app(words[:1] if words and words[0] in COMMANDS else COMMANDS)
     with log_to_screen():
         try:
             return int(typer.main.get_command(app).main(arguments, "stepgraph", standalone_mode=False) or 0)

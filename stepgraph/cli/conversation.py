@@ -12,8 +12,8 @@ from typing import Literal, get_args
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli.answers import signer
 from stepgraph.cli.exits import complain
-from stepgraph.cli.following import Follower
 from stepgraph.cli.prompts import Later, Prompter
+from stepgraph.cli.runner import ThreadRunner
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import messages_of, show_messages, show_pause
 from stepgraph.errors import StateError, ThreadError, UnknownThreadError
@@ -24,7 +24,7 @@ WhenBusy = Literal["steer", "queue", "cancel"]
 RECALLED_MESSAGES = 6
 
 
-class Left(Exception):
+class ChatLeft(Exception):
     """The person leaves the chat."""
 
 
@@ -68,8 +68,8 @@ def _typed_meanwhile(send: Callable[[str], object]) -> Iterator[None]:
 
 
 @dataclass
-class ChatFollower(Follower):
-    """A follower that gives the lines which are typed during a run to `on_line`."""
+class ChatRunner(ThreadRunner):
+    """A runner that gives the lines which are typed during a run to `on_line`."""
 
     on_line: Callable[[str], object] = lambda line: None
 
@@ -93,43 +93,43 @@ class ChatPrompter(Prompter):
     def answer(self, pause: Pause) -> Readings:
         with suppress(Later):
             return super().answer(pause)
-        raise Left
+        raise ChatLeft
 
     def steps(self, pause: Pause, run: Run) -> int | None:
         with suppress(Later):
             return super().steps(pause, run)
-        raise Left
+        raise ChatLeft
 
 
 class Conversation:
     """Reads messages and runs their turns.
 
     Args:
-        follower: Runs the thread.
+        runner: Runs the thread.
         metadata: The thread's labels.
         asking: Whether to ask about pauses.
         if_busy: What becomes of a message that is sent during a turn.
     """
 
-    def __init__(self, follower: ChatFollower, metadata: dict[str, object], asking: bool, if_busy: WhenBusy) -> None:
-        self._follower, self._screen = follower, follower.screen
+    def __init__(self, runner: ChatRunner, metadata: dict[str, object], asking: bool, if_busy: WhenBusy) -> None:
+        self._runner, self._screen = runner, runner.screen
         self._metadata, self._asking, self._if_busy = metadata, asking, if_busy
-        self._prompter = follower.prompter = ChatPrompter(follower.screen)
-        self._prompter.on_command = follower.on_line = self._send
+        self._prompter = runner.prompter = ChatPrompter(runner.screen)
+        self._prompter.on_command = runner.on_line = self._send
         self._wants_to_leave = False
 
     @property
     def run(self) -> Run | None:
         """How the thread stands, if it has begun."""
         with suppress(UnknownThreadError):
-            return self._follower.runtime.get(self._follower.thread)
+            return self._runner.runtime.get(self._runner.thread)
         return None
 
     def hold(self) -> None:
         """Go on until the person leaves, or a turn cannot be finished without them."""
-        thread = one_line(self._follower.thread)
+        thread = one_line(self._runner.thread)
         self._screen.line((f"Thread {thread}. Ctrl-C stops a turn, and Ctrl-D leaves.", "dim"))
-        with suppress(Later, Left):
+        with suppress(Later, ChatLeft):
             self._take_up()
             while not self._wants_to_leave:
                 self._screen.line()
@@ -143,7 +143,7 @@ class Conversation:
         if line.strip() in ("", "/quit"):
             return False
         if_busy, text = _as_command(line) or (self._if_busy, line)
-        runtime, thread, by = self._follower.runtime, self._follower.thread, signer(self._follower.by, {})
+        runtime, thread, by = self._runner.runtime, self._runner.thread, signer(self._runner.by, {})
         try:
             runtime.accept(text, thread=thread, metadata=self._metadata, if_busy=if_busy, by=by)
         except StateError as error:
@@ -175,16 +175,16 @@ class Conversation:
 
     def _finish_turn(self, is_ready: bool) -> bool:
         """Returns whether another turn follows."""
-        follower, run = self._follower, self.run
+        runner, run = self._runner, self.run
         assert run
         # A fork is paused with nothing to ask.
         is_fork = run.status == "paused" and not run.pauses
         if is_fork or (is_ready and run.status in ("stalled", "running")):
             run = self._resume()
         while True:
-            run = follower.settle(run) if self._asking else run
+            run = runner.settle(run) if self._asking else run
             if run.status in FINISHED:
-                follower.print_output(run)
+                runner.print_output(run)
                 return self._is_stalled()
             if run.status == "paused":
                 for pause in run.pauses:
@@ -195,7 +195,7 @@ class Conversation:
     def _resume(self) -> Run:
         """If another process has the thread, this waits for it. That process may cancel the turn."""
         try:
-            return self._follower.resume()
+            return self._runner.resume()
         except ThreadError:
             run = self.run
             if run is None or run.status != "cancelled":
@@ -208,8 +208,8 @@ class Conversation:
 
     def _after_a_stop(self, run: Run) -> Run:
         if not self._asking:
-            raise Left
+            raise ChatLeft
         self._screen.line(("The turn failed." if run.error else "The turn was interrupted.", "bold yellow"))
         if self._prompter.choose("resume", "cancel the turn") == "resume":
             return self._resume()
-        return self._follower.runtime.cancel(run.thread)
+        return self._runner.runtime.cancel(run.thread)

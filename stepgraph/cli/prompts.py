@@ -7,13 +7,13 @@ from dataclasses import replace
 from stepgraph.archive.results import Run
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import parse_json
-from stepgraph.cli.terminal.escapes import json_text
 from stepgraph.cli.terminal.formatting import name_text, show_pause, show_value
 from stepgraph.cli.terminal.screen import Part, Screen, shortened
 from stepgraph.graphs.answers import Approve, Edit, GiveUp, RunAgain
 from stepgraph.graphs.readings import Readings, to_approve, to_question, to_reject, to_result
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import ToolCall
+from stepgraph.views.json_text import json_text
 
 KEYS = {"respond": "s", "run again": "u", "always": "w"}
 """Keys other than a choice's first letter. "r" means reject, so pressing it from habit must never run a call again."""

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from stepgraph.cli.terminal.escapes import json_text
 from stepgraph.cli.terminal.formatting import command_line
+from stepgraph.views.json_text import json_text
 from tests.cli.apps import HOSTILE
 
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")

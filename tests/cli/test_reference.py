@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import typer
 
-from stepgraph.cli.app import app
+from stepgraph.cli.app import typer_app
 from stepgraph.cli.exits import Code
 
 PAGE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(typer_app()).commands
 SECTIONS = dict(re.findall(r"^### ([\w-]+)\n(.*?)(?=^#|\Z)", PAGE, re.MULTILINE | re.DOTALL))
 
 

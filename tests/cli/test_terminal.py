@@ -6,9 +6,10 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
+
+from tests.support.servers import until
 
 pexpect = pytest.importorskip("pexpect")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals.")
@@ -55,8 +56,7 @@ def test_chat_through_an_approval_and_ctrl_c_and_on_in_a_new_process(terminal, p
     chat = terminal("chat", "apps.py:gated", "--thread", "t")
     reply(chat, "you> ", "99")
     choose(chat, "a")
-    while not paid():
-        time.sleep(0.01)
+    until(paid)
     chat.sendintr()
     chat.expect_exact("The turn was interrupted.")
     choose(chat, "l")
@@ -76,8 +76,7 @@ def test_chat_through_an_approval_and_ctrl_c_and_on_in_a_new_process(terminal, p
 def test_a_line_that_is_typed_during_a_turn_reaches_it(terminal, paid):
     chat = terminal("chat", "apps.py:ungated", "--if-busy", "cancel")
     reply(chat, "you> ", "99")
-    while not paid():
-        time.sleep(0.01)
+    until(paid)
     chat.sendline("5")
     chat.expect_exact("paid 5")
     reply(chat, "you> ", "/quit")

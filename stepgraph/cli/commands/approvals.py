@@ -13,12 +13,13 @@ from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.parsing import metadata_pairs
 from stepgraph.cli.targets import Target, open_archive
-from stepgraph.cli.terminal.escapes import json_text, one_line
+from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import moment, place
 from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.nodes.approvers import approvals_in
 from stepgraph.views.audit import audit as gated_calls
 from stepgraph.views.audit_files import AuditFormat, write_audit
+from stepgraph.views.json_text import json_text
 
 
 def audit(

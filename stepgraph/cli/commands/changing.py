@@ -8,15 +8,16 @@ from typer import Argument, Option
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import signer
-from stepgraph.cli.commands.running import print_run, say_if_input_waits, say_way_on
+from stepgraph.cli.commands.running import print_run, say_if_input_waits, say_next_command
 from stepgraph.cli.parsing import json_object
 from stepgraph.cli.targets import Target
-from stepgraph.cli.terminal.escapes import json_text, one_line
+from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import command_line, status_part
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.errors import PauseError, ThreadError, did_you_mean
 from stepgraph.graphs.readings import Readings, to_question
 from stepgraph.runtime.runtime import Runtime
+from stepgraph.views.json_text import json_text
 
 
 def fork(
@@ -44,7 +45,7 @@ def fork(
             return print_run(copy)
         Screen(sys.stdout).line(one_line(copy.thread))
         if copy.status != "completed":
-            say_way_on(Screen(sys.stderr), copy, command_line("resume", app, copy.thread, store=store))
+            say_next_command(Screen(sys.stderr), copy, command_line("resume", app, copy.thread, store=store))
 
 
 def cancel(
@@ -83,7 +84,7 @@ def signal(
         Screen(sys.stdout).line(f"Stored the signal {json_text(name)} for thread {one_line(thread)}.")
         awaited = [pause.value for pause in result.pauses if pause.kind == "signal"]
         if name in awaited:
-            say_way_on(Screen(sys.stderr), result, command_line("resume", app, thread, store=store))
+            say_next_command(Screen(sys.stderr), result, command_line("resume", app, thread, store=store))
         else:
             Screen(sys.stderr).line(f"The thread does not wait for it now, so it is kept.{did_you_mean(name, awaited)}")
 

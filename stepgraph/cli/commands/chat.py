@@ -6,11 +6,11 @@ from typer import Option
 
 from stepgraph.archive.results import FINISHED
 from stepgraph.cli import options as opt
-from stepgraph.cli.commands.running import say_way_on
-from stepgraph.cli.conversation import ChatFollower, Conversation, WhenBusy
+from stepgraph.cli.commands.running import say_next_command
+from stepgraph.cli.conversation import ChatRunner, Conversation, WhenBusy
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
-from stepgraph.cli.following import should_ask
 from stepgraph.cli.parsing import metadata_pairs
+from stepgraph.cli.runner import should_ask
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.formatting import command_line
 from stepgraph.runtime.calls.call import thread_name
@@ -43,15 +43,15 @@ def chat(
         raise CommandError("chat sends text, so the graph must name a field for it: StateGraph(State, input='...').")
     make_deps = target.deps(deps)
     with target.runtime(store, create=True, pause_before=pause_before, pause_after=pause_after) as runtime:
-        follower = ChatFollower(
+        runner = ChatRunner(
             runtime, thread_name(thread), deps=make_deps and make_deps(), by=by, roles=role or (), if_busy="wait"
         )
-        conversation = Conversation(follower, pairs, should_ask(ask), if_busy)
+        conversation = Conversation(runner, pairs, should_ask(ask), if_busy)
         conversation.hold()
         run = conversation.run
         if run is None:
             return Code.OK
         if runtime.store.encoded:
             again = ("chat", app, "--thread", run.thread, *(("--deps", deps) if deps else ()))
-            say_way_on(follower.screen, run, command_line(*again, store=store))
+            say_next_command(runner.screen, run, command_line(*again, store=store))
         return Code.OK if run.status in FINISHED else CODE_OF_STATUS[run.status]

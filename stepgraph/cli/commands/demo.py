@@ -10,8 +10,8 @@ from typer import Argument, Option
 from stepgraph.archive.results import Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
-from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.prompts import Later, Prompter
+from stepgraph.cli.runner import ThreadRunner, should_ask
 from stepgraph.cli.terminal.formatting import command_line, show_pause
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.graphs.answers import Approve
@@ -44,14 +44,14 @@ def demo(
     screen.line(("The clock is real. The weather is made up, and the alarm will not ring.", "dim"))
     screen.line("\n", ("you> ", "bold green"), question)
     with Runtime(graph, store) as runtime:
-        run = (follower := Follower(runtime, thread, screen)).start(question)
+        run = (runner := ThreadRunner(runtime, thread, screen)).start(question)
     with suppress(Later):
         while run.status == "paused":
             answers = _answers(screen, run)
             screen.line((f"\nThat Runtime is closed. A new one resumes the thread from {store}.", "dim"))
             with Runtime(graph, store) as runtime:
-                run = (follower := Follower(runtime, thread, screen)).resume(answers)
-    follower.print_output(run)
+                run = (runner := ThreadRunner(runtime, thread, screen)).resume(answers)
+    runner.print_output(run)
     draw(run).save(output)
     screen.line("\nThe picture of this run is in ", (str(output), "bold"), ". To see its steps:")
     screen.line("  ", (command_line("show", thread, store=str(store)), "bold"))

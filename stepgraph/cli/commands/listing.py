@@ -10,10 +10,10 @@ from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.cli import options as opt
 from stepgraph.cli.parsing import age, metadata_pairs
 from stepgraph.cli.targets import open_archive
-from stepgraph.cli.terminal.escapes import json_text
 from stepgraph.cli.terminal.formatting import cost_text, inbox_text, moment, pause_summary, show_pause, status_part
 from stepgraph.cli.terminal.screen import Part, Screen, print_json
 from stepgraph.stores.base import Status
+from stepgraph.views.json_text import json_text
 from stepgraph.views.plain import plain
 
 ROWS = 50
@@ -127,7 +127,7 @@ def pauses(
     most, wanted = row_limit(limit, all or json), metadata_pairs(metadata)
     with open_archive(store) as archive:
         if thread is None:
-            found = archive.pauses(metadata=wanted)
+            found = archive.pauses(metadata=wanted, limit=None if most is None else most + 1)
         else:
             run = archive.get(thread)
             found = run.pauses if wanted.items() <= run.metadata.items() else []
@@ -145,4 +145,4 @@ def pauses(
             show_pause(screen, pause)
             screen.line()
     if most is not None and len(found) > most:
-        say_there_is_more(f"{len(found):,} in all")
+        say_there_is_more("more pauses")

@@ -11,8 +11,8 @@ from stepgraph.archive.results import FINISHED, Run
 from stepgraph.cli import options as opt
 from stepgraph.cli.answers import from_options, with_note
 from stepgraph.cli.exits import CODE_OF_STATUS, Code, CommandError
-from stepgraph.cli.following import Follower, should_ask
 from stepgraph.cli.parsing import input_of, metadata_pairs
+from stepgraph.cli.runner import ThreadRunner, should_ask
 from stepgraph.cli.targets import Target
 from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import UNANSWERABLE, command_line, show_pause, show_value, status_part
@@ -96,13 +96,13 @@ def run(
     given = input_of(text, input)
     pairs = metadata_pairs(metadata)
 
-    def start(follower: Follower) -> Run:
-        if given is None and _opens_with_a_model(follower.runtime.topology):
+    def start(runner: ThreadRunner) -> Run:
+        if given is None and _opens_with_a_model(runner.runtime.topology):
             raise CommandError("The model needs a question. Give it as TEXT, or the messages with --input.")
         try:
-            return follower.start(given, metadata=pairs, request_id=request_id, steps=steps)
+            return runner.start(given, metadata=pairs, request_id=request_id, steps=steps)
         except UnfinishedTurnError as error:
-            raise _unfinished_turn(follower, app, store) from error
+            raise _unfinished_turn(runner, app, store) from error
 
     return _carry_out(RunSettings.of(ctx), thread_name(thread, request_id), start, create=True)
 
@@ -112,10 +112,10 @@ def _opens_with_a_model(graph: Topology) -> bool:
     return all(node and node.kind == "model" for node in first)
 
 
-def _unfinished_turn(follower: Follower, app: str, store: str | None) -> CommandError:
-    thread = follower.thread
+def _unfinished_turn(runner: ThreadRunner, app: str, store: str | None) -> CommandError:
+    thread = runner.thread
     return CommandError(
-        f"Thread {thread!r} is {follower.runtime.get(thread).status}, so it takes no new input. "
+        f"Thread {thread!r} is {runner.runtime.get(thread).status}, so it takes no new input. "
         f"Go on with `{command_line('resume', app, thread, store=store)}`, "
         f"or end the turn with `{command_line('cancel', app, thread, store=store)}`."
     )
@@ -163,7 +163,7 @@ def resume(
     Each answer names its pause by ID, and its option may be repeated. Pauses without an answer stay open.
     """
     given = with_note(from_options(ctx.params, answers), note)
-    return _carry_out(RunSettings.of(ctx), thread, lambda follower: follower.resume(given, steps), create=False)
+    return _carry_out(RunSettings.of(ctx), thread, lambda runner: runner.resume(given, steps), create=False)
 
 
 def undo(
@@ -183,19 +183,19 @@ def undo(
     debug: opt.Debug = False,
 ) -> Code:
     """Undo the finished work of a thread's latest turn."""
-    code = _carry_out(RunSettings.of(ctx), thread, Follower.undo, create=False)
+    code = _carry_out(RunSettings.of(ctx), thread, ThreadRunner.undo, create=False)
     # A turn that has been undone ends cancelled, which here is success.
     return Code.OK if code == Code.CANCELLED else code
 
 
-def _carry_out(settings: RunSettings, thread: str, begin: Callable[[Follower], Run], *, create: bool) -> Code:
+def _carry_out(settings: RunSettings, thread: str, begin: Callable[[ThreadRunner], Run], *, create: bool) -> Code:
     """Open the application, begin, ask about pauses, and print the result."""
     target = Target(settings.app)
     make_deps = target.deps(settings.deps)
     with target.runtime(
         settings.store, create=create, pause_before=settings.pause_before, pause_after=settings.pause_after
     ) as runtime:
-        follower = Follower(
+        runner = ThreadRunner(
             runtime,
             thread,
             deps=make_deps and make_deps(),
@@ -205,35 +205,35 @@ def _carry_out(settings: RunSettings, thread: str, begin: Callable[[Follower], R
             quiet=settings.quiet or settings.is_scripted,
             events=settings.events,
         )
-        result = begin(follower)
+        result = begin(runner)
         if settings.asks:
-            result = follower.settle(result)
-        _print_result(follower, result, settings)
+            result = runner.settle(result)
+        _print_result(runner, result, settings)
         return CODE_OF_STATUS[result.status]
 
 
-def _print_result(follower: Follower, result: Run, settings: RunSettings) -> None:
+def _print_result(runner: ThreadRunner, result: Run, settings: RunSettings) -> None:
     if settings.json:
         print_run(result, with_state=settings.state)
     if settings.is_scripted:
         return
-    follower.print_output(result)
+    runner.print_output(result)
     if settings.state:
         show_value(Screen(sys.stdout), result.state)
     if result.status in FINISHED:
-        _say_how_it_ended(follower, result, settings)
+        _say_how_it_ended(runner, result, settings)
     else:
-        _say_how_to_go_on(follower, result, settings)
+        _say_how_to_go_on(runner, result, settings)
 
 
-def _say_how_it_ended(follower: Follower, result: Run, settings: RunSettings) -> None:
+def _say_how_it_ended(runner: ThreadRunner, result: Run, settings: RunSettings) -> None:
     if settings.quiet:
         return
     if result.status == "cancelled":
-        follower.screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ".")
-    elif follower.runtime.store.encoded and not settings.thread:
-        follower.screen.line((f"Thread {one_line(result.thread)}", "dim"))
-    say_if_input_waits(follower.runtime, result.thread, settings.app, settings.store)
+        runner.screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ".")
+    elif runner.runtime.store.encoded and not settings.thread:
+        runner.screen.line((f"Thread {one_line(result.thread)}", "dim"))
+    say_if_input_waits(runner.runtime, result.thread, settings.app, settings.store)
 
 
 def print_run(result: Run, *, with_state: bool = False) -> None:
@@ -244,12 +244,12 @@ def print_run(result: Run, *, with_state: bool = False) -> None:
     print_json(shown)
 
 
-def _say_how_to_go_on(follower: Follower, result: Run, settings: RunSettings) -> None:
-    screen = follower.screen
+def _say_how_to_go_on(runner: ThreadRunner, result: Run, settings: RunSettings) -> None:
+    screen = runner.screen
     unseen = [pause for pause in result.pauses if pause.kind in UNANSWERABLE or not settings.asks]
     for pause in unseen:
         show_pause(screen, pause)
-    if not follower.runtime.store.encoded:
+    if not runner.runtime.store.encoded:
         screen.line("The thread was in memory, and ends here. To be able to resume it, give --store.")
         return
     for pause in unseen:
@@ -269,12 +269,12 @@ def _suggest_resume(screen: Screen, result: Run, settings: RunSettings, pauses: 
     if to_answer:
         usual, *other_answers = ANSWER_OPTIONS[to_answer[0].kind]
         words += usual.replace("ID", to_answer[0].id).split()
-    say_way_on(screen, result, command_line(*words, store=settings.store))
+    say_next_command(screen, result, command_line(*words, store=settings.store))
     if other_answers:
         screen.line((f"  or with {', '.join(other_answers)}", "dim"))
 
 
-def say_way_on(screen: Screen, result: Run, command: str) -> None:
+def say_next_command(screen: Screen, result: Run, command: str) -> None:
     """Say how an unfinished thread stands, and give the command that goes on with it."""
     screen.line(f"Thread {one_line(result.thread)} is ", status_part(result.status), ". To go on:")
     screen.line("  ", (command, "bold"))

@@ -13,7 +13,7 @@ from stepgraph.cli import options as opt
 from stepgraph.cli.commands.listing import row_limit, say_there_is_more, waiting_as_json
 from stepgraph.cli.exits import CommandError
 from stepgraph.cli.targets import open_archive
-from stepgraph.cli.terminal.escapes import json_text, one_line
+from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.formatting import (
     cost_text,
     duration,
@@ -34,6 +34,7 @@ from stepgraph.graphs.answers import Decision
 from stepgraph.graphs.control import END
 from stepgraph.journal.outcomes import Answered
 from stepgraph.models.messages import Message
+from stepgraph.views.json_text import json_text
 from stepgraph.views.plain import plain
 
 Fact = tuple[str, Part]

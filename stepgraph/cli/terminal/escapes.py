@@ -2,10 +2,6 @@
 
 import re
 
-from stepgraph.views.json_text import as_text, json_text
-
-__all__ = ["as_text", "inert", "json_text", "one_line"]
-
 # Controls other than tab and newline, line separators, the marks that reorder text, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -8,12 +8,13 @@ from collections.abc import Iterable
 
 from stepgraph.archive.results import InboxItem, Run
 from stepgraph.cli.options import STORE_VARIABLE
-from stepgraph.cli.terminal.escapes import as_text, json_text, one_line
+from stepgraph.cli.terminal.escapes import one_line
 from stepgraph.cli.terminal.screen import Screen
 from stepgraph.graphs.control import UNDO
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, ToolMessage
 from stepgraph.usage import Usage
+from stepgraph.views.json_text import as_text, json_text
 
 STATUS_STYLES = {"completed": "green", "failed": "red", "paused": "yellow", "stalled": "magenta", "running": "cyan"}
 PAUSE_TITLES = {

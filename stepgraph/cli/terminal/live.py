@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from stepgraph.cli.terminal.escapes import as_text
 from stepgraph.cli.terminal.formatting import call_text, place, status_part
 from stepgraph.cli.terminal.screen import Screen, cells, shortened
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
 from stepgraph.runtime.events import Custom, Event, Finished, NodeFinished, NodeStarted, Paused
+from stepgraph.views.json_text import as_text
 from stepgraph.views.plain import plain
 
 NODE_NAMES = "node names"
@@ -22,7 +22,7 @@ class Speaker(NamedTuple):
     style: str
 
 
-class Live:
+class EventPrinter:
     """Shows events as they come. Tokens are shown only at a terminal.
 
     Attributes:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from stepgraph.cli.terminal.escapes import inert, json_text, one_line
+from stepgraph.cli.terminal.escapes import inert, one_line
+from stepgraph.views.json_text import json_text
 
 Part = str | tuple[str, str]
 """Text, or text and a style."""

@@ -1,4 +1,4 @@
-"""Following one thread: streaming it, asking about its pauses, and saying how it ended."""
+"""Running one thread for a command: streaming it, asking about its pauses, and saying how it ended."""
 
 import sys
 from collections.abc import Collection, Generator, Mapping, Sequence
@@ -10,15 +10,15 @@ from stepgraph.archive.results import Run
 from stepgraph.cli.answers import signer
 from stepgraph.cli.exits import complain, origin
 from stepgraph.cli.prompts import Later, Prompter
-from stepgraph.cli.terminal.escapes import as_text
 from stepgraph.cli.terminal.formatting import UNANSWERABLE, output_of
-from stepgraph.cli.terminal.live import Live
+from stepgraph.cli.terminal.live import EventPrinter
 from stepgraph.cli.terminal.screen import Screen, print_json
 from stepgraph.errors import GraphChangedError, PauseClosedError, PauseError, StepgraphError, ThreadError
 from stepgraph.graphs.readings import Readings, TypedAnswers
 from stepgraph.journal.outcomes import Pause
 from stepgraph.runtime.events import Event, Finished
 from stepgraph.runtime.runtime import Runtime
+from stepgraph.views.json_text import as_text
 
 
 def should_ask(ask: bool | None) -> bool:
@@ -39,7 +39,7 @@ def _next_to_ask(run: Run, answered: Collection[str], by: str | None) -> Pause |
 
 
 @dataclass
-class Follower:
+class ThreadRunner:
     """Runs one thread for a command. Its methods return the run as it then stands, also if it failed or was stopped.
 
     Attributes:
@@ -67,7 +67,7 @@ class Follower:
     prompter: Prompter | None = None
 
     def __post_init__(self) -> None:
-        self._live = Live(self.screen)
+        self._printer = EventPrinter(self.screen)
 
     def start(
         self,
@@ -141,18 +141,18 @@ class Follower:
         if run.status != "completed" or output_of(run) is None:
             return
         screen, text = Screen(sys.stdout), as_text(output_of(run), 2)
-        if not (screen.is_terminal and text.strip() == self._live.said.strip()):
+        if not (screen.is_terminal and text.strip() == self._printer.said.strip()):
             screen.line(text)
 
     def _show(self, event: Event, stdout: TextIO) -> None:
         if self.events:
             print_json(event, stdout)
         elif not self.quiet:
-            self._live.show(event)
+            self._printer.show(event)
 
     def _follow(self, stream: Generator[Event, None, object]) -> Run:
         stdout = sys.stdout
-        self._live.said = ""
+        self._printer.said = ""
         try:
             # What nodes and tools print stays out of the result.
             with redirect_stdout(sys.stderr), closing(stream):
@@ -167,11 +167,11 @@ class Follower:
             was_refused = error.thread is None or isinstance(error, ThreadError | GraphChangedError)
             if was_refused:
                 raise
-            self._live.end()
+            self._printer.end()
             # If the thread cannot be read, that error is the only one to show.
             run = self.runtime.get(self.thread)
             complain(error, f"{error}{origin(error.__cause__ or error)}")
             return run
         finally:
-            self._live.end()
+            self._printer.end()
         return self.runtime.get(self.thread)
