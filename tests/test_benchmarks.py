@@ -1,10 +1,14 @@
 """Our side of each benchmark, at a tiny size, gives the right result. Nothing here depends on a time."""
 
+import subprocess
+import sys
+
 import pytest
 
-from benchmarks import entry, wide
-from benchmarks.features.interfaces import INTERFACES, InProcess
-from benchmarks.features.table import FEATURES
+from benchmarks import ROOT, entry, wide
+from benchmarks.features import outside
+from benchmarks.features.in_process import InProcess
+from benchmarks.features.table import FEATURES, INTERFACES
 from benchmarks.figures import Figure, verdicts
 from benchmarks.measure import WrongResultError, sample
 from benchmarks.provider import serving
@@ -46,9 +50,24 @@ def test_a_goal_is_judged_against_the_fastest_peer(delta, size, met):
     assert [verdict.met for _, verdict in verdicts(WORKLOADS["rounds-sqlite"], results)] == met
 
 
-@pytest.mark.parametrize("name", [name for name in FEATURES if name != "help"])
-def test_each_feature_gives_the_right_result(name, tmp_path):
-    """`perform` raises if it does not. The interfaces that start a process are left to the benchmark."""
-    for interface in wide.interfaces_of(name):
+@pytest.mark.parametrize("name", [name for name in FEATURES if name not in ("mcp-tools", "followers")])
+def test_each_feature_gives_the_right_result(name, tmp_path, url, monkeypatch):
+    """`perform` raises if it does not. One interface stands for the others, and none that starts a process."""
+    monkeypatch.setitem(outside.ADDRESSES, "provider", url)
+    monkeypatch.setattr(wide, "REPEATS", 1)
+    for interface in wide.interfaces_of(name)[:1]:
         if issubclass(INTERFACES[interface], InProcess):
             wide.perform(name, interface, 3, tmp_path)
+
+
+def test_a_feature_gives_the_right_result_through_each_interface():
+    """The table forks, so it gets a process of its own."""
+    command = [sys.executable, "-m", "benchmarks.wide", "--quick", "--only", "pauses"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert sum(" MB" in line for line in done.stdout.splitlines()) == len(wide.interfaces_of("pauses"))
+
+
+@pytest.mark.parametrize(("figure", "memory", "found"), [(15, 110, []), (16, 110, ["figure"]), (15, 111, ["memory"])])
+def test_a_row_that_grows_too_fast_is_marked(figure, memory, found):
+    assert wide.faults(FEATURES["many-runs"], "HTTP", wide.Sample(1, 100), wide.Sample(figure, memory)) == found

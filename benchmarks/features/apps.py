@@ -1,8 +1,10 @@
 """Graphs of a given size. Each takes any text, and its output is a count of the work that it really did."""
 
+import asyncio
 import operator
-import os
 import random
+import zlib
+from collections import Counter, deque
 from typing import Annotated, TypedDict
 
 from pydantic import BaseModel
@@ -13,12 +15,17 @@ from benchmarks.job import fetch, long_answer
 from stepgraph import (
     END,
     START,
+    Approval,
+    Ask,
+    ChatModel,
+    Delta,
     Guard,
     Image,
     Message,
-    Runtime,
     Send,
+    Sleep,
     StateGraph,
+    Summarize,
     Tool,
     ToolCall,
     UserMessage,
@@ -28,11 +35,8 @@ from stepgraph import (
 )
 from stepgraph.testing import ScriptedModel
 
-VARIABLE = "STEPGRAPH_BENCH_APP"
-MAX_STEPS = 100_000
 
-
-def _loop(calls, tools, measure=lambda message: 1, **options):
+def counting_loop(calls, tools, measure=lambda message: 1, **options):
     """Makes one round of each list of `calls`, and answers with the sum of `measure` over the good results."""
     turns, length = {}, 1
     for each in calls:
@@ -46,27 +50,53 @@ def _loop(calls, tools, measure=lambda message: 1, **options):
     return tool_loop(ScriptedModel(reply), tools, max_rounds=None, **options)
 
 
-def _fetches(count):
+def fetches(count):
     return [ToolCall("fetch", {"page": page}) for page in range(count)]
 
 
-def rounds(size):
-    return _loop([[call] for call in _fetches(size)], [fetch])
+def rounds(size, tool=fetch, **options):
+    return counting_loop([[call] for call in fetches(size)], [tool], **options)
+
+
+def approved_rounds(size):
+    return rounds(size, approve=["fetch"])
+
+
+def quorum(size):
+    return counting_loop([fetches(size)], [fetch], approve=Approval(["fetch"], role="manager", quorum=2))
+
+
+def questions(size):
+    def fetch(page: int) -> Ask:
+        return Ask("Go on?", then=lambda answer, ctx: answer)
+
+    return rounds(size, fetch)
+
+
+def summaries(size):
+    """Counts its rounds itself, since the history that it is sent is shortened."""
+    pages = iter(fetches(size))
+    graph = tool_loop(ScriptedModel(lambda _: next(pages, None) or str(size)), [fetch], max_rounds=None)
+    return graph.insert_before("model", "summarize", Summarize(ScriptedModel(lambda _: "Pages were fetched.")))
 
 
 def gates(size):
     graph = rounds(size)
     graph.insert_before("tools", "limit", Guard(lambda call: "No." if call.arguments["page"] < 0 else None))
-    approval = stepgraph.Approval(when=lambda call: call.arguments["page"] >= size)
+    approval = Approval(when=lambda call: call.arguments["page"] >= size)
     return graph.insert_before("tools", "approval", approval).require("approval", before="tools")
 
 
 def calls(size):
-    return _loop([_fetches(size)], [fetch])
+    return counting_loop([fetches(size)], [fetch])
+
+
+def calls_in_turn(size):
+    return counting_loop([fetches(size)], [fetch], parallel=False)
 
 
 def pauses(size):
-    return _loop([_fetches(size)], [fetch], approve=["fetch"])
+    return counting_loop([fetches(size)], [fetch], approve=["fetch"])
 
 
 def tools(size):
@@ -76,7 +106,7 @@ def tools(size):
         Tool.from_schema(name, "Fetch a page.", schema, fetch) if index % 2 else stepgraph.tool(name=name)(fetch)
         for index, name in enumerate(f"fetch_{index}" for index in range(size))
     ]
-    return _loop([[ToolCall(tool.name, {"page": 1})] for tool in declared], declared)
+    return counting_loop([[ToolCall(tool.name, {"page": 1})] for tool in declared], declared)
 
 
 def results(size):
@@ -85,12 +115,30 @@ def results(size):
     def download() -> str:
         return "x" * size
 
-    script = [[call] for call in (ToolCall("download"), *_fetches(10))]
-    return _loop(script, [download, fetch], lambda message: len(message.content), max_result_chars=None)
+    script = [[call] for call in (ToolCall("download"), *fetches(10))]
+    return counting_loop(script, [download, fetch], lambda message: len(message.content), max_result_chars=None)
 
 
 def tokens(size):
     return tool_loop(ScriptedModel(lambda _: long_answer(size)))
+
+
+class Unending(ChatModel):
+    """Streams `size` words, and then never ends its reply."""
+
+    size = 0
+
+    async def areply(self, request):
+        for _ in range(self.size):
+            await asyncio.sleep(0)
+            yield Delta("word ")
+        await asyncio.Event().wait()
+
+
+def unending(size):
+    model = Unending("unending")
+    model.size = size
+    return tool_loop(model)
 
 
 class Order(BaseModel):
@@ -134,8 +182,23 @@ def children(size):
 
 
 def chat(size):
-    """Answers with the number in the latest question. It is sent the last 20 messages."""
-    return tool_loop(ScriptedModel(lambda messages: messages[-1].content), window=20)
+    """Calls the tool that a message names, and otherwise repeats the latest message. It is sent the last 20."""
+
+    def refund() -> str:
+        return "1"
+
+    @stepgraph.tool(undo=lambda: None)
+    def book() -> str:
+        return "1"
+
+    def wait() -> WaitFor:
+        return WaitFor("next")
+
+    def reply(messages):
+        said = messages[-1].content
+        return ToolCall(said) if said in ("refund", "book", "wait") else said
+
+    return tool_loop(ScriptedModel(reply), [refund, book, wait], approve=["refund"], window=20)
 
 
 def download(size):
@@ -155,7 +218,7 @@ def images(size):
         return Image(random.Random(page).randbytes(20_000), media_type="image/png")
 
     script = [[ToolCall("photo", {"page": page})] for page in range(size)]
-    return _loop(script, [photo], lambda message: len(message.files))
+    return counting_loop(script, [photo], lambda message: len(message.files))
 
 
 class Collected(TypedDict, total=False):
@@ -164,6 +227,8 @@ class Collected(TypedDict, total=False):
     members: Annotated[set[int], operator.or_]
     messages: Annotated[list[Message], add_messages]
     records: dict[str, dict[str, int]]
+    recent: deque[int]
+    tally: Counter[str]
     count: int
     signal: int
     output: str
@@ -207,17 +272,26 @@ def keys(size):
 
 
 def records(size):
-    """Takes 20 steps that each change one of that many records."""
+    """Each turn changes one of that many items in a nested dict, in a deque and in a counter."""
 
     def change(state):
-        old = state.get("records") or {str(key): {"n": 0} for key in range(size)}
-        return {"records": old | {"1": {"n": old["1"]["n"] + 1}}}
+        table = state.get("records") or {str(key): {"n": 0} for key in range(size)}
+        recent = deque(state.get("recent") or range(size), maxlen=size)
+        tally = Counter(state.get("tally") or map(str, range(size)))
+        recent.append(recent[-1] + 1)
+        tally["1"] += 1
+        changed = table | {"1": {"n": table["1"]["n"] + 1}}
+        return {"records": changed, "recent": recent, "tally": tally, "output": str(len(changed))}
 
-    return _repeated(20, change)
+    return _collecting().add_node("change", change).add_edge(START, "change").add_edge("change", END)
 
 
 def signals(size):
     return _repeated(size, lambda state: WaitFor("next", into="signal"))
+
+
+def timers(size):
+    return _repeated(size, lambda state: Sleep(0.001))
 
 
 def undoable(size):
@@ -228,7 +302,17 @@ def chain(size):
     return shapes.chain(stepgraph, size)
 
 
-def runtime():
-    """For the command line: the application that the environment names, as "rounds:100"."""
-    name, size = os.environ[VARIABLE].split(":")
-    return Runtime(globals()[name](int(size)), max_steps=MAX_STEPS)
+def embed(texts):
+    """A random vector for each text."""
+    import numpy
+
+    return [numpy.random.default_rng(zlib.crc32(text.encode())).standard_normal(384) for text in texts]
+
+
+def recall(size):
+    """Searches the memory for a note, and answers with the key of the best hit."""
+
+    def search(state, ctx):
+        return {"output": ctx.memory.search("notes", state["prompt"])[0].key}
+
+    return _collecting().add_node("search", search).add_edge(START, "search").add_edge("search", END)

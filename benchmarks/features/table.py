@@ -1,148 +1,255 @@
 """The features: what each does, at which size, on which stored threads, and what must come of it."""
 
 from collections.abc import Callable
-from contextlib import closing
 from typing import NamedTuple
 
-from benchmarks.features.interfaces import Async, Blocking
+from benchmarks.features import outside, stores
+from benchmarks.features.command_line import CommandLine, Mcp
+from benchmarks.features.in_process import Async, AsyncStreamed, Blocking, Streamed
+from benchmarks.features.interface import PROMPT
+from benchmarks.features.over_http import AgUi, AiSdk, Http, Inspector, Scoped
 from benchmarks.job import long_answer
 
-THREAD = "thread"
-
-
-def long_thread(size, database):
-    with closing(Blocking("rounds", size, database)) as interface:
-        interface.run(THREAD)
-
-
-def _first_turn(app, method="run"):
-    def store(size, database):
-        with closing(Blocking(app, size, database)) as interface:
-            getattr(interface, method)(THREAD)
-
-    store.__name__ = app
-    return store
-
-
-def long_chat(size, database):
-    with closing(Blocking("chat", size, database)) as interface:
-        interface.turns(THREAD, size)
-
-
-def paused_threads(size, database):
-    with closing(Async("pauses", 1, database)) as interface:
-        interface.many(size, "paused")
-
-
-def many_threads(size, database):
-    with closing(Async("rounds", 1, database)) as interface:
-        interface.many(size, "completed")
-
-
-def exported_threads(size, database):
-    many_threads(size, source := database.with_name("source.db"))
-    with closing(Blocking("rounds", 1, source)) as interface:
-        interface.runtime.export_threads(interface.file("export.jsonl"))
-    source.unlink()
-
-
-class Feature(NamedTuple):
-    """Calls an interface's `method` with `arguments(size)`, at `size` and ten times that. `check(result, size)` judges.
-
-    The graph is `app` at that size, or at `app_size`. `stored(size, database)` fills the store first. `growth` is by
-    how much the job itself grows. If it is `warm`, the method is called once before it is timed.
-    """
-
-    unit: str
-    size: int
-    method: str
-    check: Callable
-    arguments: Callable = lambda size: (THREAD,)
-    app: str = "rounds"
-    app_size: int | None = None
-    stored: Callable | None = None
-    growth: int = 10
-    warm: bool = False
+INTERFACES = {
+    "blocking": Blocking,
+    "async": Async,
+    "streamed": Streamed,
+    "async streamed": AsyncStreamed,
+    "command line": CommandLine,
+    "HTTP": Http,
+    "HTTP, scoped": Scoped,
+    "inspector": Inspector,
+    "AI SDK": AiSdk,
+    "AG-UI": AgUi,
+    "MCP": Mcp,
+}
 
 
 def _counted(result, size):
     return int(result) == size
 
 
-def _run(app, unit, size, check=_counted):
-    return Feature(unit, size, "run", check, app=app)
-
-
-def _on_long_thread(method, check, **options):
-    return Feature("rounds", 200, method, check, stored=long_thread, **options)
-
-
-def _on_many_threads(method, size, check=_counted, arguments=lambda size: (), stored=many_threads, **options):
-    return Feature("threads", size, method, check, arguments, app_size=1, stored=stored, **options)
-
-
-def _repeated(app, unit, size, method, *more):
-    return Feature(unit, size, method, _counted, lambda size: (THREAD, size, *more), app)
-
-
 def _gives(expected):
     return lambda result, size: int(result) == expected
 
 
-def _whatever_is_stored(unit, size, method, arguments, expected, app, stored):
+def _is_long_answer(result, size):
+    return result == long_answer(size)
+
+
+def _with(*arguments):
+    return lambda size: arguments
+
+
+def _with_size(*more):
+    return lambda size: (size, *more)
+
+
+class Feature(NamedTuple):
+    """One call of an interface's method, at a size and at ten times that size.
+
+    Attributes:
+        unit: What the size counts.
+        size: The smaller size.
+        app: The graph, as `Setup` names it.
+        method: The interface's method.
+        arguments: Gives its arguments for a size.
+        check: Says whether a result is right for a size.
+        app_size: The graph's size, if it is not the feature's.
+        stored: Fills the store first, as in `stores`.
+        growth: How many times larger the job itself is at the larger size.
+        cold_growth: The same for a new process, if that differs because it has to read the thread first.
+        is_repeated: Whether the call is made once to warm up, and then measured several times.
+        figure: What is measured: "time", "CPU time" or "bytes written".
+        is_encrypted: Whether the store has a key.
+        holds_memory: Whether peak memory must be about the same at both sizes.
+        is_long: Whether it takes minutes, and so runs only on request.
+    """
+
+    unit: str
+    size: int
+    app: str = "rounds"
+    method: str = "run"
+    arguments: Callable = _with()
+    check: Callable = _counted
+    app_size: int | None = None
+    stored: Callable | None = None
+    growth: int = 10
+    cold_growth: int | None = None
+    is_repeated: bool = False
+    figure: str = "time"
+    is_encrypted: bool = False
+    holds_memory: bool = False
+    is_long: bool = False
+
+
+def _through_provider(app):
+    return Feature("tokens", 300, app, "run", lambda size: [f"Fetch 1 pages in {size} words."], _is_long_answer)
+
+
+def _on_long_run(method, check=_counted):
+    return Feature("rounds", 100, method=method, check=check, stored=stores.first_turn("rounds"))
+
+
+def _on_threads(method, size=300, **options):
+    return Feature("threads", size, method=method, app_size=1, **{"stored": stores.many_threads} | options)
+
+
+def _new_threads(size, app, status, **options):
+    return Feature(f"{status} threads", size, app, "many", _with_size(status), app_size=1, **options)
+
+
+def _whatever_is_stored(unit, size, app, method, arguments, check, stored, **options):
     """The job is the same at both sizes, so in a process that has done it once, the time should be too."""
-    return Feature(unit, size, method, _gives(expected), lambda size: arguments, app, None, stored, 1, warm=True)
+    return Feature(unit, size, app, method, arguments, check, stored=stored, growth=1, is_repeated=True, **options)
 
 
-FEATURES = {
-    "rounds": _run("rounds", "rounds", 200),
-    "gates": _run("gates", "rounds", 200),
-    "calls": _run("calls", "calls in one round", 100),
-    "children": _run("children", "child graphs", 100),
-    "tools": _run("tools", "tools", 20),
-    "results": _run("results", "bytes", 1_000_000, lambda result, size: int(result) == size + 10_000),
-    "tokens": _run("tokens", "tokens", 10_000, lambda result, size: result == long_answer(size)),
-    "models": _run("models", "pydantic models", 2000, lambda result, size: int(result) == size + 100),
-    "pauses": Feature("open pauses", 100, "approve_all", _counted, app="pauses"),
-    "records": _run("records", "records, of which each step changes one", 500, _gives(20)),
-    "into-dict": _run("into_dict", "tasks", 2000),
-    "into-set": _run("into_set", "tasks", 2000),
-    "into-messages": _run("into_messages", "tasks", 2000),
-    "images": _run("images", "images", 30),
-    "turns": _repeated("chat", "turns", 100, "turns"),
-    "ai-sdk": Feature("turns", 100, "chat", _counted, lambda size: ("ai-sdk", size), "chat"),
-    "ag-ui": Feature("turns", 100, "chat", _counted, lambda size: ("ag-ui", size), "chat"),
-    "signals": _repeated("signals", "signals", 100, "signals"),
-    "queue": _repeated("chat", "queued inputs", 100, "drain", "queue"),
-    "steer": _repeated("chat", "steering inputs", 100, "drain", "steer"),
-    "undo": Feature("tasks", 100, "undo", _counted, app="undoable", stored=_first_turn("undoable")),
-    "audit": Feature("calls", 100, "audit", _counted, lambda size: (), stored=_first_turn("pauses", "approve_all")),
-    "schedules": Feature("schedules", 100, "schedules", _counted, lambda size: (size,), app_size=1),
-    "later-turns": _whatever_is_stored(
-        "bytes", 5_000_000, "turns", (THREAD, 20), 20, "download", _first_turn("download")
+def _late_in_a_chat(method, *arguments, check=None):
+    return _whatever_is_stored(
+        "earlier turns", 200, "chat", method, _with(*arguments), check or _gives(1), stores.long_chat, cold_growth=10
+    )
+
+
+def _one_page(method, unit, app, stored):
+    return _whatever_is_stored(unit, 2000, app, method, _with(1), _gives(1), stored, app_size=1)
+
+
+RUNS = {
+    "rounds": Feature("rounds", 50),
+    "encrypted": Feature("rounds", 50, is_encrypted=True),
+    "gates": Feature("rounds", 30, "gates"),
+    "summaries": Feature("rounds", 50, "summaries"),
+    "calls": Feature("calls in one round", 50, "calls"),
+    "calls-in-turn": Feature("calls, one after another", 50, "calls_in_turn"),
+    "children": Feature("child graphs", 20, "children"),
+    "tools": Feature("tools", 20, "tools"),
+    "results": Feature("bytes", 1_000_000, "results", check=lambda result, size: int(result) == size + 10_000),
+    "tokens": Feature("tokens", 800, "tokens", check=_is_long_answer),
+    "images": Feature("images", 20, "images"),
+    "models": Feature("pydantic models", 200, "models", check=lambda result, size: int(result) == size + 100),
+    "records": Feature(
+        "items, of which a turn changes one", 500, "records", stored=stores.first_turn("records"), is_repeated=True
     ),
-    "history-end": _whatever_is_stored("turns", 200, "newest", (THREAD,), 2, "chat", long_chat),
-    "pauses-page": _whatever_is_stored("open pauses", 2000, "pauses", (1,), 1, "chat", paused_threads),
-    "report-keys": Feature(
-        "keys", 200, "report", lambda page, size: f'"{size - 1}"' in page, app="keys", stored=_first_turn("keys")
+    "records-bytes": _whatever_is_stored(
+        "items", 500, "records", "run", _with(), _counted, stores.first_turn("records"), figure="bytes written"
     ),
-    "history": _on_long_thread("history", _counted),
-    "history-states": _on_long_thread("states", lambda result, size: result == 2 * size + 2),
-    "fork": _on_long_thread("fork", _counted),
-    "new-turn": _on_long_thread("run", _counted),
-    "report": _on_long_thread("report", lambda page, size: f"page {size - 1} " in page),
-    "draw-run": _on_long_thread("draw", lambda svg, size: "eligibility" in svg),
-    "draw": Feature("nodes", 100, "draw", lambda svg, size: f"node_{size - 1}" in svg, lambda size: (), "chain"),
-    "threads": _on_many_threads("threads", 10_000),
-    "threads-page": _on_many_threads("threads", 10_000, lambda count, size: count == 2, lambda size: (2,), growth=1),
-    "prune": _on_many_threads("prune", 10_000),
-    "compare": _on_many_threads("compare", 100),
-    "erase": _on_many_threads("erase", 1000),
-    "backup": _on_many_threads("backup", 1000),
-    "rekey": _on_many_threads("rekey", 1000),
-    "export": _on_many_threads("export", 1000),
-    "import": _on_many_threads("restore", 1000, stored=exported_threads),
-    "many-runs": Feature("runs", 10_000, "many", _counted, lambda size: (size, "completed"), app_size=1),
-    "many-paused": Feature("paused threads", 2000, "many", _counted, lambda size: (size, "paused"), "pauses", 1),
-    "help": Feature("", 0, "help", lambda text, size: "Usage: stepgraph" in text, lambda size: (), growth=1),
+    "into-dict": Feature("tasks", 500, "into_dict"),
+    "into-set": Feature("tasks", 500, "into_set"),
+    "into-messages": Feature("tasks", 500, "into_messages"),
 }
+
+OTHER_PEOPLES_PARTS = {
+    "openai": _through_provider("openai"),
+    "responses": _through_provider("responses"),
+    "anthropic": _through_provider("anthropic"),
+    "foreign-history": Feature(
+        "rounds of OpenAI's, sent to Anthropic",
+        50,
+        "anthropic",
+        "run_history",
+        lambda size: [outside.openai_history(size)],
+        lambda result, size: result == long_answer(1),
+    ),
+    "mcp-tools": Feature("calls", 5, "mcp_tools"),
+    "langchain-tools": Feature("calls", 20, "langchain_tools"),
+    "langchain-model": Feature("tokens", 300, "langchain_model", check=_is_long_answer),
+    "import-langgraph": _on_threads("import_langgraph", 30, stored=stores.langgraph_threads),
+    "memory-put": Feature("notes", 200, "recall", "remember", _with_size()),
+    "memory-search": Feature(
+        "notes", 1000, "recall", "run", _with("note 1"), _gives(1), stored=stores.notes, is_repeated=True
+    ),
+}
+
+WAITING = {
+    "pauses": Feature("open pauses", 50, "pauses", "answer_all"),
+    "approvals": Feature("approvals, one after another", 10, "approved_rounds", "answer_all"),
+    "quorum": Feature("calls that two people approve", 30, "quorum", "approve_twice"),
+    "always": Feature("calls after one approval", 30, "approved_rounds", "approve_always"),
+    "questions": Feature("questions from tools", 10, "questions", "answer_all", _with(PROMPT, "yes")),
+    "signals": Feature("signals", 20, "signals", "signals", _with_size()),
+    "background": Feature("submitted runs", 20, "rounds", "background", _with_size(), app_size=1),
+    "timers": Feature("threads that sleep", 20, "timers", "background", _with_size(), app_size=1),
+    "followers": _whatever_is_stored(
+        "idle followers", 20, "rounds", "idle", _with_size(), _counted, None, app_size=1, figure="CPU time"
+    ),
+    "schedule": Feature("new schedules", 100, "rounds", "schedule", _with_size(), app_size=1),
+    "schedules": Feature("schedules", 100, "rounds", "schedules", app_size=1, stored=stores.schedules),
+    "undo": Feature(
+        "tasks",
+        50,
+        "undoable",
+        "undo",
+        stored=stores.first_turn("undoable"),
+    ),
+}
+
+CHATS = {
+    "turns": Feature("turns", 15, "chat", "turns", _with_size()),
+    "queue": Feature("queued inputs", 20, "chat", "write_while_paused", _with_size("queue")),
+    "steer": Feature("steering inputs", 20, "chat", "write_while_paused", _with_size("steer")),
+    "stop": Feature("tokens", 500, "unending", "stop", _with_size()),
+    "later-turns": _whatever_is_stored(
+        "bytes of an earlier result",
+        5_000_000,
+        "download",
+        "run",
+        _with("1"),
+        _gives(1),
+        stores.first_turn("download"),
+        cold_growth=10,
+    ),
+    "late-turn": _late_in_a_chat("run", "1"),
+    "late-approval": _late_in_a_chat("answer_all", "refund"),
+    "late-signal": _late_in_a_chat("signal"),
+    "late-undo": _late_in_a_chat("undo", "book"),
+    "late-picture": _late_in_a_chat("draw_run", check=lambda svg, size: "eligibility" in svg),
+    "late-history": _late_in_a_chat("newest", check=lambda count, size: count in (1, 2)),
+    "late-notice": _late_in_a_chat("look_up_answer"),
+    "transcript": Feature(
+        "turns", 200, "chat", "transcript", check=lambda count, size: count == 2 * size, stored=stores.long_chat
+    ),
+}
+
+VIEWS = {
+    "history": _on_long_run("history"),
+    "history-states": _on_long_run("states", lambda result, size: result == 2 * size + 2),
+    "events": _on_long_run("events", lambda count, size: count == 3 * size + 2),
+    "fork": _on_long_run("fork"),
+    "report": _on_long_run("report", lambda page, size: f"page {size - 1} " in page),
+    "report-keys": Feature(
+        "keys",
+        200,
+        "keys",
+        "report",
+        check=lambda page, size: f"{size}" in page and len(page) < 500_000 + 2000 * size,
+        stored=stores.first_turn("keys"),
+    ),
+    "draw-run": _on_long_run("draw_run", lambda svg, size: "eligibility" in svg),
+    "draw": Feature("nodes", 50, "chain", "draw_graph", check=lambda svg, size: f"node_{size - 1}" in svg),
+    "audit": Feature("calls", 100, "pauses", "audit", stored=stores.first_turn("pauses", "answer_all")),
+    "compare": _on_threads("compare", 30),
+}
+
+STORES = {
+    "threads": _on_threads("threads", 2000),
+    "threads-page": _one_page("threads", "threads", "rounds", stores.many_threads),
+    "all-pauses": _on_threads("pauses", app="pauses", stored=stores.paused_threads),
+    "pauses-page": _one_page("pauses", "open pauses", "pauses", stores.paused_threads),
+    "search": _on_threads("search", 2000, check=_gives(0)),
+    "costs": _on_threads("costs"),
+    "delete": _whatever_is_stored(
+        "other threads", 2000, "rounds", "delete", _with(), _gives(1), stores.many_threads, app_size=1
+    ),
+    "prune": _on_threads("prune", 2000),
+    "erase": _on_threads("erase"),
+    "backup": _on_threads("backup"),
+    "rekey": _on_threads("rekey"),
+    "export": _on_threads("export"),
+    "import": _on_threads("restore", stored=stores.exported_threads),
+    "new-threads": _new_threads(50, "rounds", "completed"),
+    "help": Feature("", 0, method="help", check=lambda text, size: "Usage: stepgraph" in text, growth=1),
+    "many-runs": _new_threads(10_000, "rounds", "completed", holds_memory=True, is_long=True),
+    "many-paused": _new_threads(2000, "pauses", "paused", holds_memory=True, is_long=True),
+}
+
+FEATURES = RUNS | OTHER_PEOPLES_PARTS | WAITING | CHATS | VIEWS | STORES
