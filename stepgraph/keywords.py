@@ -15,7 +15,7 @@ def check_keywords(title: str, given: Iterable[str], known: Collection[str]) -> 
     """Raise a TypeError that offers the nearest known keyword, if one of those given to `title` is unknown."""
     for name in given:
         if name not in known:
-            raise TypeError(f"{title}() has no option {name!r}.{did_you_mean(name, sorted(known))}")
+            raise TypeError(f"{title}() has no option {name!r}.{did_you_mean(name, sorted(known))}") from None
 
 
 def suggests_keywords(target: Target) -> Target:
@@ -44,9 +44,11 @@ def _checked(function: Callable[..., object]) -> Callable[..., object]:
     title = function.__qualname__.removesuffix(".__init__")
 
     def checked(*args: object, **keywords: object) -> object:
-        if keywords and not known.issuperset(keywords):
+        try:
+            return function(*args, **keywords)
+        except TypeError:
             check_keywords(title, keywords, known)
-        return function(*args, **keywords)
+            raise
 
     async def checked_async(*args: object, **keywords: object) -> object:
         return await cast(Awaitable[object], checked(*args, **keywords))

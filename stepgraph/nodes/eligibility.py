@@ -146,8 +146,8 @@ class Eligibility(LoopNode):
         counters = self._counted(state["tally"], earlier.values(), calls)
         changes = self._decide(reply, calls, counters, state, ctx)
         # What an earlier round, or an earlier answer in this turn, left behind is cleared.
-        if earlier:
-            changes.setdefault("calls", Overwrite({}))
+        if earlier and "calls" not in changes:
+            changes["calls"] = Overwrite({})
         if state["direct"]:
             changes["direct"] = Overwrite({})
         if state["finish_reason"]:

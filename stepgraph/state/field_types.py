@@ -88,6 +88,7 @@ class FieldType:
         atoms: The immutable types of which every instance fits.
         container: `list`, `dict` or `set`, if the field holds that and has no limit on the whole, such as a length.
         parameters: The annotations of that container's items, or of its keys and values.
+        part_atoms: For each of those annotations, the immutable types of which every instance fits.
         checks_parts: Whether a container fits as soon as each of its parts does.
     """
 
@@ -104,7 +105,7 @@ class FieldType:
             self.container = get_origin(kinds[0]) or kinds[0]
             self.parameters = get_args(kinds[0]) or (object, object)
         self.checks_parts = self._takes_anything or self.container is not None
-        self._part_atoms = [_atoms(parameter) for parameter in self.parameters]
+        self.part_atoms = [_atoms(parameter) for parameter in self.parameters]
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[object]":
@@ -113,9 +114,9 @@ class FieldType:
     def holds_fitting_atoms(self, value: Value) -> bool:
         """Whether `value` is the declared container, and all its parts are immutable and of their declared types."""
         kind = type(value)
-        if kind is not self.container or not self._part_atoms[0].issuperset(map(type, value)):
+        if kind is not self.container or not self.part_atoms[0].issuperset(map(type, value)):
             return False
-        return kind is not dict or self._part_atoms[1].issuperset(map(type, value.values()))
+        return kind is not dict or self.part_atoms[1].issuperset(map(type, value.values()))
 
     def fit(self, value: Value) -> Value:
         """`value` as this type, which may share parts with it. Raises StateError if it does not fit."""

@@ -71,6 +71,10 @@ class Field:
         self._changes = self._choose_changes()
         # A value of these types needs no check and has no parts. Text that grows is stored as its new part.
         self._set_whole = frozenset() if self.reducer else self.type.atoms - {str}
+        # Items of these types can be appended as they are.
+        self._ready_items = self.type.part_atoms[0] if self.type.container is list else frozenset()
+        if type(self.reducer) is Append:
+            self._ready_items &= self.reducer.kinds
 
     def _take_notes(self, notes: Sequence[Value]) -> list[object]:
         """Take what is ours from the notes of `Annotated`, and return those that are for pydantic."""
@@ -136,7 +140,7 @@ class Field:
         return self._changes(old, others) if others else []
 
     def _overwrite(self, old: Value, value: Value, others: Sequence[Value]) -> list[Change]:
-        new = self.type.fit(self._first_value(value))
+        new = self.type.fit(self._as_value(value))
         if others:
             new = self.type.fit(self.reduced(new, others))
         return self.difference(old, new)
@@ -164,17 +168,18 @@ class Field:
         if not isinstance(old, list):
             return self._reduce(old, updates)
         items: list[Value] = []
-        reducer = self.reducer
+        reducer, all_fit = self.reducer, True
         for update in updates:
-            if type(reducer) is Append and not (type(update) is list and reducer.kinds.issuperset(map(type, update))):
-                items += reducer.items(update)
-            elif isinstance(update, list):
+            if type(update) is list and self._ready_items.issuperset(map(type, update)):
                 items += update
+            elif type(reducer) is Append or isinstance(update, list):
+                items += self._as_value(update)
+                all_fit = False
             else:
                 return self._reduce(old, updates)
         if type(reducer) is Append:
             items = reducer.unseen(old, items)
-        return [Change("append", (), items if self.type.holds_fitting_atoms(items) else self.check(items))]
+        return [Change("append", (), items if all_fit else self.check(items))]
 
     def _merge(self, old: Value, updates: Sequence[Value]) -> list[Change]:
         kind = plain_type(old)
@@ -203,7 +208,8 @@ class Field:
         part = self.detach(addition.value)
         return _merge_changes(old, part) if type(part) is dict else [Change(addition.op, (), part)]
 
-    def _first_value(self, update: Value) -> Value:
+    def _as_value(self, update: Value) -> Value:
+        """An update in the form of the field's value, such as a list of messages for one text."""
         return self.reducer.items(update) if type(self.reducer) is Append else update
 
     def reduced(self, old: Value, updates: Sequence[Value]) -> Value:
@@ -212,7 +218,7 @@ class Field:
         value = old if old is MISSING else thaw(old)
         updates = [update if type(update) in ATOMS else thaw(_unwrapped(update)) for update in updates]
         if value is MISSING or (value is None and reducer in (operator.add, operator.or_)):
-            value, updates = self._first_value(updates[0]), updates[1:]
+            value, updates = self._as_value(updates[0]), updates[1:]
         if len(updates) > 1 and set(map(type, updates)) == {type(value)}:
             updates = _joined(reducer, updates)
         return reduce(reducer, updates, value)
