@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -24,6 +25,12 @@ def way(request, tmp_path):
     way = Way(*request.param, tmp_path)
     yield way
     way.close()
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking all the imported modules and collected tests again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val):

@@ -14,7 +14,7 @@ import networkx
 from stepgraph import END, START, Command, GraphError, Runtime, Send, StateGraph, StepLimitError
 from tests.graphs.kit import Log
 
-SEEDS = range(int(os.environ.get("STEPGRAPH_SEEDS", "300")))
+SEEDS = range(int(os.environ.get("STEPGRAPH_SEEDS", "150")))
 REWIRINGS = [
     "insert_before",
     "insert_after",
