@@ -15,8 +15,8 @@ from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.errors import GraphError, NodeError, StateError, ThreadError, UnknownThreadError
 from stepgraph.graphs.control import END, START
-from stepgraph.interop.arrivals import Arrival, ArrivalPlanner
 from stepgraph.interop.checkpoints import CannotImport, Checkpointer, Compiled, SourceThread
+from stepgraph.interop.plans import ImportPlanner, ThreadPlan
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import ToolCall
 from stepgraph.redaction import describe_error
@@ -144,7 +144,7 @@ class _Importer:
         self.report = ImportReport()
         self._runtime = runtime
         self._deps = deps
-        self._planner = ArrivalPlanner(runtime.graph)
+        self._planner = ImportPlanner(runtime.graph)
         self._writers: dict[tuple[str, ...], Runtime] = {}
 
     def bring(self, checkpointer: Checkpointer, name: str) -> None:
@@ -154,14 +154,14 @@ class _Importer:
             if not self._make_room_for(source):
                 self.report.unchanged.append(name)
                 return
-            arrival = self._planner.plan(source)
-            self._write(source, arrival)
+            plan = self._planner.plan(source)
+            self._write(source, plan)
         except (CannotImport, GraphError, NodeError, StateError, ThreadError, ValueError) as error:
             self.report.skipped[name] = str(error)
             return
         self.report.imported.append(name)
-        if arrival.notes:
-            self.report.notes[name] = arrival.notes
+        if plan.notes:
+            self.report.notes[name] = plan.notes
 
     def _make_room_for(self, source: SourceThread) -> bool:
         """Remove an earlier import that is out of date. Return False if the thread is here already."""
@@ -185,19 +185,19 @@ class _Importer:
         self._runtime.delete(source.name)
         return True
 
-    def _write(self, source: SourceThread, arrival: Arrival) -> None:
-        writer = self._writer(arrival.nodes)
-        state = {name: Overwrite(value) for name, value in arrival.state.items()}
+    def _write(self, source: SourceThread, plan: ThreadPlan) -> None:
+        writer = self._writer(plan.nodes)
+        state = {name: Overwrite(value) for name, value in plan.state.items()}
         metadata = {**source.metadata, VERSION_KEY: source.version}
-        if arrival.form in ("finished", "cancelled"):
+        if plan.form in ("finished", "cancelled"):
             writer.accept(state, thread=source.name, metadata=metadata)
-            if arrival.form == "cancelled":
+            if plan.form == "cancelled":
                 writer.cancel(source.name)
-        elif arrival.form == "paused":
+        elif plan.form == "paused":
             writer.run(state, thread=source.name, metadata=metadata, steps=0)
         else:
             try:
-                _check_approvals(writer.run(state, thread=source.name, metadata=metadata, deps=self._deps), arrival)
+                _check_approvals(writer.run(state, thread=source.name, metadata=metadata, deps=self._deps), plan)
             except (CannotImport, NodeError):
                 writer.delete(source.name)
                 raise
@@ -230,10 +230,10 @@ def _read(checkpointer: Checkpointer, name: str) -> SourceThread:
         raise CannotImport(f"LangGraph cannot read it. {describe_error(error)}") from error
 
 
-def _check_approvals(run: Run, arrival: Arrival) -> None:
+def _check_approvals(run: Run, plan: ThreadPlan) -> None:
     calls = [pause.value for pause in run.pauses if pause.kind == "approval"]
     asked = Counter(call.name for call in calls if isinstance(call, ToolCall))
-    for name in arrival.to_approve - asked:
+    for name in plan.to_approve - asked:
         refusals = [
             each.closing.text for each in run.state["calls"].values() if each.call.name == name and each.closing
         ]

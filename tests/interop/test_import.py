@@ -8,6 +8,7 @@ from typing import Annotated, TypedDict
 import langchain.agents
 import langgraph.graph
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -276,3 +277,20 @@ def test_wrong_arguments_are_refused(shop):
         import_langgraph(InMemorySaver(), shop.new())
     with pytest.raises(GraphError, match="writes to a Runtime"):
         import_langgraph(shop.old(InMemorySaver()), shop.graph())
+
+
+@pytest.mark.parametrize("ids", [("call_0", "call_1"), ("same", "same"), ("", "")])
+def test_calls_keep_their_results_though_the_providers_ids_repeat_or_are_empty(shop, ids):
+    old, runtime = shop.old(InMemorySaver(), None), shop.new()
+    calls = [{"name": "refund", "args": {"amount": amount}, "id": id} for amount, id in enumerate(ids)]
+    messages = []
+    for _ in range(2):
+        messages += [HumanMessage("Pay."), AIMessage("", tool_calls=calls)]
+        messages += [ToolMessage(f"Paid {amount}.", tool_call_id=id) for amount, id in enumerate(ids)]
+    old.update_state(config("t"), {"messages": messages}, as_node="tools")
+    assert import_langgraph(old, runtime).notes == {"t": ["Its turn is unfinished. Resume it to go on."]}
+    imported = runtime.get("t").state["messages"]
+    call_ids = [call.id for message in imported if message.role == "assistant" for call in message.tool_calls]
+    assert [message.call_id for message in imported if message.role == "tool"] == call_ids
+    assert len(set(call_ids)) == 4
+    assert (runtime.resume("t").output, shop.ledger) == ("Said: Paid 1.", [])

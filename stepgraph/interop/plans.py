@@ -1,4 +1,4 @@
-"""Deciding how a LangGraph thread arrives: with which state, and where it goes on from. No I/O.
+"""Deciding how a LangGraph thread is imported: with which state, and where it goes on from. No I/O.
 
 Nothing that may have run is left due to run again, and a call that waited for a person still waits for one.
 """
@@ -30,7 +30,7 @@ AGENT_BOOKKEEPING = ("jump_to", "hitl_edited_tool_calls")
 
 
 @dataclass
-class Arrival:
+class ThreadPlan:
     """How one thread is to be written.
 
     Attributes:
@@ -49,8 +49,8 @@ class Arrival:
     to_approve: Counter[str] = field(default_factory=Counter)
 
 
-class ArrivalPlanner:
-    """Plans the arrival of threads on one graph."""
+class ImportPlanner:
+    """Plans the import of threads into one graph."""
 
     def __init__(self, graph: GraphBuilder) -> None:
         self._graph = graph
@@ -59,53 +59,51 @@ class ArrivalPlanner:
         self._message_fields = {name for name, hint in hints.items() if UserMessage in declared_classes([hint])}
         self._eligibility = [name for name, node in graph.nodes.items() if isinstance(node, Eligibility)]
 
-    def plan(self, source: SourceThread) -> Arrival:
+    def plan(self, source: SourceThread) -> ThreadPlan:
         """Raises CannotImport if the thread cannot go on here as it would have there."""
         values = dict(source.values)
         if len(self._eligibility) != 1:
-            arrival = self._with_state(source, values)
+            plan = self._with_state(source, values)
             if source.tasks:
-                self._continue_at_same_nodes(source, arrival)
-            return arrival
+                self._continue_at_same_nodes(source, plan)
+            return plan
         structured_response = values.pop("structured_response", None)
-        arrival = self._with_state(source, values)
-        messages: list[Message] = arrival.state.get("messages", [])  # type: ignore[assignment]
+        plan = self._with_state(source, values)
+        messages: list[Message] = plan.state.get("messages", [])  # type: ignore[assignment]
         if source.tasks:
-            self._continue_agent(source, arrival, messages)
+            self._continue_agent(source, plan, messages)
         else:
-            arrival.state |= _answer_of(messages, structured_response)
-        return arrival
+            plan.state |= _answer_of(messages, structured_response)
+        return plan
 
-    def _with_state(self, source: SourceThread, values: Mapping[str, object]) -> Arrival:
-        arrival = Arrival({})
+    def _with_state(self, source: SourceThread, values: Mapping[str, object]) -> ThreadPlan:
+        plan = ThreadPlan({})
         for name, value in values.items():
             if name in self._message_fields:
-                arrival.state[name] = _converted(value)
+                plan.state[name] = _converted(value)
             elif name in self._fields:
-                arrival.state[name] = value
+                plan.state[name] = value
             elif value not in (None, [], {}) and name not in AGENT_BOOKKEEPING:
-                arrival.notes.append(f"The field {name!r} did not come, because the new state has no such field.")
+                plan.notes.append(f"The field {name!r} did not come, because the new state has no such field.")
         for name in source.unread_fields:
-            arrival.notes.append(f"The field {name!r} did not come, because the LangGraph graph does not declare it.")
-        return arrival
+            plan.notes.append(f"The field {name!r} did not come, because the LangGraph graph does not declare it.")
+        return plan
 
-    def _continue_agent(self, source: SourceThread, arrival: Arrival, messages: list[Message]) -> None:
+    def _continue_agent(self, source: SourceThread, plan: ThreadPlan, messages: list[Message]) -> None:
         calls = _open_calls(messages)
         if calls and source.waits_for_a_person:
-            arrival.form, arrival.nodes = "approval", tuple(self._eligibility)
-            arrival.to_approve = Counter(source.calls_to_approve(calls))
+            plan.form, plan.nodes = "approval", tuple(self._eligibility)
+            plan.to_approve = Counter(source.calls_to_approve(calls))
         elif calls:
-            arrival.form, arrival.nodes = "cancelled", tuple(self._eligibility)
+            plan.form, plan.nodes = "cancelled", tuple(self._eligibility)
             messages += [error_result(call, UNKNOWN) for call in calls]
             names = ", ".join(repr(call.name) for call in calls)
-            arrival.notes.append(
-                f"Its turn is cancelled, because it stopped at {names}, which may or may not have run."
-            )
+            plan.notes.append(f"Its turn is cancelled, because it stopped at {names}, which may or may not have run.")
         elif any(task.interrupts or task.state for task in source.tasks):
-            self._continue_at_same_nodes(source, arrival)
+            self._continue_at_same_nodes(source, plan)
         else:
-            arrival.form, arrival.nodes = "paused", self._after(messages)
-            arrival.notes.append("Its turn is unfinished. Resume it to go on.")
+            plan.form, plan.nodes = "paused", self._after(messages)
+            plan.notes.append("Its turn is unfinished. Resume it to go on.")
 
     def _after(self, messages: Sequence[Message]) -> tuple[str, ...]:
         """Where a tool loop goes on from when no call is open."""
@@ -118,14 +116,14 @@ class ArrivalPlanner:
             )
         return tuple(edge.target for edge in first)
 
-    def _continue_at_same_nodes(self, source: SourceThread, arrival: Arrival) -> None:
+    def _continue_at_same_nodes(self, source: SourceThread, plan: ThreadPlan) -> None:
         if source.step_has_results or source.has_sent_tasks:
             raise CannotImport(f"It stopped in the middle of a parallel step. {FINISH_FIRST}")
         for task in source.tasks:
             self._check_can_start(source, task)
             dropped = "Its question did not come. " if task.interrupts else ""
-            arrival.notes.append(f"{dropped}It is paused before {task.name!r}. Resuming runs that node from its start.")
-        arrival.form, arrival.nodes = "paused", tuple(task.name for task in source.tasks)
+            plan.notes.append(f"{dropped}It is paused before {task.name!r}. Resuming runs that node from its start.")
+        plan.form, plan.nodes = "paused", tuple(task.name for task in source.tasks)
 
     def _check_can_start(self, source: SourceThread, task: "PregelTask") -> None:
         may_have_begun = bool(task.interrupts) or not source.waits_for_a_person
@@ -140,11 +138,13 @@ class ArrivalPlanner:
 
 
 def _converted(value: object) -> object:
+    """Convert the LangChain messages in a field. Those of a list go together, so that each result finds its call."""
     if isinstance(value, BaseMessage):
-        return from_langchain([value])[0]
-    if isinstance(value, list):
-        return [_converted(item) for item in value]
-    return value
+        return from_langchain(value)[0]
+    if not isinstance(value, list):
+        return value
+    converted = iter(from_langchain(item for item in value if isinstance(item, BaseMessage)))
+    return [next(converted) if isinstance(item, BaseMessage) else _converted(item) for item in value]
 
 
 def _answer_of(messages: Sequence[Message], structured_response: object) -> dict[str, object]:
