@@ -13,8 +13,10 @@ from langchain_core.runnables import Runnable, RunnableBinding
 from stepgraph.errors import ModelError
 from stepgraph.frozen import thaw
 from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
+from stepgraph.models.convert import tool_dict
 from stepgraph.models.langchain import EXTRA_KEY, read_reply, reasoning_of, to_langchain
 from stepgraph.models.messages import AssistantMessage, Json, Message
+from stepgraph.models.options import bad_option
 from stepgraph.models.prices import Prices
 from stepgraph.models.wire.conversation import Rules, valid_conversation
 from stepgraph.redaction import describe_error
@@ -36,7 +38,7 @@ class LangChainChat(ChatModel):
 
     Args:
         model: The LangChain model, configured as you would for LangChain. `bind` and `with_config` are honoured.
-        max_retries: How often to try again after a passing failure. LangChain models retry by themselves, hence 0.
+        max_retries: How often to try again after a transient failure. LangChain models retry by themselves, hence 0.
         prices: What it costs, if the price tables do not know it.
         context_window: The most tokens that it reads. By default that comes from the model's profile.
         **defaults: Options for every call: `temperature`, `top_p`, `max_tokens`, `stop`, `tool_choice` and
@@ -58,11 +60,8 @@ class LangChainChat(ChatModel):
         **defaults: Json,
     ) -> None:
         if not (isinstance(model, Runnable) and hasattr(model, "bind_tools")):
-            raise ModelError(
-                "LangChainChat takes a LangChain chat model, such as init_chat_model(...); "
-                f"got {type(model).__name__}.",
-                code="invalid_option",
-            )
+            given = type(model).__name__
+            raise bad_option(f"LangChainChat takes a LangChain chat model, such as init_chat_model(...); got {given}.")
         # Binding tools would drop what was bound before, so that is kept here and given with each call.
         self._keywords: dict[str, Json] = {}
         self._config = None
@@ -176,12 +175,7 @@ def _name_of(model: object) -> str:
 
 
 def _tool_definition(tool: ToolSpec) -> dict[str, Json]:
-    function = {
-        "name": RULES.alias(tool.name),
-        "description": tool.description,
-        "parameters": thaw(dict(tool.parameters)),
-    }
-    return {"type": "function", "function": function}
+    return tool_dict(RULES.alias(tool.name), tool.description, thaw(dict(tool.parameters)))
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Chat models: messages, the `ChatModel` base, and the DashScope and OpenAI-compatible providers."""
+"""Chat models: messages, the `ChatModel` base, and the clients for DashScope, Anthropic and OpenAI's protocols."""

@@ -45,7 +45,7 @@ class AnthropicChat(HTTPModel):
             goes to Anthropic, to the host in `ANTHROPIC_BASE_URL` and to this machine. Other hosts get no key.
         base_url: The server, without `/v1`, as Anthropic's SDK takes it. By default `ANTHROPIC_BASE_URL`, or else
             Anthropic.
-        max_retries: How often a failure that may pass is tried again.
+        max_retries: How often a transient failure is tried again.
         **settings: `headers`, `timeout` and `log_bodies` as for `HTTPModel`, the other arguments of `ChatModel`, and
             default options.
 

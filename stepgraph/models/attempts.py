@@ -1,4 +1,4 @@
-"""The course of one model call, without I/O: what has arrived, whether to try again, and what to log.
+"""The attempts of one model call, without I/O: what has arrived, whether to try again, and what to log.
 
 A failed call is tried again only if its error is `retryable` and none of its output has reached the caller. A throttle
 uses up no retry: it is waited out, for as long as the model's `throttle_timeout` allows.
@@ -19,6 +19,11 @@ log = logging.getLogger("stepgraph.models")
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 8.0
 LONGEST_RETRY_AFTER = 60.0
+
+
+def not_a_reply(value: object) -> TypeError:
+    """Make the error for a `reply` method that returned or yielded a value of the wrong type."""
+    return TypeError(f"reply() returns an AssistantMessage or yields Deltas, not {type(value).__name__}.")
 
 
 class Attempts:
@@ -55,7 +60,7 @@ class Attempts:
     def take(self, delta: Delta) -> Delta | None:
         """Note what the provider gave, and return the part of it that the caller should see now."""
         if not isinstance(delta, Delta):
-            raise TypeError(f"reply() returns an AssistantMessage or yields Deltas, not {type(delta).__name__}.")
+            raise not_a_reply(delta)
         if (message := delta.message) is not None:
             self._message = message
             delta = Delta(delta.text, delta.reasoning) if self._pieces else Delta(message.content, message.reasoning)

@@ -12,7 +12,7 @@ from typing import Protocol
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ModelError, did_you_mean
 from stepgraph.frozen import freeze
-from stepgraph.models.attempts import Attempts
+from stepgraph.models.attempts import Attempts, not_a_reply
 from stepgraph.models.convert import Prompt, as_messages
 from stepgraph.models.limiter import Limiter
 from stepgraph.models.messages import AssistantMessage, Json, Message
@@ -63,7 +63,7 @@ class ChatModel:
 
     Args:
         model: The model's name at its provider.
-        max_retries: How often a failure that may pass is tried again. With 0, nothing is, not even a throttle.
+        max_retries: How often a transient failure is tried again. With 0, nothing is, not even a throttle.
         throttle_timeout: For how long a throttle is waited out, in seconds or as a `timedelta`. A call may override it.
         requests_per_second: The most requests to start in a second, over all runs that share this object. Without
             it, requests are slowed only once the provider throttles them.
@@ -113,7 +113,7 @@ class ChatModel:
         self.check_options({"model": model, **defaults})
         self.name = model or self.name or type(self).__name__
         self.max_retries = max_retries
-        self.throttle_timeout = to_seconds(throttle_timeout, "throttle_timeout", ModelError)
+        self.throttle_timeout = to_seconds(throttle_timeout, "throttle_timeout", bad_option)
         self.defaults = freeze(defaults)
         self._limiter = Limiter(_positive(requests_per_second, "requests_per_second") or math.inf)
         if _positive(context_window, "context_window"):
@@ -321,8 +321,8 @@ class ChatModel:
 
     def _attempts(self, request: Request, options: Mapping[str, Json]) -> Attempts:
         timeout = self.throttle_timeout
-        if "throttle_timeout" in options:
-            timeout = to_seconds(options["throttle_timeout"], "throttle_timeout", ModelError)
+        if options.get("throttle_timeout") is not None:
+            timeout = to_seconds(options["throttle_timeout"], "throttle_timeout", bad_option)
         retries = self.max_retries
         return Attempts(
             request.model, self._limiter, retries=retries, throttle_timeout=timeout, streamed=request.stream
@@ -367,5 +367,5 @@ def _positive(value: float | None, setting: str) -> float | None:
 
 def _whole(reply: object) -> Delta:
     if not isinstance(reply, AssistantMessage):
-        raise TypeError(f"reply() returns an AssistantMessage or yields Deltas, not {type(reply).__name__}.")
+        raise not_a_reply(reply)
     return Delta(message=reply)

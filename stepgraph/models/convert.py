@@ -24,6 +24,9 @@ Prompt = str | Message | Mapping[str, Json] | Sequence[Message | Mapping[str, Js
 KINDS = frozenset({SystemMessage, UserMessage, AssistantMessage, ToolMessage})
 """The four classes of messages."""
 
+SOUND_TYPES = ("audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3")
+"""The media types that chat completions take as audio."""
+
 
 def as_messages(prompt: Prompt) -> Sequence[Message]:
     """Read a prompt, or a whole history as OpenAI, Ollama, Qwen-Agent or LangChain stores it.
@@ -75,30 +78,44 @@ def as_dict(message: Message) -> dict[str, Json]:
     parts = [{"type": "image_url", "image_url": {"url": url}} for url in getattr(message, "images", ())]
     parts += map(file_part, getattr(message, "files", ()))
     if parts:
-        result["content"] = parts + [{"type": "text", "text": message.content}] * bool(message.content)
+        result["content"] = with_text(parts, message.content)
     return result
 
 
 def _reply_fields(reply: AssistantMessage) -> dict[str, Json]:
     fields: dict[str, Json] = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
-    if reply.tool_calls:
-        fields["tool_calls"] = [call_dict(call, call.id, call.name) for call in reply.tool_calls]
-    for call, written in zip(reply.tool_calls, fields.get("tool_calls", ()), strict=True):
-        written |= {key: value for key, value in (call.extra or {}).items() if key not in ("block", "item")}
+    for call in reply.tool_calls:
+        opaque = {key: value for key, value in (call.extra or {}).items() if key not in ("block", "item")}
+        fields.setdefault("tool_calls", []).append(call_dict(call) | opaque)
     return fields
 
 
-def call_dict(call: ToolCall, call_id: str, name: str) -> dict[str, Json]:
+def call_dict(call: ToolCall) -> dict[str, Json]:
     """Return a call in OpenAI's shape. Its arguments are always a JSON object, since providers refuse anything else."""
-    function = {"name": name, "arguments": arguments_text(call.arguments)}
-    return {"id": call_id, "type": "function", "function": function}
+    function = {"name": call.name, "arguments": arguments_text(call.arguments)}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def tool_dict(name: str, description: str, parameters: Mapping[str, Json]) -> dict[str, Json]:
+    """Return the definition of a tool in OpenAI's shape."""
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+def text_part(text: str) -> dict[str, Json]:
+    """Return text as a content part, as both OpenAI and Anthropic spell it."""
+    return {"type": "text", "text": text}
+
+
+def with_text(parts: list[dict[str, Json]], text: str) -> list[dict[str, Json]]:
+    """Return content parts followed by one for `text`, unless that is empty."""
+    return [*parts, text_part(text)] if text else parts
 
 
 def file_part(file: File) -> dict[str, Json]:
     """Return a file as a content part of OpenAI's chat completions."""
     if file.is_image:
         return {"type": "image_url", "image_url": {"url": file.as_url()}}
-    if file.data and file.media_type in ("audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3"):
+    if file.data and file.media_type in SOUND_TYPES:
         kind = "wav" if "wav" in file.media_type else "mp3"
         return {"type": "input_audio", "input_audio": {"data": file.as_base64(), "format": kind}}
     return {"type": "file", "file": {"filename": file.filename(), "file_data": file.as_url()}}

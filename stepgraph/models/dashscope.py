@@ -52,7 +52,7 @@ class DashScopeChat(HTTPModel):
         region: The region that the key belongs to, such as "ap-southeast-1".
         workspace: The workspace's id.
         endpoint: "text" or "multimodal". By default it is guessed from the name, and corrected if DashScope objects.
-        max_retries: How often a failure that may pass is tried again.
+        max_retries: How often a transient failure is tried again.
         send_reasoning: Whether the model's earlier reasoning is sent back. By default only where the model uses it.
         **settings: `headers`, `timeout` and `log_bodies` as for `HTTPModel`, the other arguments of `ChatModel`, and
             default options.
@@ -125,11 +125,12 @@ class DashScopeFormat(WireFormat):
         return True
 
     def _endpoint(self, request: Request) -> Endpoint:
-        known = self._fixed_endpoint or self._learned_endpoints.get(request.model)
-        if self._fixed_endpoint or known == "multimodal":
-            return self._fixed_endpoint or "multimodal"
-        is_guessed_multimodal = known is None and qwen.is_multimodal(request.model)
-        return "multimodal" if is_guessed_multimodal or _has_media(request) else "text"
+        if self._fixed_endpoint:
+            return self._fixed_endpoint
+        usual = self._learned_endpoints.get(request.model)
+        if usual is None and qwen.is_multimodal(request.model):
+            usual = "multimodal"
+        return "multimodal" if usual == "multimodal" or _has_media(request) else "text"
 
     def _encoder(self, request: Request, endpoint: Endpoint) -> CompletionEncoder:
         reasoning = sent_reasoning(self._send_reasoning, qwen.reasoning_wanted(request))

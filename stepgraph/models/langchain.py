@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from stepgraph.frozen import thaw
 from stepgraph.models.convert import arguments_text, parse_call
 from stepgraph.models.files import UNKNOWN_TYPE, File, Image
+from stepgraph.models.histories.entries import read_langchain_usage
 from stepgraph.models.messages import (
     AssistantMessage,
     Json,
@@ -21,10 +22,11 @@ from stepgraph.models.messages import (
     SystemMessage,
     ToolCall,
     ToolMessage,
-    Usage,
     UserMessage,
 )
+from stepgraph.models.wire.attachments import media_kind
 from stepgraph.models.wire.conversation import ORIGIN
+from stepgraph.models.wire.results import read_finish_reason
 
 EXTRA_KEY = "langchain"
 """Where a reply's `extra` has LangChain's fields. As its origin too, it keeps them from every other kind of model."""
@@ -34,18 +36,6 @@ HTTP_DETAILS = ("headers", "ResponseMetadata")
 """Where some models put the headers of a response. They are not stored, since they may hold cookies."""
 
 FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-FINISH_REASONS = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "safety": "content_filter",
-    "content_filtered": "content_filter",
-    "guardrail_intervened": "content_filter",
-}
-"""Providers' words for why a reply ended, where they differ from ours."""
 
 
 def from_langchain(messages: Iterable[lc.BaseMessage] | lc.BaseMessage) -> list[Message]:
@@ -173,7 +163,7 @@ def read_reply(message: lc.AIMessage) -> AssistantMessage:
         tool_calls=calls,
         reasoning=reasoning_of(whole),
         finish_reason="refusal" if refusal else finish_reason,
-        usage=_read_usage(message.usage_metadata),
+        usage=read_langchain_usage(message.usage_metadata),
         extra={ORIGIN: EXTRA_KEY, EXTRA_KEY: kept} if kept else None,
         name=whole.name or "",
         id=whole.id,
@@ -222,23 +212,8 @@ def _read_call(call: Mapping[str, Json]) -> ToolCall:
 def _finish_reason(metadata: Mapping[str, Json], *, has_calls: bool) -> str:
     stated = [metadata.get(name) for name in FINISH_FIELDS]
     stated.append((metadata.get("incomplete_details") or {}).get("reason"))
-    word = str(next(filter(None, stated), "stop")).lower()
-    reason = FINISH_REASONS.get(word, word)
+    reason = read_finish_reason(str(next(filter(None, stated), "stop")))
     return "tool_calls" if has_calls and reason == "stop" else reason
-
-
-def _read_usage(usage: lc.UsageMetadata | None) -> Usage | None:
-    if not usage:
-        return None
-    read, written = usage.get("input_token_details", {}), usage.get("output_token_details", {})
-    return Usage(
-        usage["input_tokens"],
-        usage["output_tokens"],
-        other_tokens=max(0, usage["total_tokens"] - usage["input_tokens"] - usage["output_tokens"]),
-        cached_tokens=read.get("cache_read") or 0,
-        reasoning_tokens=written.get("reasoning") or 0,
-        cache_write_tokens=read.get("cache_creation") or 0,
-    )
 
 
 def to_langchain(messages: Iterable[Message]) -> list[lc.BaseMessage]:
@@ -311,8 +286,8 @@ def _write_content(text: str, files: Sequence[File]) -> str | list[str | dict[st
 
 
 def _write_file(file: File) -> dict[str, Json]:
-    family = "image" if file.is_image else file.media_type.partition("/")[0]
-    block: dict[str, Json] = {"type": family if family in MEDIA_BLOCKS else "file"}
+    kind = media_kind(file)
+    block: dict[str, Json] = {"type": kind if kind in MEDIA_BLOCKS else "file"}
     if file.url:
         block["url"] = file.url
     else:

@@ -16,7 +16,7 @@ SLOWEST_RATE = 1.0
 GAIN_PER_SUCCESS = 0.2
 BURST = 4
 SECONDS_TO_LIFT = 60.0
-LONGEST_NAP = 0.5
+LONGEST_SLEEP = 0.5
 
 _lock: threading.Lock
 
@@ -63,7 +63,7 @@ class Limiter:
                 self._tickets += 1
                 ticket = self._tickets
             while (wait := self._wait_for(ticket)) > 0:
-                yield min(wait, LONGEST_NAP)  # The rate may change meanwhile.
+                yield min(wait, LONGEST_SLEEP)  # The rate may change meanwhile.
         self._starts.append(time.monotonic())
 
     def succeeded(self) -> None:
@@ -82,7 +82,7 @@ class Limiter:
             if retry_after:
                 self._closed_until = max(self._closed_until, now + retry_after)
             if now - self._last_cut < 1:
-                return  # The requests of one burst fail together, and count as one sign.
+                return  # The requests of one burst fail together, and count as one throttle.
             self._advance()
             if self._rate == math.inf:
                 self._rate = sum(start > now - 1 for start in self._starts.copy())

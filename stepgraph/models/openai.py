@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from stepgraph.models.chat import Request
+from stepgraph.models.convert import SOUND_TYPES
 from stepgraph.models.http import hosts
 from stepgraph.models.http.model import HTTPModel
 from stepgraph.models.http.server import ApiKey, openai_server
@@ -33,7 +34,6 @@ PATH = "/chat/completions"
 _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 _O_SERIES = re.compile(r"o\d")
 _MISTRAL = re.compile(r"(mis|mix|minis|magis|devs|codes|pix|vox)tral")
-_SOUNDS = ("audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3")
 _UNSIGNED_CALL = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -47,7 +47,7 @@ class OpenAIChat(HTTPModel):
         api_key: The key, or a function that gives it. By default `OPENAI_API_KEY` goes to OpenAI, to the host in
             `OPENAI_BASE_URL` and to this machine, `DASHSCOPE_API_KEY` goes to DashScope, and other hosts get no key.
         base_url: The server, such as `http://localhost:11434/v1`. By default `OPENAI_BASE_URL`, or else OpenAI.
-        max_retries: How often a failure that may pass is tried again.
+        max_retries: How often a transient failure is tried again.
         send_reasoning: Whether the model's earlier reasoning is sent back. By default that depends on the provider.
         **settings: `headers`, `timeout` and `log_bodies` as for `HTTPModel`, the other arguments of `ChatModel`, and
             default options.
@@ -139,8 +139,8 @@ class ChatCompletionsFormat(WireFormat):
         schema = request.options.get("output_schema")
         if schema is None or "deepseek.com" in self._host or re.match(r"gpt-(3|4$|4-)", request.model):
             return None
-        is_openais = self._at_openai or _GPT.match(request.model) or _O_SERIES.match(request.model)
-        if request.tools and not is_openais:
+        is_openai_model = self._at_openai or _GPT.match(request.model) or _O_SERIES.match(request.model)
+        if request.tools and not is_openai_model:
             return None  # Other servers hold every reply to the schema, which leaves the model no way to call a tool.
         described = openai_format(schema)
         return described and {"type": "json_schema", "json_schema": described}
@@ -192,7 +192,7 @@ def _is_reasoning_model(model: str) -> bool:
 
 
 def _takes_file(file: File) -> bool:
-    return is_web_image(file) or (file.data is not None and file.media_type in (PDF, *_SOUNDS))
+    return is_web_image(file) or (file.data is not None and file.media_type in (PDF, *SOUND_TYPES))
 
 
 def _is_image(file: File) -> bool:

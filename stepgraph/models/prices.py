@@ -9,8 +9,8 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from stepgraph.errors import ModelError
 from stepgraph.keywords import suggests_keywords
+from stepgraph.models.options import bad_option
 from stepgraph.usage import Usage
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ class Prices:
             price = getattr(self, field.name)
             is_left_out = price is None and field.default is None
             if not is_left_out and not (type(price) in (int, float) and 0 <= price < math.inf):
-                message = f"The price {field.name!r} must be a number of 0 or more; got {price!r}."
-                raise ModelError(message, code="invalid_option")
+                raise bad_option(f"The price {field.name!r} must be a number of 0 or more; got {price!r}.")
 
     def cost(self, usage: Usage) -> float:
         """Return what these tokens cost. Tokens that are neither input nor output are priced as output.

@@ -31,6 +31,7 @@ from stepgraph.models.wire.results import (
     distinct_calls,
     finished_call,
     other_fields,
+    read_finish_reason,
     read_usage,
     texts_in_layout,
 )
@@ -58,7 +59,7 @@ class OpenAIResponses(HTTPModel):
         api_key: The key, or a function that gives it. By default `OPENAI_API_KEY` goes to OpenAI, to the host in
             `OPENAI_BASE_URL` and to this machine. Other hosts get no key.
         base_url: The server, ending in `/v1`, as OpenAI's SDK takes it. By default `OPENAI_BASE_URL`, or else OpenAI.
-        max_retries: How often a failure that may pass is tried again.
+        max_retries: How often a transient failure is tried again.
         **settings: `headers`, `timeout` and `log_bodies` as for `HTTPModel`, the other arguments of `ChatModel`, and
             default options.
 
@@ -167,7 +168,10 @@ def _content(message: Message) -> Json:
     files = getattr(message, "files", ())
     if not files:
         return message.content
-    return [*map(_file_part, files)] + [{"type": "input_text", "text": message.content}] * bool(message.content)
+    parts = list(map(_file_part, files))
+    if message.content:
+        parts.append({"type": "input_text", "text": message.content})
+    return parts
 
 
 def _file_part(file: File) -> dict[str, Json]:
@@ -316,7 +320,7 @@ def _reason(response: dict[str, Json]) -> str:
     if status != "incomplete":
         raise cut_short("incomplete_reply")
     reason = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
-    return "length" if reason == "max_output_tokens" else reason
+    return read_finish_reason(reason)
 
 
 def _cut_by(call: dict[str, Json], reason: str, *, is_last: bool) -> str | None:

@@ -138,7 +138,7 @@ def _reply(entry: Entry, content: Content, message_id: str | None) -> AssistantM
         tool_calls=_calls(entry, content),
         reasoning=_reasoning(entry) or "\n\n".join(filter(None, content.reasoning)),
         finish_reason="refusal" if refusal or content.is_refusal else None,
-        usage=_usage(entry.get("usage_metadata")),
+        usage=read_langchain_usage(entry.get("usage_metadata")),
         extra={key: entry[key] for key in _KEPT_ON_REPLIES if entry.get(key)},
         name=text_of(entry, "name"),
         id=message_id,
@@ -171,13 +171,16 @@ def _qwen_agent_id(entry: Entry) -> str:
     return str(extra.get("function_id") or "") if isinstance(extra, Mapping) else ""
 
 
-def _usage(counts: object) -> Usage | None:
-    if not isinstance(counts, Mapping):
+def read_langchain_usage(counts: object) -> Usage | None:
+    """Read the `usage_metadata` of a LangChain message."""
+    if not isinstance(counts, Mapping) or not counts:
         return None
+    input_tokens, output_tokens = counts.get("input_tokens") or 0, counts.get("output_tokens") or 0
     read, written = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
     return Usage(
-        counts.get("input_tokens", 0),
-        counts.get("output_tokens", 0),
+        input_tokens,
+        output_tokens,
+        other_tokens=max(0, (counts.get("total_tokens") or 0) - input_tokens - output_tokens),
         cached_tokens=read.get("cache_read") or 0,
         reasoning_tokens=written.get("reasoning") or 0,
         cache_write_tokens=read.get("cache_creation") or 0,

@@ -1,4 +1,4 @@
-"""Refusals that no client can foresee, and that a plainer request gets past.
+"""Sending a refused request again without the part that the server objects to.
 
 Only the server knows whether its model reads images, whether it can enforce a schema, and whether a signature still
 holds. A history keeps such things for good, so without a correction every later request of the thread would fail too.
@@ -57,13 +57,13 @@ class Corrections:
             return True
         if error.status not in (400, 404, 415, 422, 500) or is_overflow(error):
             return False
-        said = f"{error.code} {str(error).partition('): ')[2]}"  # That leaves out the model's name and the host.
+        complaint = f"{error.code} {str(error).partition('): ')[2]}"  # That leaves out the model's name and the host.
         corrections = (
             (_ABOUT_SCHEMA, self._give_up_schema),
             (_ABOUT_OPAQUE, self._give_up_opaque_fields),
             (_ABOUT_FILES, self._give_up_older_files),
         )
-        return any(about.search(said) and correct() for about, correct in corrections)
+        return any(about.search(complaint) and correct() for about, correct in corrections)
 
     def _give_up_schema(self) -> bool:
         if "output_schema" not in self._request.options:

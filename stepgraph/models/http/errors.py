@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from stepgraph.errors import ModelError
 from stepgraph.models.messages import Json
 
-_FINAL = re.compile(
+_PERMANENT = re.compile(
     r"InvalidParameter|Arrearage|DataInspectionFailed|CommodityNotPurchased|BillOverdue|InvalidApiKey|AccessDenied"
     r"|FreeTierOnly|ModelNotFound|creditbalance|billing|insufficientbalance|spendlimit|exceededcurrentquota",
     re.IGNORECASE,
 )
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"Throttling|InternalError|SystemError|ModelServiceFailed|ModelServingError|ModelUnavailable|RequestTimeOut"
     r"|limitrequests|limitburstrate|ratelimit|servererror|overloaded|serviceunavailable|^(api|timeout)error$",
     re.IGNORECASE,
@@ -23,12 +23,12 @@ _FREE_QUOTA = re.compile(r"\bfree\b|免费", re.IGNORECASE)
 def is_retryable(code: str, status: int, message: str = "", *, at_dashscope: bool = False) -> bool:
     """Whether another attempt may succeed where one failed with this code and status."""
     code = code.replace("_", "")
-    if _FINAL.search(code) or message.startswith("Request too large"):
+    if _PERMANENT.search(code) or message.startswith("Request too large"):
         return False
     if code in ("insufficientquota", "Throttling.AllocationQuota"):
         # At OpenAI this is an unpaid bill. At DashScope it is a limit on tokens a minute, or the end of a free tier.
         return (at_dashscope or code != "insufficientquota") and not _FREE_QUOTA.search(message)
-    return bool(_PASSING.search(code)) or status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
+    return bool(_TRANSIENT.search(code)) or status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
 
 
 def provider_error(body: Mapping[str, Json], status: int, *, at_dashscope: bool = False) -> ModelError:

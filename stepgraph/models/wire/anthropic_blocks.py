@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import orjson
 
 from stepgraph.models.chat import Request
-from stepgraph.models.convert import parse_call
+from stepgraph.models.convert import parse_call, text_part
 from stepgraph.models.messages import AssistantMessage, File, Json, Message, SystemMessage, ToolCall, ToolMessage, Usage
 from stepgraph.models.streams import Delta
 from stepgraph.models.wire.conversation import ORIGIN, Rules
-from stepgraph.models.wire.encoding import Encoder, dumps
+from stepgraph.models.wire.encoding import CACHE_MARK, Encoder, dumps
 from stepgraph.models.wire.format import Post, ReplyParser, cut_short, no_reply
 from stepgraph.models.wire.results import (
     CALL_PLACE,
@@ -18,6 +18,7 @@ from stepgraph.models.wire.results import (
     distinct_calls,
     finished_call,
     other_fields,
+    read_finish_reason,
     texts_in_layout,
 )
 
@@ -29,15 +30,7 @@ MAX_CONTINUATIONS = 20
 
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _GROWING_FIELD = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
-_REASONS = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-}
 
 
 class BlockEncoder(Encoder):
@@ -53,7 +46,7 @@ class BlockEncoder(Encoder):
     def write_system(self, system: SystemMessage | None) -> Json:
         """Write the request's `system` field."""
         if system and system.cache and self.rules.cache_marks:
-            return [_text_block(system.content) | _CACHE_MARK]
+            return [text_part(system.content) | CACHE_MARK]
         return system and system.content
 
     def write_messages(self, messages: list[Message], *, mark_end: bool) -> list[Json]:
@@ -66,7 +59,7 @@ class BlockEncoder(Encoder):
             else:
                 blocks += _content_blocks(message)
                 if message.cache:
-                    blocks[-1] |= _CACHE_MARK
+                    blocks[-1] |= CACHE_MARK
         return [*turns, {"role": "user", "content": blocks}]
 
     def _reply_blocks(self, reply: AssistantMessage) -> list[Json]:
@@ -96,10 +89,6 @@ def _is_sendable(block: Mapping[str, Json]) -> bool:
     return bool(block) and (block["type"] != "text" or bool(block["text"].strip()))
 
 
-def _text_block(text: str) -> dict[str, Json]:
-    return {"type": "text", "text": text}
-
-
 def _call_block(call: ToolCall) -> dict[str, Json]:
     kept = (call.extra or {}).get("block", {})
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments, **kept}
@@ -115,7 +104,7 @@ def _file_block(file: File) -> dict[str, Json]:
 
 
 def _content_blocks(message: Message) -> list[dict[str, Json]]:
-    blocks = [*map(_file_block, getattr(message, "files", ())), _text_block(message.content)]
+    blocks = [*map(_file_block, getattr(message, "files", ())), text_part(message.content)]
     return list(filter(_is_sendable, blocks))
 
 
@@ -187,7 +176,7 @@ class BlockParser(ReplyParser):
         stop_reason = self._envelope.pop("stop_reason", None)
         if stop_reason is None:
             raise cut_short()
-        reason = _REASONS.get(stop_reason, str(stop_reason))
+        reason = read_finish_reason(str(stop_reason))
         calls = self._calls(reason)
         if reason == "pause_turn" and len(self._earlier_usages) < MAX_CONTINUATIONS:
             return self._continuation()

@@ -20,6 +20,11 @@ def is_web_image(file: File) -> bool:
     return file.media_type in _COMMON_IMAGES or (file.is_image and file.url is not None)
 
 
+def media_kind(file: File) -> str:
+    """Return the first half of a file's media type, such as "image" or "audio"."""
+    return "image" if file.is_image else file.media_type.partition("/")[0]
+
+
 def has_files(message: Message) -> bool:
     """Whether a message holds anything besides text."""
     if isinstance(message, UserMessage):

@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from stepgraph.models.convert import call_dict, file_part
+from stepgraph.models.convert import call_dict, file_part, text_part, tool_dict, with_text
 from stepgraph.models.messages import AssistantMessage, File, Json, Message, ToolMessage
 from stepgraph.models.options import TOOL_MODES
+from stepgraph.models.wire.attachments import media_kind
 from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS
 from stepgraph.models.wire.conversation import Rules
-from stepgraph.models.wire.encoding import Conversation, Encoder, dumps
+from stepgraph.models.wire.encoding import CACHE_MARK, Conversation, Encoder, dumps
 from stepgraph.models.wire.results import REASONING_FIELD
 from stepgraph.models.wire.think_tags import CLOSE, OPEN
 
 SentReasoning = Literal["all", "in_fields", "with_calls", "none"]
 """Which reasoning goes back. "in_fields" is all but that which came between tags in the text."""
-
-_CACHE_MARK: dict[str, Json] = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class CompletionEncoder(Encoder):
         self._dialect = dialect
 
     def write_tool(self, name: str, description: str, parameters: Mapping[str, Json]) -> Json:
-        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+        return tool_dict(name, description, parameters)
 
     def write_messages(self, messages: list[Message], *, mark_end: bool) -> list[Json]:
         return [self._message(message, is_marked=mark_end and message is messages[-1]) for message in messages]
@@ -87,19 +86,21 @@ class CompletionEncoder(Encoder):
         text = message.content
         parts: list[dict[str, Json]]
         if self._dialect.parts == "multimodal":
-            parts = [{_media_kind(file): file.as_url()} for file in files] + [{"text": text}] * bool(text)
+            parts = [{media_kind(file): file.as_url()} for file in files]
+            if text:
+                parts.append({"text": text})
         elif files or is_marked:
-            parts = [*map(file_part, files)] + [{"type": "text", "text": text}] * bool(text)
+            parts = with_text(list(map(file_part, files)), text)
         else:
             return text
         if not parts:
             return "" if isinstance(message, ToolMessage) else []
         if is_marked:
-            parts[-1] |= _CACHE_MARK
+            parts[-1] |= CACHE_MARK
         return parts
 
     def _add_calls(self, reply: AssistantMessage, written: dict[str, Json]) -> None:
-        calls = [call_dict(call, call.id, call.name) | self._opaque(call.extra) for call in reply.tool_calls]
+        calls = [call_dict(call) | self._opaque(call.extra) for call in reply.tool_calls]
         if calls:
             written["tool_calls"] = calls
             if self._dialect.unsigned_call and not reply.tool_calls[0].extra:
@@ -129,10 +130,6 @@ def _reasoning_fields(reply: AssistantMessage, *, with_tags: bool) -> dict[str, 
     if place == "tags":
         return {"content": f"{OPEN}\n{reply.reasoning}\n{CLOSE}\n\n{reply.content}"} if with_tags else {}
     if place == "content":
-        thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
-        return {"content": [thinking] + [{"type": "text", "text": reply.content}] * bool(reply.content)}
+        thinking = {"type": "thinking", "thinking": [text_part(reply.reasoning)]}
+        return {"content": with_text([thinking], reply.content)}
     return {place or "reasoning_content": reply.reasoning} if reply.reasoning or place else {}
-
-
-def _media_kind(file: File) -> str:
-    return "image" if file.is_image else file.media_type.partition("/")[0]

@@ -10,14 +10,8 @@ from stepgraph.models.wire.call_fragments import OPAQUE_FIELDS, CallFragments, P
 from stepgraph.models.wire.conversation import ORIGIN, PLAIN_ID
 from stepgraph.models.wire.encoding import Encoder
 from stepgraph.models.wire.format import ReplyParser, cut_short, no_reply
-from stepgraph.models.wire.results import REASONING_FIELD, finished_call, read_usage
+from stepgraph.models.wire.results import REASONING_FIELD, finished_call, read_finish_reason, read_usage
 
-_REASONS = {
-    **dict.fromkeys(("max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("end_turn", "eos", "eos_token", "stop_sequence"), "stop"),
-    **dict.fromkeys(("function_call", "tool_use"), "tool_calls"),
-    **dict.fromkeys(("sensitive", "safety", "recitation"), "content_filter"),
-}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource", "network_error", "cancelled", "timeout")
 _PLAIN_FIELDS = frozenset({"content", "role"})
 _PLAIN_ID = re.compile(f"({PLAIN_ID})?")
@@ -84,7 +78,7 @@ class CompletionParser(ReplyParser):
             if not choice.get("index"):
                 reason = choice.get("finish_reason")
                 if reason and reason != "null" and self._reason != "length":
-                    self._reason = _REASONS.get(reason.lower(), reason.lower())
+                    self._reason = read_finish_reason(reason)
                 return choice
         return {}
 

@@ -138,9 +138,9 @@ def valid_exchange(exchange: Sequence[Message], ids: Sequence[str], rules: Rules
     if not isinstance(reply, AssistantMessage):
         return [_joined(said, keeps_mark=True) or UserMessage(CONTINUE)]
 
-    results, carried = _valid_results(reply.tool_calls, ids, exchange, rules)
+    results, with_files = _valid_results(reply.tool_calls, ids, exchange, rules)
     valid: list[Message] = [_valid_reply(reply, ids, rules), *results]
-    user = _joined(carried + said, keeps_mark=is_last)
+    user = _joined(with_files + said, keeps_mark=is_last)
     if user is None:
         return valid if results else [*valid, UserMessage(CONTINUE)]
     if results and not rules.user_after_result:
@@ -180,16 +180,16 @@ def _valid_results(
     for message in reversed(exchange):
         if isinstance(message, ToolMessage):
             waiting.setdefault(message.call_id, []).append(message)
-    results, carried = [], []
+    results, with_files = [], []
     for call, wire_id in zip(calls, ids, strict=True):
         found = waiting.get(call.id) or waiting.get(call.provider_id)
         result = found.pop() if found else ToolMessage(NO_RESULT, call_id=call.id, is_error=True)
         text, files = sendable(result, rules.takes_file)
         if files and not rules.files_in_results:
-            carried.append(UserMessage(f"These files are from the call {wire_id} of {call.name}.", files=files))
+            with_files.append(UserMessage(f"These files are from the call {wire_id} of {call.name}.", files=files))
             text, files = text or "The result is in the files of the next user message.", []
         results.append(ToolMessage(text, call_id=wire_id, is_error=result.is_error, files=files))
-    return results, carried
+    return results, with_files
 
 
 def _valid_user(message: UserMessage, rules: Rules, *, is_newest: bool) -> UserMessage:

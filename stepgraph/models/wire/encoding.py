@@ -21,6 +21,8 @@ from stepgraph.models.wire.attachments import has_files
 from stepgraph.models.wire.conversation import Rules, split, take_ids, valid_exchange
 
 KEPT_TOOL_LISTS = 64
+CACHE_MARK: dict[str, Json] = {"cache_control": {"type": "ephemeral"}}
+"""The fields that make a part of a message the end of a prefix to cache."""
 
 _ALIAS_END = re.compile(r"_[0-9a-f]{8}$")
 _NO_PARAMETERS: dict[str, Json] = {"type": "object", "properties": {}}
@@ -50,8 +52,8 @@ def json_object(fields: Mapping[str, Json], **arrays: Sequence[bytes]) -> bytes:
     return b"".join(pieces)
 
 
-class Exchange(NamedTuple):
-    """An encoded exchange: its `data`, its checksum, the ids of its calls, and its messages but the first."""
+class EncodedExchange(NamedTuple):
+    """The JSON of an exchange, with its checksum, the ids of its calls, and its messages but the first."""
 
     data: bytes
     checksum: int
@@ -73,7 +75,7 @@ class Conversation:
 
     system: SystemMessage | None
     stored: list[list[Message]]
-    exchanges: list[Exchange]
+    exchanges: list[EncodedExchange]
     tools: list[bytes]
     tool_choice: str | None
 
@@ -135,20 +137,20 @@ class Encoder(ABC):
         names = [*(tool.name for tool in request.tools), *_called_names(request.messages)]
         return next((name for name in names if self.rules.alias(name) == alias), alias)
 
-    def _kept(self, exchange: list[Message], taken: set[str], *, is_last: bool) -> Exchange:
+    def _kept(self, exchange: list[Message], taken: set[str], *, is_last: bool) -> EncodedExchange:
         memos = exchange[0].__dict__ if exchange else {}
-        kept: Exchange | None = memos.get(self._memo_key)
+        kept: EncodedExchange | None = memos.get(self._memo_key)
         if kept is not None and kept.rest == exchange[1:] and taken.isdisjoint(kept.ids):
             taken.update(kept.ids)
             return kept
         kept = memos[self._memo_key] = self._encoded(exchange, taken, is_last=is_last, mark_end=False)
         return kept
 
-    def _encoded(self, exchange: list[Message], taken: set[str], *, is_last: bool, mark_end: bool) -> Exchange:
+    def _encoded(self, exchange: list[Message], taken: set[str], *, is_last: bool, mark_end: bool) -> EncodedExchange:
         ids = take_ids(exchange, taken, self.rules)
         valid = valid_exchange(exchange, ids, self.rules, is_last=is_last)
         data = dumps(self.write_messages(valid, mark_end=mark_end))[1:-1]
-        return Exchange(data, zlib.crc32(data), ids, exchange[1:])
+        return EncodedExchange(data, zlib.crc32(data), ids, exchange[1:])
 
     def _offered(self, tools: Sequence[ToolSpec]) -> bytes:
         if known := self._tool_lists.get(id(tools)):

@@ -8,6 +8,20 @@ from stepgraph.models.messages import AssistantMessage, Json, ToolCall, Usage
 REASONING_FIELD = "reasoning_field"
 """The key in a reply's `extra` that says where its reasoning came: in which field, in "content" parts, or in "tags"."""
 
+_FINISH_REASONS = {
+    **dict.fromkeys(("end_turn", "eos", "eos_token", "stop_sequence"), "stop"),
+    **dict.fromkeys(("function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(
+        ("sensitive", "safety", "recitation", "content_filtered", "guardrail_intervened"), "content_filter"
+    ),
+}
+
+
+def read_finish_reason(word: str) -> str:
+    """Return our word for why a reply ended, given any provider's. An unknown one is passed on."""
+    return _FINISH_REASONS.get(word.lower(), word.lower())
+
 
 def finished_call(
     name: str, arguments: object, *, provider_id: str, extra: Mapping[str, Json], cut_by: str | None

@@ -102,6 +102,10 @@ class _TagParser(ReplyParser):
 class ThinkSplitter:
     """Splits a reply's text into reasoning and answer, piece by piece.
 
+    It is in one of five states: "start", until the text shows whether it opens with a tag; "thinking", between the
+    tags; "after", in the blank space that follows them; "answer", where tags no longer count; and "untagged", in text
+    that had no opening tag but that a closing one may still turn into reasoning.
+
     Attributes:
         text: The pieces of the answer so far.
         reasoning: The pieces of the reasoning so far.
@@ -112,7 +116,7 @@ class ThinkSplitter:
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.was_unopened = False
-        self._state: Literal["start", "thinking", "after", "unsure", "answer"] = "start"
+        self._state: Literal["start", "thinking", "after", "untagged", "answer"] = "start"
         self._hold_back = hold_back
         self._has_own_field = False
         self._pending = ""
@@ -124,7 +128,7 @@ class ThinkSplitter:
 
     def add(self, piece: str) -> Delta | None:
         """Take in a piece of the text, and return what can be shown now."""
-        is_plain = self._state == "answer" or (self._state == "unsure" and not self._pending and "<" not in piece)
+        is_plain = self._state == "answer" or (self._state == "untagged" and not self._pending and "<" not in piece)
         if is_plain:
             return self._answer(piece)
         piece, self._pending = self._pending + piece, ""
@@ -142,7 +146,7 @@ class ThinkSplitter:
         if self._state == "thinking":
             self.reasoning.append(rest.rstrip())
             return Delta(reasoning=rest.rstrip())
-        if self._state == "unsure" and rest.endswith(CLOSE):
+        if self._state == "untagged" and rest.endswith(CLOSE):
             last = self._look_for_close(rest + "\n")
             if self.was_unopened:
                 return last or Delta()
@@ -169,7 +173,7 @@ class ThinkSplitter:
         if self._has_own_field:
             self._state = "answer"
             return self._answer(piece)
-        self._state = "unsure"
+        self._state = "untagged"
         return self._look_for_close(piece)
 
     def _in_thought(self, piece: str) -> Delta | None:
