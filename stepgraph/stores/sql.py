@@ -39,6 +39,11 @@ def head_of(row: Row) -> Head:
     return Head._make((*row[:4], orjson.loads(row[4]), *row[5:]))
 
 
+def reported_status(is_held: str) -> str:
+    """The expression for a thread's status as it is reported, given the condition that it has a live writer."""
+    return f"CASE WHEN status <> 'running' OR {is_held} THEN status ELSE 'stalled' END"
+
+
 @dataclass(frozen=True)
 class Dialect:
     """How one database says what a query needs.
@@ -58,7 +63,7 @@ class Dialect:
     @property
     def status(self) -> str:
         """The status as it is reported."""
-        return f"CASE WHEN status <> 'running' OR {self.is_held} THEN status ELSE 'stalled' END"
+        return reported_status(self.is_held)
 
     def heads(self, query: Query) -> tuple[str, list[object]]:
         """A statement that lists heads, and its parameters."""

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 SHORTEST_PAUSE = 0.001
+POLL_SECONDS = 0.03
+"""How often a quiet database is polled. Each poll wakes the process, which is most of what an idle worker costs."""
 
 
 class Watchers:

@@ -175,7 +175,7 @@ def test_every_write_of_data_is_synced_as_durability_says(place, monkeypatch, du
         def _watch(self, run, statement, values):
             before = self.total_changes
             cursor = run(statement, values)
-            is_lease = "token = NULL" in statement or "(thread, token, owner)" in statement
+            is_lease = statement.startswith(("UPDATE threads SET owner", "INSERT INTO threads (thread, owner"))
             if self.total_changes > before and not is_lease:
                 table = next(
                     word for word in statement.split() if word in ("entries", "threads", "items", "inbox", "snapshots")
@@ -216,7 +216,7 @@ def test_every_write_of_data_is_synced_as_durability_says(place, monkeypatch, du
 )
 def test_due_and_paused_threads_are_paged_from_an_index(store, query):
     statement, values = store._dialect().heads(query)
-    plan = [step for *_, step in store._rows(f"EXPLAIN QUERY PLAN {statement}", values)]
+    plan = [step for *_, step in store._file.rows(f"EXPLAIN QUERY PLAN {statement}", values)]
     assert len(plan) == 1 and "USING INDEX" in plan[0], plan
 
 

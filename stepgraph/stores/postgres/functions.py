@@ -1,4 +1,4 @@
-"""The database functions that write a PostgreSQL store. In each template, `{s}` is the schema's quoted name.
+"""The database functions of a PostgreSQL store. In each template, `{s}` is the schema's quoted name.
 
 A batch of writes is one call of a function: one round trip and one transaction, with plans that the server keeps.
 If the reply is lost, the function is called once more with the same arguments and `again` set:
@@ -8,6 +8,18 @@ If the reply is lost, the function is called once more with the same arguments a
 - A commit says how long the thread should be, so a repeated one finds it longer and adds nothing.
 - A thread remembers the tokens that were taken from their writers. One that is gone and not among them was released.
 """
+
+from stepgraph.stores.sql import HEAD_COLUMNS, reported_status
+
+IS_HELD = "coalesce(expires >= now(), false)"
+"""The condition that a thread has a live writer."""
+
+IDENTITY = "key || '@' || extract(epoch FROM pg_postmaster_start_time())"
+"""After a failover the database may have lost entries, and have others in their place. So no position outlasts one."""
+
+HEAD = """thread text, status text, created float8, updated float8, metadata text, graph text, error bytea,
+    pauses bytea, queue text, due float8, paused_since float8, title bytea, waiting integer"""
+"""The columns in which a function returns a head."""
 
 # A stricter setting of the server, such as waiting for a standby to apply, is left as it is.
 #
@@ -23,7 +35,9 @@ BEGIN = """BEGIN
 
 CLAIM = """
 CREATE FUNCTION {s}.claim(claims jsonb, lease interval, durable boolean, again boolean)
-RETURNS TABLE (busy boolean, granted {s}.threads) LANGUAGE plpgsql AS $$
+RETURNS TABLE (busy boolean, key bigint, length integer, posted bigint, identity text, ousted bigint[], {head})
+LANGUAGE plpgsql AS $$
+#variable_conflict use_column
 DECLARE c record;
 {begin}
     FOR c IN SELECT * FROM jsonb_to_recordset(claims) AS (thread text, make boolean, steal boolean, token bigint) LOOP
@@ -32,10 +46,10 @@ DECLARE c record;
             token = c.token, expires = clock_timestamp() + lease
         WHERE t.thread = c.thread AND (c.make OR t.status IS NOT NULL)
             AND (c.steal OR t.token IS NULL OR t.token = c.token OR t.expires < clock_timestamp())
-        RETURNING * INTO granted;
+        RETURNING {identity}, {granted} INTO identity, {granted};
         IF NOT FOUND AND c.make THEN
             INSERT INTO {s}.threads (thread, token, expires) VALUES (c.thread, c.token, clock_timestamp() + lease)
-            ON CONFLICT DO NOTHING RETURNING * INTO granted;
+            ON CONFLICT DO NOTHING RETURNING {identity}, {granted} INTO identity, {granted};
         END IF;
         busy := c.make;
         IF NOT FOUND AND NOT c.make THEN
@@ -64,7 +78,7 @@ END $$;
 COMMIT = """
 CREATE FUNCTION {s}.commit(lease interval, commits jsonb, blobs bytea[], durable boolean, again boolean)
 RETURNS TABLE (outcome text, now_waiting integer, now_posted bigint) LANGUAGE plpgsql AS $$
-DECLARE c record; item record; found_row {s}.threads;
+DECLARE c record; item record; found_row {s}.threads; data bytea;
 {begin}
     FOR c IN SELECT * FROM jsonb_to_recordset(commits) AS (
         key bigint, token bigint, length integer, first integer, count integer, release boolean, snapshot integer,
@@ -91,8 +105,10 @@ DECLARE c record; item record; found_row {s}.threads;
             RETURN NEXT;
             CONTINUE;
         END IF;
-        INSERT INTO {s}.entries SELECT c.key, c.length + place - 1, data
-        FROM unnest(blobs[c.first : c.first + c.count - 1]) WITH ORDINALITY AS added (data, place);
+        FOR place IN 0 .. c.count - 1 LOOP
+            data := blobs[c.first + place];
+            INSERT INTO {s}.entries VALUES (c.key, c.length + place, data);
+        END LOOP;
         IF c.rewritten IS NOT NULL THEN
             UPDATE {s}.entries e SET data = blobs[r.blob]
             FROM jsonb_to_recordset(c.rewritten) AS r (number integer, blob integer)
@@ -252,6 +268,25 @@ CREATE FUNCTION {s}.swap(
 END $$;
 """
 
+# Planning this query takes several times as long as running it, so it is a function too.
+LOAD = """
+CREATE FUNCTION {s}.load(name text, known_identity text, known_length integer)
+RETURNS TABLE (identity text, length integer, continues boolean, snapshot bytea, entries bytea[], {head})
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY SELECT identity, t.length, continues, p.data, ARRAY(
+        SELECT data FROM {s}.entries e
+        WHERE e.key = t.key AND number >= CASE WHEN continues THEN known_length ELSE coalesce(p.length, 0) END
+        ORDER BY number
+    ), thread, {status}, {head_columns}
+    FROM (
+        SELECT *, {identity} AS identity, {identity} = known_identity AND length >= known_length AS continues
+        FROM {s}.threads WHERE thread = name AND status IS NOT NULL
+    ) t LEFT JOIN {s}.snapshots p ON p.key = t.key AND NOT continues;
+END $$;
+"""
+
 CLEAR = """
 CREATE FUNCTION {s}.clear(places bytea[], durable boolean, again boolean) RETURNS void LANGUAGE plpgsql AS $$
 {begin}
@@ -262,5 +297,13 @@ END $$;
 
 def function_definitions(quoted_schema: str) -> str:
     """The statements that create all the functions."""
-    templates = CLAIM + RELEASE + COMMIT + APPEND + RENEW + REMOVE + POST + ASSIGN + PUT + SWAP + CLEAR
-    return templates.format(s=quoted_schema, begin=BEGIN.format(s=quoted_schema))
+    templates = CLAIM + RELEASE + COMMIT + APPEND + RENEW + REMOVE + POST + ASSIGN + PUT + SWAP + LOAD + CLEAR
+    return templates.format(
+        s=quoted_schema,
+        begin=BEGIN.format(s=quoted_schema),
+        identity=IDENTITY,
+        head=HEAD,
+        head_columns=HEAD_COLUMNS,
+        status=reported_status(IS_HELD),
+        granted=f"key, length, posted, ousted, thread, status, {HEAD_COLUMNS}",
+    )

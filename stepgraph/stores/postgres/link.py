@@ -6,6 +6,7 @@ connection of a pooler can take it. The caller sees to it that a statement is sa
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -51,6 +52,11 @@ class Link(ForkAware):
     def run(self, statement: str, *values: object, seconds: float | None = None) -> list[Row]:
         """Run a statement that may simply be repeated. `seconds` replaces the usual time to wait for an answer."""
         return self.call(partial(execute, statement=statement, values=values, seconds=seconds or self._silence_seconds))
+
+    def try_once(self, statement: str, *values: object) -> None:
+        """Run a statement that nothing depends on. If it fails, it is neither repeated nor reported."""
+        with suppress(psycopg.Error):
+            self.connections.use(partial(execute, statement=statement, values=values, seconds=SHORTEST_SILENCE))
 
     def write(self, statement: str, *values: object) -> list[Row]:
         """Run a statement that takes one more parameter: whether it may have been run already."""

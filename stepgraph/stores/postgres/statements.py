@@ -6,6 +6,7 @@ drives libpq itself, and leaves the conversion of values to psycopg. Parameters 
 
 import selectors
 from collections.abc import Sequence
+from contextlib import suppress
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
@@ -56,6 +57,13 @@ def execute(
         raise UnreplicatedError("the commit has not reached the synchronous standby")
     adapter.set_pgresult(results[-1])
     return list(adapter.load_rows(0, results[-1].ntuples, tuple))
+
+
+def notifications(connection: Connection, seconds: float) -> list[str]:
+    """Wait for notifications, and return their payloads. There are none if the time runs out."""
+    with suppress(SilentServerError):
+        _wait(connection.pgconn, selectors.EVENT_READ, seconds)
+    return [notification.extra.decode() for notification in iter(connection.pgconn.notifies, None)]
 
 
 def _results(pgconn: PGconn, seconds: float | None) -> list[PGresult]:

@@ -15,11 +15,13 @@ from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.leases import LeaseKeeper
 from stepgraph.stores.postgres.connections import Pool
+from stepgraph.stores.postgres.functions import IS_HELD
 from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
 from stepgraph.stores.postgres.rows import CommitBatch, read_head
 from stepgraph.stores.postgres.schema import INDEXED_CHARACTERS
 from stepgraph.stores.postgres.setup import adopt
 from stepgraph.stores.postgres.url import Address, parse
+from stepgraph.stores.postgres.wake_ups import WakeUps
 from stepgraph.stores.sql import HEAD_COLUMNS, LAST_CHARACTER, Dialect, Row
 from stepgraph.stores.values import (
     Blob,
@@ -36,14 +38,11 @@ from stepgraph.stores.values import (
     space_digest,
     without_writer,
 )
-from stepgraph.stores.watching import Watchers
+from stepgraph.stores.watching import POLL_SECONDS, Watchers
 
 UNEXPIRED = "(expires IS NULL OR expires > now())"
-IDENTITY = "key || '@' || extract(epoch FROM pg_postmaster_start_time())"
-"""After a failover the database may have lost entries, and have others in their place. So no position outlasts one."""
 LONGEST_TTL = 1e11
 """Three thousand years. A timestamp has no room for much more."""
-LONGEST_POLL_SECONDS = 0.025
 UPKEEP_SECONDS = 86_400
 
 
@@ -115,10 +114,13 @@ class PostgresStore(Store):
         self._link = Link(source, _seconds(options.get("retry_seconds", retry_seconds), "retry_seconds"))
         # These two are written into statements.
         self._s, self._lease = f'"{self.schema}"', f"'{self._lease_seconds:f} seconds'"
-        self._dialect = Dialect(f"{self._s}.threads", "coalesce(expires >= now(), false)", find="strpos", mark="$")
+        self._dialect = Dialect(f"{self._s}.threads", IS_HELD, find="strpos", mark="$")
         self._durable = durability == "disk"
         self._keeper = LeaseKeeper(self._renew, self._lease_seconds)
-        self._watchers = Watchers(LONGEST_POLL_SECONDS)
+        self._watchers = Watchers(POLL_SECONDS)
+        # Listening takes up a connection for good, which the application's pool may not have to spare.
+        connect = source.connect if isinstance(source, Address) else None
+        self._wake_ups = WakeUps(self._link, self.schema, connect, self._watchers.wake)
         try:
             adopt(self._link, self.schema, create)
         except BaseException:
@@ -147,12 +149,8 @@ class PostgresStore(Store):
             {"thread": claim.thread, "make": claim.create, "steal": claim.steal, "token": claim.token}
             for claim in map(claims.__getitem__, order)
         ]
-        rows = self._link.write(
-            f"SELECT busy, key, length, posted, {IDENTITY}, ousted, thread, status, {HEAD_COLUMNS} "
-            f"FROM (SELECT busy, (granted).* FROM {self._s}.claim($1::jsonb, {self._lease}, $2, $3)) AS claimed",
-            orjson.dumps(asked).decode(),
-            self._durable,
-        )
+        statement = f"SELECT * FROM {self._s}.claim($1::jsonb, {self._lease}, $2, $3)"
+        rows = self._link.write(statement, orjson.dumps(asked).decode(), self._durable)
         row_of = dict(zip(order, rows, strict=True))
         try:
             return [self._claimed(claim, row_of[place]) for place, claim in enumerate(claims)]
@@ -189,6 +187,9 @@ class PostgresStore(Store):
             rows = self._write(function, batch.json, batch.blobs, durable=durable)
         finally:
             self._keeper.forget(commit.lease.fence for commit in commits if commit.release)
+        for commit in commits:
+            if commit.release and commit.head and commit.head.queue:
+                self._wake_ups.send_if_due(commit.head.due)
         self._renew_if_slow(began)
         row_of = dict(zip(order, rows, strict=True))
         return [self._committed(commit, row_of[place]) for place, commit in enumerate(commits)]
@@ -220,22 +221,8 @@ class PostgresStore(Store):
 
     def load(self, thread: str, after: Position | None = None) -> Loaded | None:
         known_identity, known_length = after or (None, 0)
-        rows = self._link.run(
-            f"""
-            SELECT identity, t.length, continues, s.data, ARRAY(
-                SELECT data FROM {self._s}.entries e
-                WHERE e.key = t.key AND number >= CASE WHEN continues THEN $3 ELSE coalesce(s.length, 0) END
-                ORDER BY number
-            ), thread, {self._dialect.status}, {HEAD_COLUMNS}
-            FROM (
-                SELECT *, {IDENTITY} AS identity, {IDENTITY} = $2 AND length >= $3 AS continues
-                FROM {self._s}.threads WHERE thread = $1 AND status IS NOT NULL
-            ) t LEFT JOIN {self._s}.snapshots s ON s.key = t.key AND NOT continues
-            """,
-            thread,
-            str(known_identity),
-            known_length,
-        )
+        statement = f"SELECT * FROM {self._s}.load($1, $2, $3)"
+        rows = self._link.run(statement, thread, str(known_identity), known_length)
         if not rows:
             return None
         identity, length, is_continuation, snapshot, entries, *head = rows[0]
@@ -275,6 +262,7 @@ class PostgresStore(Store):
         ((is_added,),) = self._write("post($1, $2, $3, $4, $5, $6, $7)", thread, key, value, due, new_token())
         if is_added is None:
             raise unknown(thread)
+        self._wake_ups.send_if_due(due)
         return bool(is_added)
 
     def inbox(self, thread: str) -> list[InboxItem]:
@@ -288,6 +276,7 @@ class PostgresStore(Store):
         ((is_known,),) = self._write("assign($1, $2, $3, $4, $5)", thread, queue, due)
         if not is_known:
             raise unknown(thread)
+        self._wake_ups.send_if_due(due)
 
     def put(self, space: str, key: str, value: Blob | None, ttl: float | None = None) -> None:
         ttl = None if ttl is None or ttl > LONGEST_TTL else max(0.0, ttl)
@@ -329,11 +318,11 @@ class PostgresStore(Store):
         self._write("clear($1::bytea[], $2, $3)", [space_digest(space) for space in spaces])
 
     def version(self) -> object:
-        # This changes just when a transaction's writes become visible, and costs the writers nothing. NOTIFY would
-        # make all commits of the server take turns, and LISTEN does not work behind a pooler.
+        # This changes just when a transaction's writes become visible, and costs the writers nothing.
         return self._link.run("SELECT txid_current_snapshot()::text")[0][0]
 
     def wait_for_change(self, token: object, seconds: float) -> object:
+        self._wake_ups.listen(seconds)
         return self._watchers.wait(self.version, token, seconds)
 
     def compact(self) -> None:
@@ -347,4 +336,5 @@ class PostgresStore(Store):
             self._link.run(statement, seconds=UPKEEP_SECONDS)
 
     def close(self) -> None:
+        self._wake_ups.close()
         self._link.connections.close()

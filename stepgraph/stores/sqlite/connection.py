@@ -140,7 +140,7 @@ class Connection(ForkAware):
         return handles
 
     def read(self, work: Work[T]) -> T:
-        """Call `work` in a transaction in which all statements see the same moment."""
+        """Call `work` as a reader. A transaction that it leaves open is ended."""
         with self.lock:
             handles = self._opened()
             db, read_lock = handles.db, handles.read_lock
@@ -148,7 +148,6 @@ class Connection(ForkAware):
                 self.is_busy = True
                 if read_lock:
                     wait_for(read_lock.try_lock)
-                db.execute("BEGIN")
                 return work(db)
             finally:
                 self.is_busy = False

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -11,18 +12,18 @@ from typing import TypeVar
 
 from stepgraph.errors import StoreError
 from stepgraph.stores.base import FORMAT_VERSION
+from stepgraph.stores.sql import Row
 from stepgraph.stores.sqlite.connection import Connection, Work
 from stepgraph.stores.sqlite.locks import BUSY_SECONDS, wait_for
 from stepgraph.stores.sqlite.schema import APPLICATION_ID, SCHEMA, run_script
 from stepgraph.stores.sqlite.scrubbing import try_scrub
 from stepgraph.stores.values import Durability
-from stepgraph.stores.watching import Watchers
+from stepgraph.stores.watching import POLL_SECONDS, Watchers
 
 T = TypeVar("T")
 
 OLDEST_SQLITE = (3, 35)
 READERS = 4
-LONGEST_POLL_SECONDS = 0.02
 WITH_FSYNC, WITHOUT_FSYNC = "FULL", "NORMAL"
 
 
@@ -110,7 +111,7 @@ class SQLiteFile:
     def __init__(self, path: Path, durability: Durability, create: bool) -> None:
         _check_place(path, create)
         self.path = path
-        self.watchers = Watchers(LONGEST_POLL_SECONDS)
+        self.watchers = Watchers(POLL_SECONDS)
         self._synchronous = WITH_FSYNC if durability == "disk" else WITHOUT_FSYNC
         self._connections = [Connection(path, partial(_prepare, path, create)) for _ in range(READERS + 2)]
         self._writer, self._poller, *self._readers = self._connections
@@ -153,9 +154,21 @@ class SQLiteFile:
     def _any_reader(self) -> Connection:
         return next((reader for reader in self._readers if not reader.is_busy), self._readers[-1])
 
-    def read(self, work: Work[T], *, is_poll: bool = False) -> T:
-        """Call `work` in a read transaction. A poll has a connection of its own, so no long read holds it up."""
+    def read(self, work: Work[T]) -> T:
+        """Call `work` in a transaction in which all statements see the same moment."""
+
+        def transaction(db: sqlite3.Connection) -> T:
+            db.execute("BEGIN")
+            return work(db)
+
+        return self._read_on(self._any_reader(), transaction)
+
+    def rows(self, statement: str, values: Sequence[object] = (), *, is_poll: bool = False) -> list[Row]:
+        """Run one query. A poll has a connection of its own, so no long read holds it up."""
         connection = self._poller if is_poll else self._any_reader()
+        return self._read_on(connection, lambda db: db.execute(statement, values).fetchall())
+
+    def _read_on(self, connection: Connection, work: Work[T]) -> T:
         try:
             return connection.read(work)
         except (sqlite3.Error, OSError) as error:

@@ -14,6 +14,7 @@ from functools import partial
 from io import FileIO
 
 BUSY_SECONDS = 60
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.00005, 0.004
 
 Unlock = Callable[[], object]
 """Ends a lock, held or not. On POSIX it runs no Python code, so Ctrl-C cannot cut it short in a `finally` block."""
@@ -62,12 +63,13 @@ def wait_for(try_lock: Callable[[], bool]) -> None:
     """Try for a lock until it is free. The system's own wait has no time limit, and the holder may be frozen."""
     if try_lock():
         return
-    deadline, pause = time.monotonic() + BUSY_SECONDS, 0.0001
+    began = time.monotonic()
     while not try_lock():
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > BUSY_SECONDS:
             raise TimeoutError(f"another process has kept it locked for {BUSY_SECONDS} seconds")
-        time.sleep(pause)
-        pause = min(pause * 2, 0.004)
+        # The pause grows slowly, since a busy writer frees the lock only for moments.
+        time.sleep(min(SHORTEST_PAUSE + waited / 8, LONGEST_PAUSE))
 
 
 class RangeLock:

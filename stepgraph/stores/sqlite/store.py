@@ -8,6 +8,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ from stepgraph.errors import ThreadError
 from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.forking import ForkAware, watch_forks
-from stepgraph.stores.sql import LAST_CHARACTER, NO_LIMIT, Dialect, Row, head_of
+from stepgraph.stores.sql import LAST_CHARACTER, NO_LIMIT, Dialect, head_of
 from stepgraph.stores.sqlite import threads
 from stepgraph.stores.sqlite.connection import Work
 from stepgraph.stores.sqlite.file import SQLiteFile
@@ -41,6 +42,10 @@ T = TypeVar("T")
 UNEXPIRED = "(expires IS NULL OR expires > ?)"
 GET_VALUE = f"SELECT value, expires FROM items WHERE space = ? AND name = ? AND {UNEXPIRED}"
 DROP_EXPIRED = "DELETE FROM items WHERE expires <= ?"
+
+
+class _WriterGoneError(Exception):
+    """A running thread's writer is no longer there. Only a newer transaction can tell if it died, or just finished."""
 
 
 def _keep(db: sqlite3.Connection, space: str, key: str, value: Blob | None, expires: float | None) -> None:
@@ -170,32 +175,28 @@ class SQLiteStore(Store, ForkAware):
             # The lease was lost, or something has been posted. A full commit finds out which.
             super().append(lease, entry)
 
-    def _rows(self, statement: str, values: Sequence[object] = (), *, is_poll: bool = False) -> list[Row]:
-        return self._file.read(lambda db: db.execute(statement, values).fetchall(), is_poll=is_poll)
-
     def holds(self, lease: Lease) -> bool:
         statement = "SELECT 1 FROM threads WHERE key = ? AND token = ?"
-        return lease.fence in self._held and bool(self._rows(statement, (lease.key, lease.fence), is_poll=True))
+        return lease.fence in self._held and bool(self._file.rows(statement, (lease.key, lease.fence), is_poll=True))
 
     def _read_thread(self, thread: str, read: Callable[[sqlite3.Connection, int, Head], T]) -> T | None:
         """Call `read` with a thread's key and reported head, in the transaction that found them."""
         dead_tokens: set[int | None] = {None}
 
-        def attempt(db: sqlite3.Connection) -> list[T | None]:
+        def attempt(db: sqlite3.Connection) -> T | None:
             row = threads.find(db, thread)
             if not row or not row.head:
-                return [None]
+                return None
             if row.token in dead_tokens:
-                return [read(db, row.key, without_writer(row.head))]
+                return read(db, row.key, without_writer(row.head))
             if row.head.status != "running" or self._is_held(row.owner, row.token):
-                return [read(db, row.key, row.head)]
-            # The writer has gone. Only a newer transaction can tell whether it died, or finished just now.
+                return read(db, row.key, row.head)
             dead_tokens.add(row.token)
-            return []
+            raise _WriterGoneError
 
         while True:
-            for result in self._file.read(attempt):
-                return result
+            with suppress(_WriterGoneError):
+                return self._file.read(attempt)
 
     def load(self, thread: str, after: Position | None = None) -> Loaded | None:
         return self._read_thread(thread, partial(threads.load, after=after))
@@ -212,16 +213,16 @@ class SQLiteStore(Store, ForkAware):
 
     def _dialect(self) -> Dialect:
         """Find the leases of dead writers first, so that a writer that finishes meanwhile is not taken for one."""
-        leases = self._rows("SELECT owner, token FROM threads WHERE owner IS NOT NULL")
+        leases = self._file.rows("SELECT owner, token FROM threads WHERE owner IS NOT NULL")
         is_alive_once = cache(is_alive)
         dead = ", ".join(f"{token:d}" for owner, token in leases if not self._is_held(owner, token, is_alive_once))
         return Dialect("threads", is_held=f"(token IS NOT NULL AND token NOT IN ({dead}))", find="instr", mark="?")
 
     def heads(self, query: Query) -> list[Head]:
-        return [head_of(row) for row in self._rows(*self._dialect().heads(query))]
+        return [head_of(row) for row in self._file.rows(*self._dialect().heads(query))]
 
     def count(self, query: Query) -> int:
-        return int(self._rows(*self._dialect().count(query))[0][0])
+        return int(self._file.rows(*self._dialect().count(query))[0][0])
 
     def delete(self, leases: Sequence[Lease]) -> None:
         def delete_all(db: sqlite3.Connection) -> None:
@@ -235,7 +236,7 @@ class SQLiteStore(Store, ForkAware):
 
     def inbox(self, thread: str) -> list[InboxItem]:
         statement = "SELECT name, value FROM inbox JOIN threads USING (key) WHERE thread = ? ORDER BY arrival"
-        return [InboxItem(*row) for row in self._rows(statement, (thread,))]
+        return [InboxItem(*row) for row in self._file.rows(statement, (thread,))]
 
     def assign(self, thread: str, queue: str, due: float | None) -> None:
         self._write(lambda db: threads.assign(db, thread, queue, due))
@@ -255,15 +256,15 @@ class SQLiteStore(Store, ForkAware):
         return self._write(compare_and_set)
 
     def get(self, space: str, key: str) -> Blob | None:
-        rows = self._rows(GET_VALUE, (space, key, time.time()))
+        rows = self._file.rows(GET_VALUE, (space, key, time.time()))
         return rows[0][0] if rows else None
 
     def time_left(self, space: str, key: str) -> float | None:
-        rows = self._rows("SELECT expires - ? FROM items WHERE space = ? AND name = ?", (time.time(), space, key))
+        rows = self._file.rows("SELECT expires - ? FROM items WHERE space = ? AND name = ?", (time.time(), space, key))
         return rows[0][0] if rows else 0.0
 
     def scan(self, space: str, prefix: str, limit: int | None) -> list[tuple[str, Blob]]:
-        rows = self._rows(
+        rows = self._file.rows(
             f"SELECT name, value FROM items WHERE space = ? AND name BETWEEN ? AND ? AND {UNEXPIRED} "
             "ORDER BY name LIMIT ?",
             (space, prefix, prefix + LAST_CHARACTER, time.time(), NO_LIMIT if limit is None else limit),
@@ -272,7 +273,7 @@ class SQLiteStore(Store, ForkAware):
 
     def scan_spaces(self, prefix: str) -> list[str]:
         statement = f"SELECT DISTINCT space FROM items WHERE space BETWEEN ? AND ? AND {UNEXPIRED} ORDER BY space"
-        return [space for (space,) in self._rows(statement, (prefix, prefix + LAST_CHARACTER, time.time()))]
+        return [space for (space,) in self._file.rows(statement, (prefix, prefix + LAST_CHARACTER, time.time()))]
 
     def clear(self, spaces: Sequence[str]) -> None:
         self._write(lambda db: db.executemany("DELETE FROM items WHERE space = ?", zip(spaces)).rowcount)

@@ -1,17 +1,18 @@
 """The statements that read and write threads. Each function runs within its caller's transaction."""
 
 import sqlite3
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from stepgraph.stores.base import unknown
 from stepgraph.stores.sql import HEAD_COLUMNS, NO_LIMIT, head_of, metadata_text
 from stepgraph.stores.sqlite.schema import entry_id, entry_ids
 from stepgraph.stores.values import Blob, Claim, Commit, Head, Lease, Loaded, Position, earliest, without_writer
 
-SET_HEAD = """
-UPDATE threads SET (status, created, updated, metadata, graph, error, pauses, queue, due, paused_since, title)
-= (?, ?, ?, ?, ?, ?, ?, coalesce(?, queue), ?, ?, ?) WHERE key = ?
-"""
+FIND = f"SELECT key, owner, token, posted, thread, status, {HEAD_COLUMNS} FROM threads WHERE thread = ?"
+HEAD_VALUES = """(status, created, updated, metadata, graph, error, pauses, queue, due, paused_since, title)
+= (?, ?, ?, ?, ?, ?, ?, coalesce(?, queue), ?, ?, ?)"""
+SET_HEAD = f"UPDATE threads SET {HEAD_VALUES} WHERE key = ?"
+SET_HEAD_AND_RELEASE = f"UPDATE threads SET {HEAD_VALUES}, owner = NULL, token = NULL WHERE key = ?"
 APPEND = """
 INSERT INTO entries SELECT ?, ? WHERE EXISTS (SELECT 1 FROM threads WHERE key = ? AND token = ? AND posted = ?)
 """
@@ -36,8 +37,7 @@ class InboxCounts(NamedTuple):
 
 def find(db: sqlite3.Connection, thread: str) -> ThreadRow | None:
     """Read a thread's row."""
-    statement = f"SELECT key, owner, token, posted, thread, status, {HEAD_COLUMNS} FROM threads WHERE thread = ?"
-    row = db.execute(statement, (thread,)).fetchone()
+    row = db.execute(FIND, (thread,)).fetchone()
     if not row:
         return None
     key, owner, token, posted, _, status, *_ = row
@@ -67,11 +67,12 @@ def load(db: sqlite3.Connection, key: int, head: Head, after: Position | None) -
 
 def grant(db: sqlite3.Connection, claim: Claim, owner: str, row: ThreadRow | None) -> Lease:
     """Give a thread to a claim, making the thread if it has no row."""
-    ((key,),) = db.execute(
-        "INSERT INTO threads (thread, token, owner) VALUES (?1, ?2, ?3) "
-        "ON CONFLICT (thread) DO UPDATE SET token = ?2, owner = ?3 RETURNING key",
-        (claim.thread, claim.token, owner),
-    ).fetchall()
+    if row:
+        key = row.key
+        db.execute("UPDATE threads SET owner = ?, token = ? WHERE key = ?", (owner, claim.token, key))
+    else:
+        statement = "INSERT INTO threads (thread, owner, token) VALUES (?, ?, ?)"
+        key = cast(int, db.execute(statement, (claim.thread, owner, claim.token)).lastrowid)
     if not row or not row.head:
         return Lease(claim.thread, key, claim.token, 0, None, identity=key)
     head = without_writer(row.head)
@@ -99,22 +100,22 @@ def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
         db.executemany("UPDATE entries SET data = ? WHERE id = ?", rewritten)
         db.execute("DELETE FROM snapshots WHERE key = ?", (key,))
     if commit.head:
-        has_seen_all = commit.seen in (None, posted)
-        _set_head(db, key, commit.head, commit.head.due if has_seen_all else earliest(due, commit.head.due))
+        new_due = commit.head.due if commit.seen in (None, posted) else earliest(due, commit.head.due)
+        db.execute(SET_HEAD_AND_RELEASE if commit.release else SET_HEAD, (*_head_values(commit.head, new_due), key))
+    elif commit.release:
+        release(db, lease.thread, lease.fence)
     if commit.snapshot is not None:
         db.execute(
             "REPLACE INTO snapshots VALUES (?, ?, ?)", (key, lease.length + len(commit.entries), commit.snapshot)
         )
     if commit.taken or commit.inbox:
         counts = _change_inbox(db, commit, counts)
-    if commit.release:
-        release(db, lease.thread, lease.fence)
     return counts
 
 
-def _set_head(db: sqlite3.Connection, key: int, head: Head, due: float | None) -> None:
-    standing = head.status, head.created, head.updated, metadata_text(head.metadata), head.graph, head.error
-    db.execute(SET_HEAD, (*standing, head.pauses, head.queue, due, head.paused_since, head.title, key))
+def _head_values(head: Head, due: float | None) -> tuple[object, ...]:
+    first_six = head.status, head.created, head.updated, metadata_text(head.metadata), head.graph, head.error
+    return (*first_six, head.pauses, head.queue, due, head.paused_since, head.title)
 
 
 def _add_item(db: sqlite3.Connection, key: int, name: str, value: Blob) -> bool:
