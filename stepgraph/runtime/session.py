@@ -88,9 +88,11 @@ class Session:
 
     # Holding the thread
 
-    def hold(self, body: Steps[T], *, create: bool = False, steal: bool = False, wait: bool = False) -> Steps[T]:
-        """Carry out `body` as the thread's one writer."""
-        claim = Claim(self.thread, create, steal)
+    def hold(
+        self, body: Steps[T], *, create: bool = False, steal: bool = False, wait: bool = False, may_defer: bool = False
+    ) -> Steps[T]:
+        """Carry out `body` as the thread's one writer. `Claim` explains the options, but for `wait`."""
+        claim = Claim(self.thread, create, steal, may_defer=may_defer)
         try:
             yield from self._claim(claim, wait)
             result = yield from body

@@ -102,6 +102,10 @@ class InboxItem(NamedTuple):
     value: Blob
 
 
+NO_KEY = 0
+"""The `key` of a deferred lease."""
+
+
 def new_token() -> int:
     """A random number that fits a signed 64-bit column."""
     return int.from_bytes(os.urandom(8)) >> 1
@@ -117,6 +121,9 @@ class Claim:
         steal: Take the thread from a live writer.
         token: Becomes the lease's `fence`. With it, `Store.release` finds a lease that the caller never received.
         is_withdrawn: Set by `Store.release`, so that a claim that is still on its way is refused as busy.
+        may_defer: The caller expects the thread to be missing, and will only make it, in one commit that also
+            releases it. The store may then save a write: it grants `deferred_lease()` without looking, and refuses
+            that commit if the name is taken. A store is free to ignore this.
     """
 
     thread: str
@@ -124,6 +131,11 @@ class Claim:
     steal: bool = False
     token: int = field(default_factory=new_token)
     is_withdrawn: bool = False
+    may_defer: bool = False
+
+    def deferred_lease(self) -> "Lease":
+        """Make the lease of a thread that the store has yet to make. Its commit fills in `key` and `identity`."""
+        return Lease(self.thread, NO_KEY, self.token, 0, None)
 
 
 @dataclass(slots=True)
@@ -304,6 +316,13 @@ def earliest(first: float | None, second: float | None) -> float | None:
     if second is None:
         return first
     return min(first, second)
+
+
+def as_stored(head: Head) -> Head:
+    """The reverse of `without_writer`: a store holds a stalled thread as a running one."""
+    if head.status == "stalled":
+        return head._replace(status="running")
+    return head
 
 
 def without_writer(head: Head) -> Head:

@@ -12,6 +12,7 @@ from stepgraph.archive.results import FINISHED, Run, ThreadInfo
 from stepgraph.errors import GraphChangedError, ThreadError
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Claim, Commit, Head, Lease, Store
+from stepgraph.stores.values import as_stored
 
 SET_ASIDE = "Set aside by the workers. "
 
@@ -80,8 +81,6 @@ def _replace_head(store: Store, expected: Head, error: str | None, due: float | 
         (lease,) = store.claim([claim])
         if not (isinstance(lease, Lease) and lease.head and lease.head.updated == expected.updated):
             return
-        # A store holds a stalled thread as a running one without a writer.
-        status = "running" if lease.head.status == "stalled" else lease.head.status
-        store.commit([Commit(lease, head=lease.head._replace(status=status, error=error, due=due), release=True)])
+        store.commit([Commit(lease, head=as_stored(lease.head)._replace(error=error, due=due), release=True)])
     finally:
         store.release(claim)

@@ -79,7 +79,7 @@ class Runner:
     async def _try(self, head: Head) -> Setback | None:
         errors = self._errors.pop(head.thread, None)
         try:
-            await self._run(head.thread)
+            await self._run(head)
         except UnknownThreadError:
             return None
         except ThreadBusyError:
@@ -93,8 +93,11 @@ class Runner:
         run, tries = self._runtime.reader.inspect(thread, attrgetter("worker_tries"))
         return run.head, tries if run.status == "stalled" else 0
 
-    async def _run(self, thread: str) -> None:
-        head, deaths = await in_thread(self._read, thread)
+    async def _run(self, head: Head) -> None:
+        thread, deaths = head.thread, 0
+        # Each try changes the head. So a thread that has not changed since it was made has no deaths to look up.
+        if head.updated != head.created or head.error:
+            head, deaths = await in_thread(self._read, thread)
         if head.error and is_set_aside(head):
             # Input or a signal has made it due again.
             await in_thread(set_aside, self._runtime.store, head, head.error)

@@ -68,7 +68,7 @@ class Sweeper:
                 times.append(head.due + self._lag)
                 break
             if head.thread not in passed_over:
-                self._runner.attend(head).add_done_callback(partial(self._ended, head.thread))
+                self._runner.attend(head).add_done_callback(partial(self._ended, head))
             elif head.thread not in self._resting:
                 left.add(head.thread)
         self._is_behind = bool(left) or len(in_hand) >= self._concurrency
@@ -82,10 +82,11 @@ class Sweeper:
             return [], next_tick
         return self._store.heads(Query(queue=self._queue, due_before=horizon, limit=limit)), next_tick
 
-    def _ended(self, thread: str, task: "asyncio.Task[Setback | None]") -> None:
+    def _ended(self, head: Head, task: "asyncio.Task[Setback | None]") -> None:
         setback = None if task.cancelled() else task.result()
         if setback:
-            self._resting[thread] = time.time() + setback.retry_in
-        # Otherwise the next sweep can wait for the watcher, so that a stream of submissions is taken in batches.
-        if setback or self._is_behind:
+            self._resting[head.thread] = time.time() + setback.retry_in
+        # A thread with more in its inbox may be due again at once. Other threads can wait for the watcher, so that a
+        # stream of submissions is taken in groups.
+        if setback or self._is_behind or head.waiting:
             self.alarm.set()

@@ -4,6 +4,7 @@ While nothing happens, they therefore read nothing. The thread runs only as long
 """
 
 import asyncio
+import math
 import os
 import threading
 import time
@@ -12,13 +13,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from stepgraph.background import in_background, wake
-from stepgraph.errors import StoreError
 from stepgraph.stores.base import Query, Store
 
 LIVENESS_SECONDS = 1.0
 """How often it looks whether a writer has died, which is no change that a store can announce."""
-LONGEST_REST = 0.005
-"""In a store that changes all the time, it rests for up to this long between two announcements."""
+LONGEST_REST = 0.02
+"""In a store that changes all the time, it rests for up to this long between two announcements. A worker then starts
+its threads in groups, which share their commits."""
 FOLLOWER_SECONDS, LONGEST_GAP = 0.002, 0.5
 """Each follower adds this much to the gap between any one's reads, so that many of them cannot swamp a busy store."""
 
@@ -29,28 +30,37 @@ class _Watcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.listeners: set[Listener] = set()
+        self._token = object()
+        """It starts as no version of the store, so nothing is missed between a subscription and the first look."""
+        self._census: tuple[object, int] | None = None
+        """A version of the store, and how many threads were running then. The count alone would not show a writer
+        that both started and died between two counts."""
+        self._census_at = -math.inf
 
     def run(self) -> None:
-        """The first look counts as a change, so nothing is missed between a subscription and that look."""
-        token: object = object()
-        running, counted_at = -1, 0.0
         busy_since = time.monotonic()
         while self._is_wanted():
-            began, before = time.monotonic(), (token, running)
-            try:
-                token = self._store.wait_for_change(token, LIVENESS_SECONDS)
-                if time.monotonic() - counted_at >= LIVENESS_SECONDS and self.listeners:
-                    running, counted_at = self._store.count(Query(["running"])), time.monotonic()
-            except StoreError:
-                # The listeners meet the error in their own reads.
-                token = object()
-                time.sleep(LIVENESS_SECONDS)
-            if (token, running) != before:
+            began = time.monotonic()
+            if self._wait_for_change():
                 self._announce()
             now = time.monotonic()
             if now - began > 2 * LONGEST_REST:
                 busy_since = now
             time.sleep(min(LONGEST_REST, (now - busy_since) / 20))
+
+    def _wait_for_change(self) -> bool:
+        """Wait for up to a second, and tell whether the store may have changed."""
+        before = self._token, self._census
+        try:
+            self._token = self._store.wait_for_change(self._token, LIVENESS_SECONDS)
+            if time.monotonic() - self._census_at >= LIVENESS_SECONDS and self.listeners:
+                self._census = self._token, self._store.count(Query(["running"]))
+                self._census_at = time.monotonic()
+        except Exception:
+            # The listeners meet the error in their own reads. If this thread ended, they would wait for ever.
+            self._token = object()
+            time.sleep(LIVENESS_SECONDS)
+        return (self._token, self._census) != before
 
     def _announce(self) -> None:
         for listener in self.listeners.copy():

@@ -76,7 +76,9 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
     while True:
         if state.wants_undo and not (yield from session.read(partial(begin_undo, root))):
             return Progress("paused")
-        session.mark_running()
+        # A worker has just stored a running head. Its next commit then has nothing to write, and needs no fsync.
+        if session.has_pending or not (session.head and session.head.status == "running"):
+            session.mark_running()
         stepper = Stepper(session, opener, watch)
         interrupt = yield from _run_engine(session, Engine(session, call.driver, stepper), root)
         if not (stepper.failure or interrupt):

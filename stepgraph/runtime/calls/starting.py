@@ -108,13 +108,14 @@ def _unfinished(session: Session, head: Head) -> UnfinishedTurnError:
 
 def accept_in_line(call: Call, given: NewInput, *, steers: bool, delay: float) -> Steps[Run]:
     """Make the input a turn at once if the thread is free and nothing is ahead of it. Else leave it in the inbox."""
-    session = call.session
+    session, is_first_try = call.session, True
     while True:
         head = yield from session.read(partial(session.store.head, session.thread))
         is_free = head is None or (head.status in FINISHED and not head.waiting)
         try:
             if is_free and not delay:
-                return (yield from session.hold(_turn(call, given), create=True)).run
+                may_defer = head is None and is_first_try
+                return (yield from session.hold(_turn(call, given), create=True, may_defer=may_defer)).run
             if head is None:
                 yield from session.hold(_create_without_a_turn(call, given), create=True)
         except (ThreadBusyError, UnfinishedTurnError):
@@ -133,6 +134,7 @@ def accept_in_line(call: Call, given: NewInput, *, steers: bool, delay: float) -
                 )
             )
         session.start_over()
+        is_first_try = False
         yield Wait(0.005)
 
 

@@ -23,7 +23,7 @@ from stepgraph.stores.encryption.store import (
     space_owner,
     thread_owner,
 )
-from stepgraph.stores.values import Claim, Commit, Head, InboxItem, Lease, Query
+from stepgraph.stores.values import Claim, Commit, Head, InboxItem, Lease, Query, as_stored
 
 ENTRIES_AT_ONCE = 200
 BUSY_SECONDS = 10.0
@@ -138,9 +138,7 @@ class _Rekeying:
             return None
         if not self._is_plain(parts[0]):
             head = opened_head(head, self._cipher.open)
-        if head.status == "stalled":
-            head = head._replace(status="running")
-        return sealed_head(head, self._cipher.seal)
+        return sealed_head(as_stored(head), self._cipher.seal)
 
     def seal_spaces(self) -> None:
         # Unnamed spaces sort first. They go last, so that one which has a name as well keeps that name.

@@ -74,18 +74,27 @@ END $$;
 
 # `first`, `error`, `pauses`, `title`, `snapshot` and `blob` are places in `blobs`. A bare release needs no right
 # length, since it may follow a commit whose outcome its writer never learned. A commit with no entries leaves the
-# length as it is, so the thread keeps the `stamp` of one that changes the inbox among its `posts`.
+# length as it is, so the thread keeps the `stamp` of one that changes the inbox among its `posts`. A thread that
+# a deferred lease makes keeps that lease's token there.
 COMMIT = """
 CREATE FUNCTION {s}.commit(lease interval, commits jsonb, blobs bytea[], durable boolean, again boolean)
-RETURNS TABLE (outcome text, now_waiting integer, now_posted bigint) LANGUAGE plpgsql AS $$
+RETURNS TABLE (outcome text, now_waiting integer, now_posted bigint, new_key bigint, new_identity text)
+LANGUAGE plpgsql AS $$
 DECLARE c record; item record; found_row {s}.threads; data bytea;
 {begin}
     FOR c IN SELECT * FROM jsonb_to_recordset(commits) AS (
         key bigint, token bigint, length integer, first integer, count integer, release boolean, snapshot integer,
         status text, created float8, updated float8, metadata text, graph text, error integer, pauses integer,
         queue text, due float8, paused_since float8, title integer,
-        seen bigint, stamp bigint, taken text[], inbox jsonb, rewritten jsonb
+        seen bigint, stamp bigint, taken text[], inbox jsonb, rewritten jsonb, new_thread text
     ) LOOP
+        IF c.new_thread IS NOT NULL THEN
+            INSERT INTO {s}.threads (thread, token, posts) VALUES (c.new_thread, c.token, ARRAY[c.token])
+            ON CONFLICT DO NOTHING;
+            SELECT key, {identity} INTO new_key, new_identity FROM {s}.threads
+            WHERE thread = c.new_thread AND c.token = ANY (posts);
+            c.key := new_key;
+        END IF;
         UPDATE {s}.threads t
         SET length = t.length + c.count, token = CASE WHEN NOT c.release THEN c.token END,
             expires = CASE WHEN NOT c.release THEN clock_timestamp() + lease END
@@ -164,9 +173,10 @@ CREATE FUNCTION {s}.append(
     IF FOUND THEN
         INSERT INTO {s}.entries VALUES (id, place, data);
     ELSE
-        SELECT * INTO outcome, now_waiting, now_posted FROM {s}.commit(lease, jsonb_build_array(jsonb_build_object(
+        SELECT c.outcome, c.now_waiting, c.now_posted INTO outcome, now_waiting, now_posted
+        FROM {s}.commit(lease, jsonb_build_array(jsonb_build_object(
             'key', id, 'token', held, 'length', place, 'first', 1, 'count', 1, 'release', false
-        )), ARRAY[data], durable, again);
+        )), ARRAY[data], durable, again) c;
     END IF;
 END $$;
 """

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import orjson
 
 from stepgraph.stores.sql import Row, head_of, metadata_text
-from stepgraph.stores.values import Commit, Head, new_token
+from stepgraph.stores.values import NO_KEY, Commit, Head, new_token
 
 
 def read_head(row: Row) -> Head:
@@ -45,6 +45,8 @@ class CommitBatch:
             "count": len(commit.entries),
         }
         self.blobs += commit.entries
+        if lease.key == NO_KEY:
+            fields["new_thread"] = lease.thread
         fields["snapshot"] = self._place(commit.snapshot)
         if commit.head:
             fields |= self._head_fields(commit.head) | {"seen": commit.seen}

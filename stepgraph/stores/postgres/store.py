@@ -24,6 +24,7 @@ from stepgraph.stores.postgres.url import Address, parse
 from stepgraph.stores.postgres.wake_ups import WakeUps
 from stepgraph.stores.sql import HEAD_COLUMNS, LAST_CHARACTER, Dialect, Row
 from stepgraph.stores.values import (
+    NO_KEY,
     Blob,
     Claim,
     Commit,
@@ -144,6 +145,8 @@ class PostgresStore(Store):
         return rows
 
     def claim(self, claims: Sequence[Claim]) -> list[Lease | ThreadError]:
+        if all(claim.may_defer for claim in claims):
+            return [claim.deferred_lease() for claim in claims]
         order = _lock_order([claim.thread for claim in claims])
         asked = [
             {"thread": claim.thread, "make": claim.create, "steal": claim.steal, "token": claim.token}
@@ -208,10 +211,12 @@ class PostgresStore(Store):
             self._keeper.renew()
 
     def _committed(self, commit: Commit, row: Row) -> ThreadError | None:
-        lease, (outcome, waiting, posted) = commit.lease, row
+        lease, (outcome, waiting, posted) = commit.lease, row[:3]
         if outcome == "made" and (commit.release or self.holds(lease)):
             lease.length += len(commit.entries)
             lease.waiting, lease.posted = waiting, posted
+            if lease.key == NO_KEY:
+                lease.key, lease.identity = row[3:]
             return None
         self._keeper.forget([lease.fence])
         return _astray(lease.thread) if outcome == "astray" else lost(lease.thread)

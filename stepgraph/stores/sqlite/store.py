@@ -128,6 +128,8 @@ class SQLiteStore(Store, ForkAware):
             return result
 
     def claim(self, claims: Sequence[Claim]) -> list[Lease | ThreadError]:
+        if all(claim.may_defer for claim in claims):
+            return [claim.deferred_lease() for claim in claims]
         try:
             # A claim means nothing after a power cut, so it needs no fsync.
             return self._write(lambda db: [self._claim(db, claim) for claim in claims], durable=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from stepgraph.stores.base import unknown
 from stepgraph.stores.sql import HEAD_COLUMNS, NO_LIMIT, head_of, metadata_text
 from stepgraph.stores.sqlite.schema import entry_id, entry_ids
-from stepgraph.stores.values import Blob, Claim, Commit, Head, Lease, Loaded, Position, earliest, without_writer
+from stepgraph.stores.values import NO_KEY, Blob, Claim, Commit, Head, Lease, Loaded, Position, earliest, without_writer
 
 FIND = f"SELECT key, owner, token, posted, thread, status, {HEAD_COLUMNS} FROM threads WHERE thread = ?"
 HEAD_VALUES = """(status, created, updated, metadata, graph, error, pauses, queue, due, paused_since, title)
@@ -87,7 +87,10 @@ def release(db: sqlite3.Connection, thread: str, token: int) -> None:
 
 def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
     """Make a commit, or return None if its lease is no longer good."""
-    lease, key = commit.lease, commit.lease.key
+    lease = commit.lease
+    if lease.key == NO_KEY:
+        _make_deferred_thread(db, lease)
+    key = lease.key
     statement = "SELECT waiting, posted, due FROM threads WHERE key = ? AND token = ?"
     row = db.execute(statement, (key, lease.fence)).fetchone()
     if not row:
@@ -111,6 +114,14 @@ def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
     if commit.taken or commit.inbox:
         counts = _change_inbox(db, commit, counts)
     return counts
+
+
+def _make_deferred_thread(db: sqlite3.Connection, lease: Lease) -> None:
+    """Give a deferred lease its row, unless the name is taken."""
+    statement = "INSERT INTO threads (thread, token) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    added = db.execute(statement, (lease.thread, lease.fence))
+    if added.rowcount:
+        lease.key = lease.identity = cast(int, added.lastrowid)
 
 
 def _head_values(head: Head, due: float | None) -> tuple[object, ...]:
