@@ -74,6 +74,23 @@ def test_a_commit_of_unknown_outcome_is_made_once(remote, relay, other, lose, re
 
 
 @either
+def test_a_new_thread_of_unknown_outcome_is_made_once(remote, relay, other, lose):
+    store = remote()
+    (lease,) = store.claim([Claim("t", create=True, may_defer=True)])
+    relay.intercept(b".commit(", lose)
+    assert store.commit([Commit(lease, [b"first"], head(), release=True)]) == [None]
+    assert (loaded(other, "t"), other.load("t").position) == ((head(), [b"first"]), lease.position)
+
+
+def test_another_caller_s_new_thread_is_not_mistaken_for_ours(remote, relay, other):
+    store = remote()
+    (lease,) = store.claim([Claim("t", create=True, may_defer=True)])
+    relay.intercept(b".commit(", "request", lambda: written(other, entries=[b"theirs"]))
+    assert isinstance(store.commit([Commit(lease, [b"ours"], head(), release=True)])[0], ThreadLostError)
+    assert other.read("t", 0, 9) == [b"theirs"]
+
+
+@either
 def test_a_step_of_unknown_outcome_is_appended_once(remote, relay, other, lose):
     store = remote()
     lease = started(store)

@@ -56,6 +56,18 @@ def test_a_pause_is_answered_once_from_elsewhere(store, other):
     assert paid == ["A-1"]
 
 
+def test_input_for_a_thread_that_another_caller_makes_meanwhile_waits_its_turn(store, other, monkeypatch):
+    def miss_the_thread(thread):
+        monkeypatch.undo()
+        Runtime(shop([]), other).accept("A-1", thread=thread)
+
+    runtime = Runtime(shop([]), store)
+    monkeypatch.setattr(store, "head", miss_the_thread)
+    run = runtime.accept("A-2", thread="t", if_busy="queue")
+    assert [message.content for message in run.state["messages"]] == ["A-1"]
+    assert [item.kind for item in runtime.info("t").inbox] == ["queue"]
+
+
 def test_values_keep_their_types(store, other):
     when = datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
     value = {1: ("a\0", b"\0"), "n": 2**70, "when": when, "price": Decimal("1.10"), "big": "x" * 10_000_000}

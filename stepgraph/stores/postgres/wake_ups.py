@@ -1,6 +1,6 @@
 """Telling the workers of other processes that a thread is due, with LISTEN and NOTIFY.
 
-This only saves time. Whoever waits for the store also polls it, so a wake-up may be skipped, lost or never listened for.
+This only saves time. Whoever waits for the store also polls it, so a wake-up may be skipped or lost.
 
 A transaction that notifies holds a lock of the whole server while it commits, which includes its wait for the disk and
 for a standby. So a wake-up is a statement of its own, sent after the write. It has nothing to wait for.

@@ -40,6 +40,26 @@ class ThreadTests:
         assert kinds(other.claim([Claim("t")])) == [UnknownThreadError]
         assert claim(other).length == 0
 
+    def test_a_claim_that_may_be_deferred_makes_a_thread_and_never_replaces_one(
+        self, store: Store, other: Store
+    ) -> None:
+        def make(thread: str) -> Lease | None:
+            (lease,) = store.claim([Claim(thread, create=True, may_defer=True)])
+            if not isinstance(lease, Lease) or lease.head:
+                return None
+            (refusal,) = store.commit([Commit(lease, [b"ours"], head(thread), release=True)])
+            return None if refusal else lease
+
+        written(other, "stored")
+        claimed = claim(other, "claimed")
+        assert (make("stored"), make("claimed")) == (None, None)
+        assert other.commit([Commit(claimed, [b"first"], head("claimed"))]) == [None]
+        assert blobs(other, "stored") == blobs(other, "claimed") == [b"first"]
+        made, found = make("t"), other.load("t")
+        assert made and found
+        assert (found.head, found.entries, found.position) == (head(), [b"ours"], made.position)
+        assert claim(other).length == 1
+
     def test_entries_and_heads_come_back_exactly(self, store: Store, other: Store) -> None:
         name = "订单 '%s' \\ \"😀" + "长" * 240
         entries = [b"", b"\0\xff'", bytes(range(256)) * 4096]
