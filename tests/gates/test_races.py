@@ -38,7 +38,8 @@ def test_a_quorum_of_two_under_a_race(tmp_path, people, endings, runs):
     graph = tool_loop(ScriptedModel(payer), [pay], approve=Approval(role="manager", quorum=2))
     orders = [f"order-{number}" for number in range(RACES)]
     store = tmp_path / "runs.db"
-    with Runtime(graph, store) as left, Runtime(graph, store) as right, ThreadPoolExecutor(2) as pool:
+    left, right = (Runtime(graph, store, durability="process") for _ in range(2))
+    with left, right, ThreadPoolExecutor(2) as pool:
         for order in orders:
             (pause,) = left.run(order, thread=order, by="clerk").pauses
             assert sorted(pool.map(approve, [left, right], [pause, pause], people)) == endings

@@ -69,7 +69,7 @@ def test_each_outcome_of_a_round_is_kept_when_one_call_asks(way):
     finished = []
 
     async def nap() -> str:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.005)
         finished.append("nap")
         return "rested"
 
@@ -137,7 +137,7 @@ def test_without_parallel_the_calls_run_in_order(way):
 
     async def step(n: int) -> None:
         log.append(n)
-        await asyncio.sleep(0.01 / n)
+        await asyncio.sleep(0.003 / n)
         log.append(-n)
 
     way.runtime(tool_loop(once(*(ToolCall("step", {"n": n}) for n in (1, 2, 3))), [step], parallel=False)).run("Go")
@@ -231,7 +231,7 @@ def test_a_result_that_cannot_be_converted_is_no_cause_for_a_retry():
 
 @pytest.mark.parametrize("idempotent", [False, True])
 def test_a_timeout_is_an_error_only_if_the_tool_is_idempotent(way, idempotent):
-    @tool(timeout=0.02, idempotent=idempotent)
+    @tool(timeout=0.005, idempotent=idempotent)
     async def hang() -> str:
         await asyncio.Event().wait()
 

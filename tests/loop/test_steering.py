@@ -117,7 +117,7 @@ class Slow(ChatModel):
             yield Delta('<tool_call>{"name": "add"}</tool_call>')
         elif len(self.sent) == 2:
             yield from map(Delta, ["One ", "two "])
-            self.go_on.wait(10)
+            self.go_on.wait(120)
             yield Delta("three")
             yield Delta(message=AssistantMessage("One two three", tool_calls=[ToolCall("add", {"a": 1})]))
         else:

@@ -140,6 +140,8 @@ def serving(plain, handler=Handler):
 
 
 def about_this_process(params):
+    if params["name"] == "die":
+        os._exit(1)
     facts = {"pid": os.getpid(), "cwd": os.getcwd(), "args": sys.argv[1:], "mode": os.environ.get("MODE")}
     return {"result": {"content": [], "structuredContent": facts}}
 

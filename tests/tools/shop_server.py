@@ -22,7 +22,7 @@ TOOLS = [
     types.Tool(name="order", description="Order an item.", input_schema=ORDER),
     types.Tool(name="whoami", input_schema=PLAIN, annotations=types.ToolAnnotations(read_only_hint=True)),
     types.Tool(name="count", input_schema=PLAIN, annotations=types.ToolAnnotations(idempotent_hint=True)),
-    *(types.Tool(name=name, input_schema=PLAIN) for name in ("photo", "nothing", "fail", "hang", "die")),
+    *(types.Tool(name=name, input_schema=PLAIN) for name in ("photo", "nothing", "fail", "hang")),
 ]
 
 
@@ -55,8 +55,6 @@ async def call_tool(ctx, params):
             return types.CallToolResult(content=[text("Out of stock.")], is_error=True)
         case "hang":
             await anyio.sleep_forever()
-        case "die":
-            os._exit(1)
     return types.CallToolResult(content=[])
 
 

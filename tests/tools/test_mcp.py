@@ -14,7 +14,7 @@ from stepgraph.background import wait_for
 from stepgraph.errors import ArgumentError, OutcomeUnknownError, ToolError
 from stepgraph.tools.mcp import MCPTools
 from stepgraph.tools.tool import collect_tools
-from tests.tools import shop_server
+from tests.tools import plain_server, shop_server
 
 COMMAND = [sys.executable, shop_server.__file__]
 
@@ -22,7 +22,7 @@ COMMAND = [sys.executable, shop_server.__file__]
 @contextmanager
 def serving(app):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
+        server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=0))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         while not server.started and thread.is_alive():
@@ -124,10 +124,11 @@ def test_stdio_server_gets_its_environment_and_ends_with_the_block():
 
 def test_a_server_that_dies_in_a_call_leaves_the_outcome_unknown_and_is_started_again():
     async def main():
-        async with MCPTools(COMMAND, names=["count", "die"]) as (count, die):
+        async with MCPTools(plain_server.COMMAND, env={"TOOLS": "about die"}) as (about, die):
+            first = await about()
             with pytest.raises(OutcomeUnknownError, match="may have had its effect"):
                 await die()
-            assert await count() == 3
+            assert (await about())["pid"] != first["pid"]
 
     asyncio.run(main())
 

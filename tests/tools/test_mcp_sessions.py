@@ -32,6 +32,13 @@ from tests.tools.plain_server import COMMAND, LIST_CHANGED, Handler, Plain, list
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """These waits end as soon as the server answers, and must not run out first on a slow machine."""
+    monkeypatch.setattr("stepgraph.tools.mcp.connection.RELIST_SECONDS_AFTER_CALL", 120)
+    monkeypatch.setattr("stepgraph.tools.mcp.session.PING_SECONDS", 120)
+
+
 @pytest.fixture
 def plain():
     server = Plain()
@@ -165,7 +172,7 @@ def test_a_forked_process_gets_a_session_of_its_own():
     with MCPTools(COMMAND) as (about,):
         first = call(about)["pid"]
         if not (child := os.fork()):
-            signal.alarm(30)
+            signal.alarm(120)
             try:
                 os._exit(0 if call(about)["pid"] != first else 1)
             finally:
