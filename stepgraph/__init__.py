@@ -55,7 +55,7 @@ from stepgraph.nodes.agents import TeamState, agent_tool, handoff, team
 from stepgraph.nodes.approval import Approval
 from stepgraph.nodes.eligibility import Eligibility
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token, ToolFinished, ToolStarted
-from stepgraph.nodes.gates import Guard, allow_only, limit_calls
+from stepgraph.nodes.guards import Guard, allow_only, limit_calls
 from stepgraph.nodes.loop import tool_loop
 from stepgraph.nodes.model import CallModel
 from stepgraph.nodes.outcomes import HandleError, ReturnDirect

@@ -23,3 +23,11 @@ def to_seconds(duration: Duration, option: str, error: Callable[[str], Exception
     if not is_number or math.isnan(seconds) or seconds < 0:
         raise error(f"{option} must be a number of seconds or a timedelta, of 0 or more; got {duration!r}.")
     return seconds
+
+
+def to_timeout(duration: Duration, option: str, error: type[Exception] = GraphError) -> float:
+    """Do as `to_seconds` does, for a duration that must be more than zero."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, int | float) and not seconds > 0:
+        raise error(f"{option} must be more than 0 seconds; got {duration!r}.")
+    return to_seconds(duration, option, error)

@@ -12,8 +12,7 @@ from functools import lru_cache, partial
 from types import SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
-from stepgraph.pydantic_internals import build_model, field_infos, initial_hidden
-from stepgraph.pydantic_internals import is_model as is_model
+from stepgraph.pydantic_internals import build_model, field_infos, initial_hidden, is_model
 from stepgraph.typed_dicts import StandIns
 
 if TYPE_CHECKING:

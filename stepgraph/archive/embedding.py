@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stepgraph.background import wait_for
 from stepgraph.errors import StateError
 from stepgraph.frozen import attributes
-from stepgraph.hints import is_model
+from stepgraph.pydantic_internals import is_model
 from stepgraph.stores.base import Store
 
 Vectors: TypeAlias = NDArray[np.float32]

@@ -135,7 +135,7 @@ def team(agents: Mapping[str, GraphBuilder], *, max_handoffs: int = 10, state: t
     Raises:
         GraphError: If a member hands over to someone who is not in the team, or does not have the team's state.
     """
-    check_count("max_handoffs", max_handoffs, 0)
+    check_count("max_handoffs", max_handoffs, 0, optional=False)
     graph = StateGraph(state or cast("type[T]", TeamState), input="messages", output="output")
     first = next(iter(agents), "")
     graph.add_conditional_edges(

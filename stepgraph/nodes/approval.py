@@ -6,8 +6,8 @@ from dataclasses import replace
 from inspect import isawaitable
 from typing import Literal, TypeAlias, TypeVar
 
-from stepgraph.durations import Duration, to_seconds
-from stepgraph.errors import AlreadyAnsweredError, ArgumentError, GraphError, PauseError
+from stepgraph.durations import Duration, to_timeout
+from stepgraph.errors import AlreadyAnsweredError, ArgumentError, PauseError
 from stepgraph.frozen import Value
 from stepgraph.graphs.answers import TO_APPROVAL, Approve, Decision, Edit, Reject, Respond, as_decision
 from stepgraph.graphs.callbacks import Callback
@@ -73,9 +73,7 @@ class Approval(Gate):
         recheck: str = "eligibility",
     ) -> None:
         super().__init__(names)
-        self._patience = None if timeout is None else to_seconds(timeout, "The timeout of an Approval")
-        if self._patience == 0:
-            raise GraphError(f"The timeout of an Approval must be above 0, or None; got {timeout!r}.")
+        self._timeout = None if timeout is None else to_timeout(timeout, "The timeout of an Approval")
         self.routes = {"approved": None, "edited": recheck}
         self._role, self._quorum, self._remember = role, quorum, remember
         self._when = None if when is None else Callback(when, "An Approval's when", ["call"])
@@ -167,8 +165,8 @@ class Approval(Gate):
                     verdict = replace(self._allowed(each.call, needs, person, []), remembered=True)
                     return {"calls": {each.call.id: each.judged(verdict)}}
         details = needs.details([person.name for person in editors if person.name])
-        late = None if self._patience is None else TOO_LATE
-        return Ask(each.call, kind="approval", timeout=self._patience, default=late, details=details)
+        late = None if self._timeout is None else TOO_LATE
+        return Ask(each.call, kind="approval", timeout=self._timeout, default=late, details=details)
 
     def _editors(self, each: OpenCall) -> list[Approver]:
         """Whoever gave the call its present arguments at this gate. That is one person at most."""

@@ -10,8 +10,7 @@ from stepgraph.graphs.callbacks import Callback
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, UserMessage
 from stepgraph.nodes.client_tools import client_tools
-from stepgraph.nodes.options import Offer, ToolOffer, Tools, check_count
-from stepgraph.nodes.output import OutputType
+from stepgraph.nodes.options import Offer, OutputType, ToolOffer, Tools, check_count
 from stepgraph.nodes.state import (
     AgentState,
     Changes,
@@ -115,7 +114,7 @@ class Eligibility(LoopNode):
         output_retries: int = 2,
     ) -> None:
         self._budgets = _Budgets(max_rounds, max_tool_calls, max_total_tokens, max_cost, max_repeats)
-        check_count("output_retries", output_retries, 0)
+        check_count("output_retries", output_retries, 0, optional=False)
         self.tools = collect_tools(tools)
         self._output_retries = output_retries
         self._should_run = None if should_run is None else Callback(should_run, "should_run", ["reply"], plain=True)

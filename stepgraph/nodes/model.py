@@ -17,8 +17,17 @@ from stepgraph.models.messages import AssistantMessage, Message, SystemMessage
 from stepgraph.nodes.client_tools import client_tools
 from stepgraph.nodes.events import ReplyDiscarded, Steered, Token
 from stepgraph.nodes.exchange import Exchange, Question
-from stepgraph.nodes.options import Model, ModelChoice, Offer, Options, System, ToolOffer, Tools, check_count
-from stepgraph.nodes.output import OutputType
+from stepgraph.nodes.options import (
+    Model,
+    ModelChoice,
+    Offer,
+    Options,
+    OutputType,
+    System,
+    ToolOffer,
+    Tools,
+    check_count,
+)
 from stepgraph.nodes.shortening import shortened
 from stepgraph.nodes.state import AgentState, Changes, LoopNode, TurnCounters, add_messages, joined_updates
 from stepgraph.nodes.transcript import HistoryLimits, Transcript, current_instructions, refusal_mark, valid_summary

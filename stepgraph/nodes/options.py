@@ -1,10 +1,15 @@
 """The options that several nodes of the tool loop share: their types, their checks, and how they are read."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
-from stepgraph.errors import GraphError, did_you_mean, way_over
+import orjson
+
+from stepgraph.errors import GraphError, OutputError, did_you_mean, way_over
 from stepgraph.graphs.callbacks import Callback
+from stepgraph.hints import adapter, describe_invalid
 from stepgraph.models.chat import ChatModel
 from stepgraph.runtime.context import Context
 from stepgraph.tools.tool import Tool
@@ -20,11 +25,17 @@ Options: TypeAlias = Mapping[str, object] | Callable[..., Mapping[str, object]] 
 Offer: TypeAlias = Callable[..., Iterable[object]]
 """A callback that gives the tools to offer now, or their names."""
 
+_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
-def check_count(option: str, value: object, least: int) -> None:
-    """Raise GraphError unless the option is None or a whole number of at least `least`."""
-    if value is not None and (type(value) is not int or value < least):
-        raise GraphError(f"{option} must be a whole number of {least} or more, or None; got {value!r}.")
+
+def check_count(option: str, value: object, least: int, *, optional: bool = True) -> None:
+    """Raise GraphError unless the option is a whole number of at least `least`, or is `optional` and None."""
+    if value is None and optional:
+        return
+    if type(value) is not int or value < least:
+        or_none = ", or None" if optional else ""
+        raise GraphError(f"{option} must be a whole number of {least} or more{or_none}; got {value!r}.")
 
 
 def tool_names(tools: object) -> list[str]:
@@ -51,7 +62,8 @@ class ToolOffer:
     def among(self, tools: Mapping[str, Tool], ctx: Context) -> dict[str, Tool]:
         """The offered tools by name, in the order of `tools`."""
         names = set(tool_names(self._offer(ctx=ctx)))
-        for name in sorted(names - tools.keys()):
+        if unknown := names - tools.keys():
+            name = min(unknown)
             raise GraphError(f"offer gave {name!r}, which is none of the loop's tools.{did_you_mean(name, tools)}")
         return {name: tool for name, tool in tools.items() if name in names}
 
@@ -89,3 +101,40 @@ def _described(value: object) -> str:
     if isinstance(value, type):
         return f"the class {value.__name__}"
     return f"a {type(value).__name__}"
+
+
+class OutputType:
+    """The `output_type` option: the model is asked for JSON of that type, and its answer is validated.
+
+    Attributes:
+        kind: The class or annotation.
+    """
+
+    def __init__(self, kind: object) -> None:
+        if isinstance(kind, dict):
+            raise GraphError("output_type is a class or an annotation, such as a pydantic model, not a JSON Schema.")
+        self.kind = kind
+        self._adapter = adapter(kind)
+
+    @cached_property
+    def schema(self) -> dict[str, object]:
+        """Its JSON Schema, for a provider with structured output of its own."""
+        return self._adapter.json_schema()
+
+    @cached_property
+    def instruction(self) -> str:
+        """What the system prompt says about it. This works with every provider."""
+        schema = orjson.dumps(self.schema).decode()
+        return f"When you give your final answer, reply with nothing but JSON that fits this JSON Schema:\n{schema}"
+
+    def read(self, text: str) -> object:
+        """The value in a reply, which may be in one code fence. Raises OutputError, written for the model."""
+        from pydantic import ValidationError
+
+        if thinking := _THINKING.match(text):
+            text = text[thinking.end() :]
+        fenced = _FENCED.findall(text)
+        try:
+            return self._adapter.validate_json(fenced[0] if len(fenced) == 1 else text)
+        except ValidationError as error:
+            raise OutputError(f"The answer does not fit the schema ({describe_invalid(error)}).") from None

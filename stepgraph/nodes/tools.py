@@ -81,7 +81,8 @@ class RunTools(LoopNode):
     ) -> None:
         self.tools = collect_tools(tools)
         self.ungated = frozenset(tool_names(ungated))
-        for name in sorted(self.ungated - self.tools.keys()):
+        if unknown := self.ungated - self.tools.keys():
+            name = min(unknown)
             raise GraphError(f"ungated names the unknown tool {name!r}.{did_you_mean(name, self.tools)}")
         self.graphs = _agent_graphs(self.tools.values())
         agents = filter(None, map(sub_agent_of, self.tools.values()))

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from stepgraph.errors import StateError
 from stepgraph.frozen import Immutable, Value, attributes, plain_type, same
-from stepgraph.hints import is_model
+from stepgraph.pydantic_internals import is_model
 from stepgraph.state.changes import Values, apply_changes
 from stepgraph.state.fields import MISSING, Field
 from stepgraph.state.schema import Schema, writer

@@ -12,8 +12,8 @@ from typing import NoReturn, TypeAlias
 
 from stepgraph.errors import GraphError, StateError, did_you_mean
 from stepgraph.frozen import Value, attributes, same, thaw
-from stepgraph.hints import Hint, assembler, field_defaults, field_types, is_model, is_typed_dict
-from stepgraph.pydantic_internals import field_infos
+from stepgraph.hints import Hint, assembler, field_defaults, field_types, is_typed_dict
+from stepgraph.pydantic_internals import field_infos, is_model
 from stepgraph.state.changes import Changes as Changes
 from stepgraph.state.changes import Values as Values
 from stepgraph.state.changes import apply_changes

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from pydantic_core import to_jsonable_python
 
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import freeze, same, thaw
+from stepgraph.frozen import Value, freeze, same, thaw
 from stepgraph.pydantic_internals import field_infos, v1_fields
 from stepgraph.tools.functions import Function
-from stepgraph.tools.json_types import Json, JsonObject, Value
+from stepgraph.tools.json_types import Json, JsonObject
 from stepgraph.tools.schema_arguments import SchemaArguments
 from stepgraph.tools.schemas.validation import fault, validator_for
 from stepgraph.tools.values import ABSENT, patched, storable

@@ -5,17 +5,17 @@ schema when a model first needs them.
 """
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
-from stepgraph.durations import Duration, to_seconds
+from stepgraph.durations import Duration, to_timeout
 from stepgraph.errors import ToolError
+from stepgraph.frozen import Value
 from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.keywords import suggests_keywords
 from stepgraph.tools.docstrings import read_docstring
-from stepgraph.tools.functions import Function, innermost, is_async, local_hints
-from stepgraph.tools.json_types import AnyFunction, Json, JsonObject, Value
+from stepgraph.tools.functions import Function, innermost, is_awaited, local_hints
+from stepgraph.tools.json_types import AnyFunction, Json, JsonObject
 from stepgraph.tools.results import as_text
 from stepgraph.tools.schema_arguments import SchemaArguments
 from stepgraph.tools.typed_arguments import TypedArguments
@@ -107,11 +107,11 @@ class Tool(Generic[P, R]):
         self.fn = self.__wrapped__ = fn
         self.return_direct = return_direct
         self.idempotent = idempotent
-        self.timeout = _checked_timeout(timeout, self.name)
+        self.timeout = None if timeout is None else to_timeout(timeout, f"The timeout of tool {self.name!r}", ToolError)
         self.retry = as_retry(retry)
         self.convert = convert
         self.undo = undo
-        self.is_async = is_async(fn)
+        self.is_async = is_awaited(fn)
         self.__name__ = self.name
         self.__doc__ = inner.__doc__
         self._description = description
@@ -330,11 +330,3 @@ class Tool(Generic[P, R]):
         if self.convert is not None:
             value = self.convert(value)
         return value if type(value) is str else as_text(value)
-
-
-def _checked_timeout(timeout: Duration | None, name: str) -> float | None:
-    if timeout is None:
-        return None
-    if (isinstance(timeout, int | float) and not timeout > 0) or timeout == timedelta(0):
-        raise ToolError(f"The timeout of tool {name!r} must be more than 0 seconds, or None; got {timeout!r}.")
-    return to_seconds(timeout, f"The timeout of tool {name!r}", ToolError)

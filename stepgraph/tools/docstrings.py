@@ -7,9 +7,9 @@ import dataclasses
 import inspect
 import re
 
+from stepgraph.frozen import Value
 from stepgraph.graphs.callbacks import signature_of
 from stepgraph.tools.functions import innermost
-from stepgraph.tools.json_types import Value
 
 _INDENTED = r"(?:\n*[ \t]+.*\n)"
 _PARAMETER_LISTS = {

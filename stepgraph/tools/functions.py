@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from stepgraph.background import in_thread
+from stepgraph.frozen import Value
 from stepgraph.graphs.callbacks import is_context_type, signature_of
 from stepgraph.hints import resolved
-from stepgraph.tools.json_types import AnyFunction, Value
+from stepgraph.tools.json_types import AnyFunction
 
 EMPTY = inspect.Parameter.empty
 
@@ -27,7 +28,7 @@ def _annotated(fn: Value) -> Value:
     return fn if inspect.isroutine(fn) or isinstance(fn, type) else type(fn).__call__
 
 
-def is_async(fn: Value) -> bool:
+def is_awaited(fn: Value) -> bool:
     """Whether a tool made of `fn` is awaited. A plain wrapper round an async function counts as async."""
     return inspect.iscoroutinefunction(innermost(fn)) or inspect.iscoroutinefunction(_annotated(fn))
 
@@ -59,7 +60,7 @@ def _fixed_keywords(fn: AnyFunction) -> set[str]:
 
 
 def _is_plain_wrapper(fn: AnyFunction) -> bool:
-    return is_async(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
+    return is_awaited(fn) and inspect.isroutine(innermost(fn)) and not inspect.iscoroutinefunction(fn)
 
 
 class Function:

@@ -12,11 +12,12 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 from stepgraph.errors import ArgumentError
+from stepgraph.frozen import Value
 from stepgraph.hints import adapter, declared_classes, describe_invalid
 from stepgraph.pydantic_internals import config_of
 from stepgraph.redaction import describe_error
 from stepgraph.tools.faults import taken_at
-from stepgraph.tools.json_types import AnyFunction, Json, JsonObject, Value
+from stepgraph.tools.json_types import AnyFunction, Json, JsonObject
 from stepgraph.tools.schemas.shown import for_models, inlined
 from stepgraph.tools.schemas.slips import is_blank, mended
 from stepgraph.tools.values import ABSENT, admits_infinity, means, patched, storable

@@ -7,8 +7,8 @@ from functools import cache, partial
 from inspect import isawaitable, isroutine
 from typing import Generic, TypeVar
 
+from stepgraph.frozen import Value
 from stepgraph.keywords import suggests_keywords
-from stepgraph.tools.json_types import Value
 
 T = TypeVar("T", covariant=True)
 _NO_JSON_FORM = re.compile("Circular reference|serialization depth|UnicodeEncodeError|not valid as object key")

@@ -14,8 +14,10 @@ from typing import (
 )
 
 from stepgraph.errors import ToolError, class_names, did_you_mean, way_over
+from stepgraph.frozen import Value
+from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.tools.definition import Tool, ToolOptions
-from stepgraph.tools.json_types import AnyFunction, Value
+from stepgraph.tools.json_types import AnyFunction
 from stepgraph.tools.results import ToolResult
 from stepgraph.tools.toolset import ToolList, ToolSet, ToolSource
 
@@ -66,8 +68,8 @@ def tool(fn: AnyFunction | None = None, /, **options: Value) -> Value:
         ToolError: `fn` is not callable, or an option is unknown or wrong.
     """
     known = ["name", "description", *ToolOptions.__annotations__]
-    for name in options.keys() - known:
-        raise ToolError(f"A tool has no option {name!r}.{did_you_mean(name, known)}")
+    if unknown := options.keys() - known:
+        raise ToolError(f"A tool has no option {min(unknown)!r}.{did_you_mean(min(unknown), known)}")
     if fn is None:
         return partial(tool, **options)
     existing = _as_tool(fn)
@@ -135,7 +137,7 @@ def _tools_of_object(item: object) -> Sequence[Tool | ToolList[Tool]]:
         return [Tool(item)]
     if isinstance(item, Iterable) and not isinstance(item, str | bytes | Mapping):
         return [found for each in item for found in _tools_of(each)]
-    if "stepgraph.graphs.builder.GraphBuilder" in class_names(item):
+    if isinstance(item, GraphBuilder):
         raise ToolError("A graph is not a tool. To make it one, use agent_tool(graph, name, description).")
     what = f"The class {item.__name__}" if isinstance(item, type) else f"This {type(item).__name__}"
     raise ToolError(

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from math import isfinite
 
 from stepgraph.errors import ArgumentError, ToolError
-from stepgraph.frozen import FrozenDict, freeze
+from stepgraph.frozen import FrozenDict, Value, freeze
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.faults import invalid, unknown
 from stepgraph.tools.functions import Function, innermost
-from stepgraph.tools.json_types import Value
 from stepgraph.tools.parameters import Parameter
 from stepgraph.tools.values import ABSENT, storable
 

@@ -10,9 +10,8 @@ from decimal import Decimal
 from enum import Enum
 
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, attributes
+from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, Value, attributes
 from stepgraph.pydantic_internals import field_infos, hidden_of, is_model, is_root_model
-from stepgraph.tools.json_types import Value
 
 ABSENT: Value = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
 """Stands for an argument that was not sent, or a value that cannot be shown."""

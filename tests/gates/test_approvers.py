@@ -303,7 +303,7 @@ def test_a_faulty_role_or_quorum_function_fails_the_run_and_no_call_runs(options
         ({"quorum": True}, "got True"),
         ({"role": ["a", "b"]}, "role .* one name"),
         ({"role": ""}, "role .* one name"),
-        ({"timeout": 0}, "above 0"),
+        ({"timeout": 0}, "more than 0"),
         ({"quorum": lambda: 2}, r"quorum must take one argument \(call\)"),
     ],
 )

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.provider import DIALECTS, Provider
+from tests.support.ways import fewer_ways  # noqa: F401
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ from stepgraph import (
     Summarize,
     ToolCall,
     Usage,
+    limit_calls,
+    team,
     tool_loop,
 )
 from stepgraph.testing import ScriptedModel
@@ -152,3 +154,16 @@ def test_a_summary_stands_for_old_messages_and_the_thread_stays_whole(way):
     way.runtime(graph).update("t", {"messages": Overwrite([])})
     way.runtime(graph).run("Start again", thread="t")
     assert [message.content for message in model.requests[-1].messages] == ["Add.", "Start again"]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: tool_loop(ScriptedModel([]), output_type=int, output_retries=None),
+        lambda: team({"a": tool_loop(ScriptedModel([]))}, max_handoffs=None),
+        lambda: limit_calls({"add": None}),
+    ],
+)
+def test_a_count_for_which_none_has_no_meaning_refuses_it_when_the_graph_is_built(build):
+    with pytest.raises(GraphError, match="a whole number of 0 or more; got None"):
+        build()

@@ -6,6 +6,8 @@ through that way. Calling it again is a restart: on SQLite, a new Runtime shares
 
 import asyncio
 
+import pytest
+
 from stepgraph import Finished, MemoryStore, Runtime
 
 MODES = ("blocking", "async", "stream", "astream")
@@ -59,3 +61,13 @@ class Way:
     def close(self):
         for runtime in self._made:
             runtime.close()
+
+
+@pytest.fixture(
+    name="way", params=list(zip(MODES, ["sqlite", "memory", "memory", "sqlite"], strict=True)), ids="-".join
+)
+def fewer_ways(request, tmp_path):
+    """`way` with each mode and each store, but not each pair. It is for tests of nodes, which know of neither."""
+    way = Way(*request.param, tmp_path)
+    yield way
+    way.close()

@@ -13,6 +13,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TextIO, cast
 
 import anyio
@@ -34,6 +35,9 @@ log = logging.getLogger("stepgraph.tools")
 PING_SECONDS = 1.0
 CLOSE_SECONDS = 5.0
 LISTEN_AGAIN_SECONDS = 5.0
+
+# Loading the certificates holds up the event loop, so all sessions share one context.
+_tls = cache(httpx2.create_ssl_context)
 
 
 @dataclass(frozen=True)
@@ -163,7 +167,7 @@ class Session:
             return stdio_client(process, errlog=cast(TextIO, sys.__stderr__))
         assert isinstance(server, HttpServer)
         timeout = httpx2.Timeout(self.options.connect_timeout, read=None)
-        http = RecordingClient(headers=server.headers, auth=server.auth, timeout=timeout)
+        http = RecordingClient(headers=server.headers, auth=server.auth, timeout=timeout, verify=_tls())
         # A result may be of any size on the other transports, and losing one for its size would put the call in doubt.
         if self._transport == "sse":
             http.on_failed_post = self._on_failed_sse_post

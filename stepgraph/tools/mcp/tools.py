@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Never, Self, TypeAlias
 
-from stepgraph.durations import Duration, to_seconds
+from stepgraph.durations import Duration, to_timeout
 from stepgraph.errors import ToolError, did_you_mean
 from stepgraph.tools.json_types import Json
 from stepgraph.tools.mcp.catalog import Catalog, CatalogOptions
@@ -75,9 +75,9 @@ class MCPTools(ToolSource):
             names=_as_names(names),
             prefix=prefix,
             trust_hints=trust_hints,
-            timeout=None if timeout is None else _positive_seconds(timeout, "timeout"),
+            timeout=None if timeout is None else to_timeout(timeout, "timeout", ToolError),
         )
-        self._connect_timeout = _positive_seconds(connect_timeout, "connect_timeout")
+        self._connect_timeout = to_timeout(connect_timeout, "connect_timeout", ToolError)
         self._elicit = elicit
         self._catalog: Catalog | None = None
 
@@ -108,8 +108,8 @@ class MCPTools(ToolSource):
             ToolError: The file cannot be read, or one of the entries in use is wrong.
         """
         _require_sdk()
-        for option in sorted(options.keys() & {"headers", "env", "cwd"}):
-            raise ToolError(f"from_config has no option {option!r}. Put it in the server's entry in the file.")
+        if misplaced := options.keys() & {"headers", "env", "cwd"}:
+            raise ToolError(f"from_config has no option {min(misplaced)!r}. Put it in the server's entry in the file.")
         if not isinstance(auth, Mapping | None):
             raise ToolError("auth must say which server it is for, as in auth={'shop': ...}.")
         found = {server.name: server for server in read_config(path, _as_names(servers))}
@@ -199,13 +199,6 @@ def _refuse_unknown(options: Collection[str]) -> None:
 
 def _as_names(names: Collection[str] | None) -> Collection[str] | None:
     return [names] if isinstance(names, str) else names
-
-
-def _positive_seconds(duration: Duration, option: str) -> float:
-    seconds = to_seconds(duration, option, ToolError)
-    if not seconds:
-        raise ToolError(f"{option} must be more than 0 seconds; got {duration!r}.")
-    return seconds
 
 
 def _servers_of(target: Target | None) -> list[Server]:

@@ -1,0 +1,1 @@
+from tests.support.ways import fewer_ways  # noqa: F401
