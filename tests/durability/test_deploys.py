@@ -2,6 +2,7 @@
 
 import enum
 import operator
+from collections import deque
 from dataclasses import make_dataclass
 from typing import Annotated, TypedDict
 
@@ -119,6 +120,13 @@ def test_a_changed_class_is_named_or_migrated(stored, make, fields, message):
     assert finished(stored, desk(items=list[new]), Migration("v2", state=lambda it: it | {"items": [item]}))[
         "items"
     ] == [item]
+
+
+def test_a_changed_class_is_named_inside_a_deque_too(db):
+    old, new = make_dataclass("Item", [("name", str)]), make_dataclass("Item", [("name", int)])
+    Runtime(desk(items=deque[old]), db).run({"items": deque([old("7")])}, thread="t")
+    with pytest.raises(GraphChangedError, match="Item whose field 'name' has changed its type"):
+        Runtime(desk(items=deque[new]), db).resume("t")
 
 
 def test_a_class_may_gain_a_default_and_an_enum_a_member_but_not_lose_one(db):

@@ -76,6 +76,7 @@ async def async_router(state):
         (lambda g: g.add_node("x", say("x"), timeout=0), "timeout is a number of seconds"),
         (lambda g: g.add_node("x", say("x"), on_error=say("x")), "on_error"),
         (lambda g: g.add_node("x", say("x"), concurrency=0), "concurrency is 1 or more"),
+        (lambda g: g.add_node("x", say("x"), concurrency="2"), "concurrency is 1 or more; got '2'"),
         (lambda g: g.add_node("x", say("x"), each="log"), "each is a plain function"),
         (lambda g: g.add_node("x", say("x"), cache=True), "cache is a Cache"),
         (lambda g: g.add_node("x", say("x"), goto="a"), r"goto is a list of names, such as \['a'\]"),
