@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -165,11 +166,42 @@ def test_a_slow_reader_gets_all_that_came_before_the_connection_broke():
         content = aiohttp.StreamReader(mock.Mock(), 2**16)
         content.feed_data(b"the whole reply")
         content.set_exception(aiohttp.ClientPayloadError("It broke."))
-        assert await async_connections._read(content) == b"the whole reply"
+        assert await async_connections._read(content, 60) == b"the whole reply"
         with pytest.raises(aiohttp.ClientPayloadError):
-            await async_connections._read(content)
+            await async_connections._read(content, 60)
 
     asyncio.run(read())
+
+
+@pytest.mark.parametrize("is_waiting", [False, True], ids=["busy", "waiting"])
+def test_a_body_whose_framing_breaks_is_a_model_error(provider, is_waiting):
+    provider.add(Reply("One two", ends="stall"))
+
+    async def read():
+        stream = provider.model().astream("Hi")
+        await anext(stream)
+        provider.requests[0].connection.sendall(b"not a chunk\r\n")
+        while not is_waiting and not provider.requests[0].hung_up.is_set():
+            await asyncio.sleep(0.001)
+        # Only this read has a short timeout, so that a slow machine gets this far.
+        with mock.patch.object(asyncio, "timeout", lambda seconds: asyncio.timeout_at(time.monotonic() + 0.05)):
+            await anext(stream)
+
+    with pytest.raises(ModelError, match=r"timeout|connection_error"):
+        asyncio.run(read())
+
+
+def test_a_stream_that_is_still_open_when_its_loop_ends_is_closed_in_silence(provider, caplog):
+    provider.add(*[Reply("One two", ends="stall")] * 8)
+    streams = [Fallback(provider.model()).astream("Hi") for _ in range(8)]
+
+    async def begin():
+        for stream in streams:
+            await anext(stream)
+
+    asyncio.run(begin())
+    assert all(request.hung_up.wait(30) for request in provider.requests)
+    assert [record for record in caplog.records if record.name == "asyncio"] == []
 
 
 def test_a_server_that_reads_nothing_times_out(ask):

@@ -8,20 +8,22 @@ import asyncio
 import functools
 import io
 import os
+import socket
 import time
 import weakref
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 import aiohttp
 import aiohttp_socks
 from yarl import URL
 
-from stepgraph.models.http.endpoints import IDLE_SECONDS, Endpoint, OnResponse, tls_context
+from stepgraph.models.http.endpoints import CONNECT_SECONDS, IDLE_SECONDS, Endpoint, OnResponse, tls_context
 from stepgraph.models.http.errors import connection_failed, timed_out
 
 LONGEST_HEADER = 2**16
-LARGEST_BUFFERED_BODY = 2**15
-"""A body of this size fits into the loop's buffer, so that writing it never waits for the server."""
+LARGEST_SINGLE_WRITE = 2**19
+"""A larger body is written in pieces, so that encrypting it does not hold up the loop."""
 POLL_SECONDS = 1.0
 
 _TIMEOUTS = (TimeoutError, aiohttp_socks.ProxyTimeoutError)
@@ -36,13 +38,13 @@ async def post(endpoint: Endpoint, body: bytes, on_response: OnResponse) -> Asyn
     """
     # aiohttp's errors hold the request's address and headers, and so the key. Only their causes are passed on.
     try:
-        async with await _send(endpoint, body) as response:
+        response = await _send(endpoint, body)
+        try:
             on_response(response.status, response.headers)
-            while chunk := await _read(response.content):
+            while chunk := await _read(response.content, endpoint.timeout):
                 yield chunk
-    except GeneratorExit:
-        await asyncio.sleep(0)  # The loop closes the socket in its next pass.
-        raise
+        finally:
+            _release(response)
     except _TIMEOUTS as error:
         raise timed_out(error) from None
     except aiohttp.ClientResponseError as error:
@@ -54,20 +56,15 @@ async def post(endpoint: Endpoint, body: bytes, on_response: OnResponse) -> Asyn
 async def _send(endpoint: Endpoint, body: bytes) -> aiohttp.ClientResponse:
     pool = await _pool_for(endpoint.proxy)
     await pool.notice_closed_connections()
-    is_large = len(body) > LARGEST_BUFFERED_BODY
-    sending = pool.session.post(
-        _as_yarl(str(endpoint.url)),
-        data=io.BytesIO(body) if is_large else body,
-        headers=endpoint.headers,
-        timeout=_as_timeout(endpoint.connect_timeout, endpoint.timeout),
-        ssl=tls_context() if endpoint.url.scheme == "https" or endpoint.proxy else True,
-        allow_redirects=False,
-    )
-    if not is_large:
-        return await sending
-    # aiohttp has no limit on the time for writing, which a server that has stopped reading would make endless.
-    async with asyncio.timeout(endpoint.connect_timeout + endpoint.timeout):
-        return await sending
+    # aiohttp's own limit on silence covers neither the writing of a request nor a body whose framing is broken.
+    async with asyncio.timeout(endpoint.timeout):
+        return await pool.session.post(
+            _as_yarl(str(endpoint.url)),
+            data=io.BytesIO(body) if len(body) > LARGEST_SINGLE_WRITE else body,
+            headers=endpoint.headers,
+            ssl=tls_context() if endpoint.url.scheme == "https" or endpoint.proxy else True,
+            allow_redirects=False,
+        )
 
 
 @functools.lru_cache(maxsize=64)
@@ -75,21 +72,36 @@ def _as_yarl(url: str) -> URL:
     return URL(url, encoded=True)
 
 
-@functools.lru_cache(maxsize=64)
-def _as_timeout(connect: float, silence: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connect, sock_read=silence)
-
-
-async def _read(content: aiohttp.StreamReader) -> bytes:
+async def _read(content: aiohttp.StreamReader, timeout: float) -> bytes:
     """Return all that has arrived, and wait if nothing has. At the end of the body, return no bytes."""
+    arrived = _read_arrived(content)
+    if arrived or content.at_eof():
+        return arrived
+    try:
+        async with asyncio.timeout(timeout):
+            return await content.readany()
+    except RuntimeError as error:  # aiohttp has closed the connection over bytes that it could not parse.
+        raise aiohttp.ClientPayloadError("The response is not valid HTTP") from error
+
+
+def _read_arrived(content: aiohttp.StreamReader) -> bytes:
     error = content.exception()
     if error is None:
-        return await content.readany()
+        return content.read_nowait()
     # aiohttp reports a broken connection ahead of the bytes that came before it broke, which may be the whole reply.
     content.set_exception(None)  # type: ignore[arg-type]
     arrived = content.read_nowait()
     content.set_exception(error)
-    return arrived or await content.readany()
+    return arrived
+
+
+def _release(response: aiohttp.ClientResponse) -> None:
+    """Give back the connection. If the body is unfinished, hang up now, since aiohttp does so in the next pass."""
+    transport = response.connection and response.connection.transport
+    if transport and not response.content.is_eof() and (sock := transport.get_extra_info("socket")):
+        with suppress(OSError):
+            sock.shutdown(socket.SHUT_RDWR)
+    response.release()
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -155,6 +167,7 @@ def _new_session(proxy: str | None) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,
         proxy=proxy,
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding"),  # A server that compresses a stream holds its tokens back.
         max_field_size=LONGEST_HEADER,

@@ -14,7 +14,7 @@ from contextlib import closing
 import httpx
 
 from stepgraph.errors import ModelError
-from stepgraph.models.http.endpoints import IDLE_SECONDS, Endpoint, OnResponse, tls_context
+from stepgraph.models.http.endpoints import CONNECT_SECONDS, IDLE_SECONDS, Endpoint, OnResponse, tls_context
 from stepgraph.models.http.errors import connection_failed, timed_out
 
 KEPT_ORIGINS = 16
@@ -29,7 +29,7 @@ def post(endpoint: Endpoint, body: bytes, on_response: OnResponse) -> Generator[
     Raises:
         ModelError: The connection failed, or the server was silent for too long.
     """
-    timeout = httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout)
+    timeout = httpx.Timeout(endpoint.timeout, connect=min(endpoint.timeout, CONNECT_SECONDS))
     headers = [*endpoint.headers.items(), ("Content-Length", str(len(body)))]
     request = httpx.Request(
         "POST", endpoint.url, headers=headers, stream=httpx.ByteStream(body), extensions={"timeout": timeout.as_dict()}

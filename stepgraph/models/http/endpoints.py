@@ -42,11 +42,6 @@ class Endpoint:
     timeout: float
     proxy: str | None
 
-    @property
-    def connect_timeout(self) -> float:
-        """The seconds that connecting may take."""
-        return min(self.timeout, CONNECT_SECONDS)
-
 
 class Endpoints:
     """Makes the endpoints of one model. That would be a third of a call's CPU time, so the latest one is kept.

@@ -12,9 +12,8 @@ _FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "eos", "eos_token", "stop_sequence"), "stop"),
     **dict.fromkeys(("function_call", "tool_use"), "tool_calls"),
     **dict.fromkeys(("max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(
-        ("sensitive", "safety", "recitation", "content_filtered", "guardrail_intervened"), "content_filter"
-    ),
+    **dict.fromkeys(("sensitive", "safety", "recitation"), "content_filter"),
+    **dict.fromkeys(("content_filtered", "guardrail_intervened"), "content_filter"),
 }
 
 
