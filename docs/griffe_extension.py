@@ -7,6 +7,8 @@ MADE_BY_STEPGRAPH = {"Checkpoint", "Context", "Memory", "Picture", "Run", "StepI
 SHOWN_AS_ONE = {
     "stepgraph.graphs.graph.StateGraph": "stepgraph.graphs.builder.GraphBuilder",
     "stepgraph.runtime.runtime.Runtime": "stepgraph.runtime.thread_control.ThreadControl",
+    "stepgraph.testing.comparing.results.Comparison": "stepgraph.views.reports.HtmlPage",
+    "stepgraph.views.reports.Report": "stepgraph.views.reports.HtmlPage",
 }
 """Classes with a base that is not public. They are shown with its members as their own."""
 

@@ -7,23 +7,23 @@ from stepgraph.testing.models import ChatModelSuite
 from stepgraph.testing.scripted import ScriptedModel
 
 _MODULE_OF = {
-    "CompareOptions": "comparing",
-    "Comparison": "comparison",
-    "Difference": "replay_differences",
-    "Replay": "replaying",
+    "CompareOptions": "comparing.compare",
+    "Comparison": "comparing.results",
+    "Difference": "replaying.differences",
+    "Replay": "replaying.replay",
     "StoreContract": "store_contract",
-    "ThreadComparison": "comparison_threads",
-    "acompare": "comparing",
-    "compare": "comparing",
-    "replay": "replaying",
+    "ThreadComparison": "comparing.threads",
+    "acompare": "comparing.compare",
+    "compare": "comparing.compare",
+    "replay": "replaying.replay",
 }
 
 if TYPE_CHECKING:
-    from stepgraph.testing.comparing import CompareOptions, acompare, compare
-    from stepgraph.testing.comparison import Comparison
-    from stepgraph.testing.comparison_threads import ThreadComparison
-    from stepgraph.testing.replay_differences import Difference
-    from stepgraph.testing.replaying import Replay, replay
+    from stepgraph.testing.comparing.compare import CompareOptions, acompare, compare
+    from stepgraph.testing.comparing.results import Comparison
+    from stepgraph.testing.comparing.threads import ThreadComparison
+    from stepgraph.testing.replaying.differences import Difference
+    from stepgraph.testing.replaying.replay import Replay, replay
     from stepgraph.testing.store_contract import StoreContract
 else:
 

@@ -10,15 +10,14 @@ from stepgraph.views.report_data import ThreadWriter
 from stepgraph.views.saving import FilePath, save_as
 
 
-class Report:
-    """One HTML page. It shows itself in a notebook.
+class HtmlPage:
+    """Something that is one HTML page. It shows itself in a notebook.
 
     Attributes:
         html: The whole document.
     """
 
-    def __init__(self, html: str) -> None:
-        self.html = html
+    html: str
 
     def save(self, path: FilePath) -> Path:
         """Write the page to a file.
@@ -37,6 +36,17 @@ class Report:
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width:100%;height:640px;border:0"'
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+class Report(HtmlPage):
+    """A thread as one HTML page. It shows itself in a notebook. `report` makes one.
+
+    Attributes:
+        html: The whole document.
+    """
+
+    def __init__(self, html: str) -> None:
+        self.html = html
 
 
 @suggests_keywords

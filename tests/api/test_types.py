@@ -25,7 +25,7 @@ def output_of(checker, *arguments):
 
 
 def mypy_errors():
-    found = map(json.loads, output_of("mypy", "--strict", "--output=json").splitlines())
+    found = map(json.loads, output_of("mypy", "--config-file", HERE / "mypy.ini", "--output=json").splitlines())
     return {(Path(each["file"]).name, each["line"]): each["message"] for each in found if each["severity"] == "error"}
 
 

@@ -15,9 +15,9 @@ from stepgraph.nodes.agents import sub_agent_of
 from stepgraph.nodes.state import OpenCall
 from stepgraph.runtime.frames import Task
 from stepgraph.state.schema import Changes, Values
-from stepgraph.testing.replay_recording import Step, Visit
-from stepgraph.testing.replay_steps import as_update, giving, parked, update_of
-from stepgraph.testing.replay_values import SPENDING_FIELDS, alike
+from stepgraph.testing.replaying.recording import Step, Visit
+from stepgraph.testing.replaying.steps import as_update, giving, parked, update_of
+from stepgraph.testing.replaying.values import SPENDING_FIELDS, alike
 from stepgraph.tools.tool import Tool
 
 

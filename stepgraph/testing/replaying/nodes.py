@@ -14,11 +14,11 @@ from stepgraph.nodes.model import CallModel
 from stepgraph.nodes.tools import RunTools
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frames import Frame, Task
-from stepgraph.testing.replay_calls import RecordedCalls, unrecorded
-from stepgraph.testing.replay_recording import Step, Visit
-from stepgraph.testing.replay_steps import from_step, giving, parked, task_key
-from stepgraph.testing.replay_values import states_alike
-from stepgraph.testing.replay_waits import RecordedWaits
+from stepgraph.testing.replaying.calls import RecordedCalls, unrecorded
+from stepgraph.testing.replaying.recording import Step, Visit
+from stepgraph.testing.replaying.steps import from_step, giving, parked, task_key
+from stepgraph.testing.replaying.values import states_alike
+from stepgraph.testing.replaying.waits import RecordedWaits
 
 
 def nodes_by_path(graph: GraphBuilder, prefix: str = "") -> Iterator[tuple[str, Node]]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from stepgraph.archive.results import Run
-from stepgraph.testing.comparison_threads import ThreadComparison
-from stepgraph.testing.comparison_turns import TurnPair, Written
+from stepgraph.testing.comparing.threads import ThreadComparison
+from stepgraph.testing.comparing.turns import TurnPair, Written
 from stepgraph.views.page import STATIC, page
 from stepgraph.views.page_values import MAX_CHARS, PageValues
 from stepgraph.views.plain import JsonObject

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from stepgraph.archive.results import Run
-from stepgraph.testing.comparison_page import comparison_page
-from stepgraph.testing.comparison_threads import ThreadComparison
+from stepgraph.testing.comparing.page import comparison_page
+from stepgraph.testing.comparing.threads import ThreadComparison
 from stepgraph.usage import Usage
-from stepgraph.views.reports import Report
-from stepgraph.views.saving import FilePath
+from stepgraph.views.reports import HtmlPage
 
 
 class Totals(NamedTuple):
@@ -37,7 +35,7 @@ def _totals(runs: Sequence[Run], scores: Sequence[float]) -> Totals:
     )
 
 
-class Comparison:
+class Comparison(HtmlPage):
     """What a changed graph would have done over many threads. `str` sums it up, and a notebook shows its page.
 
     Attributes:
@@ -74,20 +72,3 @@ class Comparison:
         """One page that needs no network: which threads changed, where first, and both sides next to each other."""
         totals = {"recorded": self.recorded._asdict(), "replayed": self.replayed._asdict()}
         return comparison_page(str(self), self.threads, totals, len(self.scored))
-
-    def save(self, path: FilePath) -> Path:
-        """Write the page to a file.
-
-        Args:
-            path: Where to write it. The name ends in .html or .htm.
-
-        Returns:
-            The path.
-
-        Raises:
-            StepgraphError: If the name has another ending, or the file cannot be written.
-        """
-        return Report(self.html).save(path)
-
-    def _repr_html_(self) -> str:
-        return Report(self.html)._repr_html_()

@@ -12,10 +12,10 @@ from stepgraph.journal.state import ThreadState, copy_of
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.state.updates import Overwrite
 from stepgraph.stores.base import Store
-from stepgraph.testing.replay_nodes import Player, ReplayPlan
-from stepgraph.testing.replay_recording import Intervention, Step, Turn
-from stepgraph.testing.replay_steps import as_update
-from stepgraph.testing.replay_values import SPENDING_FIELDS
+from stepgraph.testing.replaying.nodes import Player, ReplayPlan
+from stepgraph.testing.replaying.recording import Intervention, Step, Turn
+from stepgraph.testing.replaying.steps import as_update
+from stepgraph.testing.replaying.values import SPENDING_FIELDS
 
 
 class Callers:

@@ -18,7 +18,7 @@ from stepgraph.state.changes import Change
 from stepgraph.state.fields import Field
 from stepgraph.state.schema import Changes, Schema, Values
 from stepgraph.state.updates import Overwrite, Writes
-from stepgraph.testing.replay_recording import Step, place_of
+from stepgraph.testing.replaying.recording import Step, place_of
 
 _PARKED = "parked by the replay"
 

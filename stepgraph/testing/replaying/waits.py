@@ -8,9 +8,9 @@ from stepgraph.graphs.control import Ask, Sleep, WaitFor
 from stepgraph.graphs.node import Action
 from stepgraph.journal.records import AnswerRecord
 from stepgraph.runtime.frames import Task
-from stepgraph.testing.replay_recording import Question, Step, Visit
-from stepgraph.testing.replay_steps import task_key
-from stepgraph.testing.replay_values import alike
+from stepgraph.testing.replaying.recording import Question, Step, Visit
+from stepgraph.testing.replaying.steps import task_key
+from stepgraph.testing.replaying.values import alike
 
 Waiting = Ask | WaitFor | Sleep
 _A_YEAR = 365 * 86_400

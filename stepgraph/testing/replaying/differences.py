@@ -12,9 +12,9 @@ from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.journal.outcomes import Pause
 from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Values
-from stepgraph.testing.replay_recording import Step, Visit
-from stepgraph.testing.replay_steps import is_parked
-from stepgraph.testing.replay_values import compared_fields, first_mismatch
+from stepgraph.testing.replaying.recording import Step, Visit
+from stepgraph.testing.replaying.steps import is_parked
+from stepgraph.testing.replaying.values import compared_fields, first_mismatch
 
 
 class Difference(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from stepgraph.archive.results import Run
-from stepgraph.testing.comparison_turns import TurnPair
-from stepgraph.testing.replay_differences import Difference
+from stepgraph.testing.comparing.turns import TurnPair
+from stepgraph.testing.replaying.differences import Difference
 
 
 @dataclass(frozen=True)

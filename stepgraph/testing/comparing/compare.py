@@ -22,12 +22,12 @@ from stepgraph.nodes.outcomes import HandleError
 from stepgraph.redaction import describe_error
 from stepgraph.stores.base import unknown
 from stepgraph.stores.encryption.keys import KeysLike
-from stepgraph.testing.comparison import Comparison
-from stepgraph.testing.comparison_threads import ThreadComparison
-from stepgraph.testing.comparison_turns import side_by_side
-from stepgraph.testing.replay_nodes import ReplayPlan, has_effects, nodes_by_path
-from stepgraph.testing.replay_sources import Source, open_source
-from stepgraph.testing.replaying import ThreadReplay, as_names
+from stepgraph.testing.comparing.results import Comparison
+from stepgraph.testing.comparing.threads import ThreadComparison
+from stepgraph.testing.comparing.turns import side_by_side
+from stepgraph.testing.replaying.nodes import ReplayPlan, has_effects, nodes_by_path
+from stepgraph.testing.replaying.replay import ThreadReplay, as_names
+from stepgraph.testing.replaying.sources import Source, open_source
 
 Score: TypeAlias = Callable[[Run], float | Awaitable[float | None] | None]
 DEFAULT_CONCURRENCY = 4

@@ -15,11 +15,11 @@ from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.encryption.keys import KeysLike
-from stepgraph.testing.replay_callers import Callers
-from stepgraph.testing.replay_differences import Difference, VisitComparison, why_stuck
-from stepgraph.testing.replay_nodes import ReplayPlan
-from stepgraph.testing.replay_recording import Recording, Turn
-from stepgraph.testing.replay_sources import ScratchStore, Source, open_source
+from stepgraph.testing.replaying.callers import Callers
+from stepgraph.testing.replaying.differences import Difference, VisitComparison, why_stuck
+from stepgraph.testing.replaying.nodes import ReplayPlan
+from stepgraph.testing.replaying.recording import Recording, Turn
+from stepgraph.testing.replaying.sources import ScratchStore, Source, open_source
 
 
 class Replay(NamedTuple):

@@ -5,12 +5,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from stepgraph.journal.records import ChildEntered
-from stepgraph.models.convert import KINDS
 from stepgraph.nodes.state import AgentState
 from stepgraph.state.changes import Changes
 from stepgraph.state.schema import Values
-from stepgraph.testing.replay_recording import Step, Turn, Visit
-from stepgraph.testing.replay_values import alike
+from stepgraph.testing.replaying.recording import Step, Turn, Visit
+from stepgraph.testing.replaying.values import alike
+from stepgraph.views.page_values import are_messages
 
 _BOOKKEEPING = AgentState.__annotations__.keys() - {"messages", "output"}
 """The fields of a tool loop that say nothing which its messages do not."""
@@ -79,7 +79,7 @@ def _written(place: str, changes: Changes, after: Values) -> Iterator[Written]:
         if is_loop and (name in _BOOKKEEPING or (name == "output" and _repeats_reply(after))):
             continue
         for change in own:
-            if not change.path and _are_messages(change.value):
+            if not change.path and are_messages(change.value):
                 yield from (Written(place, None, message) for message in change.value)
             elif change.op == "splice":
                 yield Written(place, (name, *change.path), change.value[2])
@@ -90,7 +90,3 @@ def _written(place: str, changes: Changes, after: Values) -> Iterator[Written]:
 def _repeats_reply(values: Values) -> bool:
     """Whether a tool loop's output is empty, or is just the text of its last message."""
     return values["output"] is None or any(values["output"] == last.content for last in values["messages"][-1:])
-
-
-def _are_messages(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(item) in KINDS for item in value)

@@ -1,0 +1,1 @@
+"""Replaying many stored threads with live models, and showing both sides."""
