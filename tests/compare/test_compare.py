@@ -23,6 +23,7 @@ from stepgraph import (
     StateGraph,
     StoreError,
     Summarize,
+    ToolMessage,
     ToolResult,
     UnknownThreadError,
     Usage,
@@ -34,6 +35,7 @@ from stepgraph import (
 )
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.testing import acompare, compare, replay
+from stepgraph.testing.replaying import values
 from stepgraph.tools.mcp import MCPTools
 from tests.compare.shop import Shop, echo, model, pay, question, record
 from tests.tools import shop_server
@@ -115,6 +117,22 @@ RAN = []
 def confirmed(answer, ctx):
     RAN.append("then")
     return f"confirmed {answer}"
+
+
+def test_a_long_turn_compares_each_message_once_and_still_finds_its_last_reply(monkeypatch):
+    compared, first_mismatch = [], values.first_mismatch
+
+    def counting(recorded, replayed, path=""):
+        compared.append(recorded)
+        return first_mismatch(recorded, replayed, path)
+
+    monkeypatch.setattr(values, "first_mismatch", counting)
+    rounds = [[pay(amount)] for amount in range(20)]
+    runtime = record(Shop().loop(*rounds, "Paid."), "Pay")
+    (changed,) = compare(Shop().loop(*rounds, "All paid."), runtime).changed
+    assert changed.difference.path == "messages[41].content"
+    # The second time is to find the path of the difference.
+    assert sum(isinstance(value, ToolMessage) for value in compared) == 2 * 20
 
 
 def test_no_tool_wrapper_follow_up_or_undo_runs_at_any_depth():

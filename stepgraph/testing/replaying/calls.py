@@ -64,10 +64,12 @@ class RecordedCalls:
         call = this_round[task.item()].call
         for candidate in visit.nearest_first(step) if visit else ():
             for recorded in _calls_in(candidate, task.node.name):
+                is_free = self._takers.get((candidate, recorded.id), call.id) == call.id
+                if not (is_free and alike(recorded.open_call.call, call)):
+                    continue
                 other = this_round.get(recorded.id)
                 belongs_to_another = other and recorded.id != call.id and alike(other.call, call)
-                is_match = not belongs_to_another and alike(recorded.open_call.call, call)
-                if is_match and self._take(candidate, recorded.id, call):
+                if not belongs_to_another and self._take(candidate, recorded.id, call):
                     return recorded
         return None
 

@@ -14,7 +14,7 @@ from stepgraph.state.fields import MISSING
 from stepgraph.state.schema import Values
 from stepgraph.testing.replaying.recording import Step, Visit
 from stepgraph.testing.replaying.steps import is_parked
-from stepgraph.testing.replaying.values import compared_fields, first_mismatch
+from stepgraph.testing.replaying.values import StateComparer, compared_fields
 
 
 class Difference(NamedTuple):
@@ -79,11 +79,13 @@ def why_stuck(step: Step) -> Iterator[str]:
 class VisitComparison:
     """Compares one visit to a graph. `refusal` says why the replay ended early, if its records do not."""
 
-    def __init__(self, turn: int, graph: GraphBuilder, old: Visit, new: Visit, refusal: str | None) -> None:
+    def __init__(
+        self, turn: int, graph: GraphBuilder, old: Visit, new: Visit, refusal: str | None, states: StateComparer
+    ) -> None:
         self._turn, self._graph, self._old, self._new, self._refusal = turn, graph, old, new, refusal
         self._shared = {node for step in old.steps for node in step.nodes} & graph.nodes.keys()
         self._fields = compared_fields(graph.schema, {name for step in old.steps for name in step.after})
-        self._alike: dict[str, tuple[object, object]] = {}
+        self._states = states
 
     def _at(self, step: Step, text: str) -> Difference:
         return Difference(self._turn, step.id, self._old.where, step.nodes, text)
@@ -134,7 +136,8 @@ class VisitComparison:
         for (node, place), recorded in old.children.items():
             if replayed := new.children.get((node, place)):
                 graph = self._graph.nodes[node].graphs[replayed.graph]
-                yield from VisitComparison(self._turn, graph, recorded, replayed, self._refusal).differences()
+                child = VisitComparison(self._turn, graph, recorded, replayed, self._refusal, self._states)
+                yield from child.differences()
 
     def _unasked(self, old: Step) -> Iterator[Difference]:
         for question in old.questions.values():
@@ -143,16 +146,7 @@ class VisitComparison:
                 yield self._at(old, f"The recording {verb} {_subject(question.pause)}, and the replay did not.")
 
     def _of_values(self, step: Step, old: Values, new: Values, when: str) -> Iterator[Difference]:
-        for name in self._fields:
-            recorded, replayed = old.get(name, MISSING), new.get(name, MISSING)
-            known = self._alike.get(name)
-            if known and known[0] is recorded and known[1] is replayed:
-                continue
-            mismatch = first_mismatch(recorded, replayed, name)
-            if mismatch is None:
-                self._alike[name] = recorded, replayed
-                continue
-            path, recorded, replayed = mismatch
+        for path, recorded, replayed in self._states.mismatches(self._old.where, self._fields, old, new):
             text = f"{path} was {_shown(recorded)}{when} in the recording, and is {_shown(replayed)} in the replay."
             yield self._at(step, text)._replace(path=path, recorded=_copy(recorded), replayed=_copy(replayed))
 

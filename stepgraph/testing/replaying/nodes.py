@@ -17,7 +17,7 @@ from stepgraph.runtime.frames import Frame, Task
 from stepgraph.testing.replaying.calls import RecordedCalls, unrecorded
 from stepgraph.testing.replaying.recording import Step, Visit
 from stepgraph.testing.replaying.steps import from_step, giving, parked, task_key
-from stepgraph.testing.replaying.values import states_alike
+from stepgraph.testing.replaying.values import StateComparer, compared_fields
 from stepgraph.testing.replaying.waits import RecordedWaits
 
 
@@ -122,6 +122,7 @@ class Player:
     def __init__(self, plan: ReplayPlan, steer: Callable[[Step], None]) -> None:
         self._plan, self._steer = plan, steer
         self._calls = RecordedCalls(whole_rounds=plan.has_live_model)
+        self._states = StateComparer()
         self._sub_agents: dict[str, Visit | None] = {}
         self.played: dict[str, None] = {}
         self.waits = RecordedWaits()
@@ -185,7 +186,8 @@ class Player:
         """What a node made of the old model's reply says nothing about what it would make of the new one."""
         if not self._plan.has_live_model or node.path in self._plan.recorded:
             return False
-        return not states_alike(task.frame.graph.schema, step.before, task.values)
+        fields = compared_fields(task.frame.graph.schema, step.before)
+        return any(self._states.mismatches(task.frame.state.where, fields, step.before, task.values))
 
     def _beside_live_model(self, node: StandIn, task: Task, step: Step) -> Action:
         result = step.results.get(task_key(task))

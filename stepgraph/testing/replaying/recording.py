@@ -1,7 +1,9 @@
 """A thread's records as turns, visits and steps: the form in which a replay follows them and is compared with them."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from stepgraph.journal import records
@@ -9,8 +11,24 @@ from stepgraph.journal.fold import apply
 from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.records import AnswerRecord, Record, StepFinished, TaskResult, node_of
 from stepgraph.journal.state import GraphState, ThreadState, copy_of, pause_of
+from stepgraph.journal.tasks import TaskState
 from stepgraph.state.changes import Changes
 from stepgraph.state.schema import Values
+
+
+class TaskPlaces:
+    """Finds the place of a task among the tasks of its node, in the open step of one graph."""
+
+    def __init__(self) -> None:
+        self._counted: tuple[list[TaskState], list[int]] = ([], [])
+
+    def of(self, graph: GraphState, index: int) -> int:
+        """The place of the task with this index. A step's tasks are counted only once."""
+        tasks = graph.current_step().tasks
+        if self._counted[0] is not tasks:
+            counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+            self._counted = tasks, [next(counters[task.node]) for task in tasks]
+        return self._counted[1][index]
 
 
 class Question:
@@ -59,7 +77,7 @@ class Step:
         self.played = False
         """Whether the replay took it from the recording."""
 
-    @property
+    @cached_property
     def has_failed_child(self) -> bool:
         """Whether it finished although a child graph did not, because an error edge took the child's failure."""
         return self.record is not None and not all(child.has_ended for child in self.children.values())
@@ -144,6 +162,7 @@ class Recording:
         self._renamed = renamed
         self._thread = ThreadState()
         self._visits: dict[str, Visit] = {}
+        self._places: defaultdict[str, TaskPlaces] = defaultdict(TaskPlaces)
         for record in history:
             self._take(record, self._thread.graphs[record.scope])
 
@@ -218,7 +237,7 @@ class Recording:
             visit.steps[-1] = self._next_step(graph)
 
     def _task_key(self, graph: GraphState, index: int) -> tuple[str, int]:
-        return self._name(graph.current_step().tasks[index].node), place_of(graph, index)
+        return self._name(graph.current_step().tasks[index].node), self._places[graph.scope].of(graph, index)
 
     def _enter(self, record: records.ChildEntered, graph: GraphState, visit: Visit) -> None:
         open_step = graph.current_step()
@@ -226,9 +245,3 @@ class Recording:
         node, place = self._task_key(graph, record.task)
         child = Visit((*visit.where, record.graph or node), record, self._next_step(state), item)
         self._visits[state.scope] = visit.steps[-1].children[node, place] = child
-
-
-def place_of(graph: GraphState, index: int) -> int:
-    """The place of a task of the open step among the tasks of its node."""
-    tasks = graph.current_step().tasks
-    return sum(other.node == tasks[index].node for other in tasks[:index])

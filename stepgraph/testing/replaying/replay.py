@@ -20,6 +20,7 @@ from stepgraph.testing.replaying.differences import Difference, VisitComparison,
 from stepgraph.testing.replaying.nodes import ReplayPlan
 from stepgraph.testing.replaying.recording import Recording, Turn
 from stepgraph.testing.replaying.sources import ScratchStore, Source, open_source
+from stepgraph.testing.replaying.values import StateComparer
 
 
 class Replay(NamedTuple):
@@ -122,8 +123,9 @@ class ThreadReplay:
         self.result = Replay(difference, list(callers.player.played), run)
 
     def _differences(self, graph: GraphBuilder) -> Iterator[Difference]:
+        states = StateComparer()
         for number, (old, new) in enumerate(zip(self.recorded, self.replayed, strict=False), 1):
-            yield from VisitComparison(number, graph, old.root, new.root, self._refusal).differences()
+            yield from VisitComparison(number, graph, old.root, new.root, self._refusal, states).differences()
         if self._refusal:
             number = min(len(self.replayed) + 1, len(self.recorded))
             first = self.recorded[number - 1].root.steps[0]

@@ -18,7 +18,7 @@ from stepgraph.state.changes import Change
 from stepgraph.state.fields import Field
 from stepgraph.state.schema import Changes, Schema, Values
 from stepgraph.state.updates import Overwrite, Writes
-from stepgraph.testing.replaying.recording import Step, place_of
+from stepgraph.testing.replaying.recording import Step, TaskPlaces
 
 _PARKED = "parked by the replay"
 
@@ -40,7 +40,8 @@ def is_parked(pause: Pause) -> bool:
 
 def task_key(task: Task) -> tuple[str, int]:
     """The task's node, and its place among the tasks of that node."""
-    return task.node.name, place_of(task.frame.state, task.state.index)
+    places: TaskPlaces = task.frame.scratch.setdefault(TaskPlaces, TaskPlaces())
+    return task.node.name, places.of(task.frame.state, task.state.index)
 
 
 def as_update(
@@ -114,6 +115,8 @@ def _goto(task: Task, step: Step, record: StepFinished) -> list[str | Send] | No
     name, place = task_key(task)
     edges = {edge.label: edge for edge in task.frame.graph.builder.edges_from(name) if edge.kind == "goto"}
     labels = [label for label in step.routes.get(name, ()) if label in edges]
+    if not labels:
+        return None
     sends = [entry for entry in (*record.next.ready, *record.next.waiting) if isinstance(entry, Sent)]
     goto: list[str | Send] = []
     for label in labels:
@@ -122,4 +125,4 @@ def _goto(task: Task, step: Step, record: StepFinished) -> list[str | Send] | No
             goto.append(label)
         elif not place:
             goto += sent
-    return goto if labels else None
+    return goto

@@ -4,7 +4,8 @@ A model that gives the same reply twice gives it with other ids, token counts an
 is the order of a dict's keys.
 """
 
-from collections.abc import Container
+import operator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from stepgraph.frozen import attributes, is_structure, same
@@ -78,6 +79,37 @@ def compared_fields(schema: Schema, recorded: Container[str]) -> list[str]:
     return [name for name in public if name in recorded and name != "usage_cost"]
 
 
-def states_alike(schema: Schema, recorded: Values, replayed: Values) -> bool:
-    """Whether two states count as the same."""
-    return all(alike(recorded[name], replayed.get(name, MISSING)) for name in compared_fields(schema, recorded))
+class StateComparer:
+    """Compares the states of successive steps. It skips what it has found alike before, such as earlier messages."""
+
+    def __init__(self) -> None:
+        self._alike: dict[tuple[str, ...], tuple[object, object]] = {}
+        """By graph and field, the last two values that were alike."""
+
+    def mismatches(
+        self, where: tuple[str, ...], fields: Iterable[str], recorded: Values, replayed: Values
+    ) -> Iterator[Mismatch]:
+        """The first mismatch in each of these fields of the graph at `where`."""
+        for name in fields:
+            key, old, new = (*where, name), recorded.get(name, MISSING), replayed.get(name, MISSING)
+            is_known = key in self._alike and _still_alike(old, new, *self._alike[key])
+            mismatch = None if is_known else first_mismatch(old, new, name)
+            if mismatch:
+                yield mismatch
+            else:
+                self._alike[key] = old, new
+
+
+def _still_alike(old: object, new: object, old_before: object, new_before: object) -> bool:
+    """Whether two values are the ones that were alike before, or are those lists with alike items added."""
+    if old is old_before and new is new_before:
+        return True
+    added_old, added_new = _added_to(old_before, old), _added_to(new_before, new)
+    return added_old is not None and added_new is not None and alike(added_old, added_new)
+
+
+def _added_to(before: object, now: object) -> list[object] | None:
+    """The items that a list has gained at its end, or None if it has changed in any other way."""
+    if not (isinstance(before, list) and isinstance(now, list)) or len(now) < len(before):
+        return None
+    return now[len(before) :] if all(map(operator.is_, before, now)) else None
