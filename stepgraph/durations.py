@@ -25,7 +25,7 @@ def to_seconds(duration: Duration, option: str, error: Callable[[str], Exception
     return seconds
 
 
-def to_timeout(duration: Duration, option: str, error: type[Exception] = GraphError) -> float:
+def to_timeout(duration: Duration, option: str, error: Callable[[str], Exception] = GraphError) -> float:
     """Do as `to_seconds` does, for a duration that must be more than zero."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, int | float) and not seconds > 0:

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.provider import DIALECTS, PROTOCOLS, Provider
+from tests.support.ways import fewer_ways  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

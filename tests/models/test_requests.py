@@ -117,7 +117,7 @@ def test_extra_can_take_a_field_away(provider):
         ("dashscope", {"thinking": "low"}, "budget"),
         ("dashscope", {"thinking": True, "tool_choice": "f"}, "cannot be forced"),
         ("dashscope", {"extra": {"incremental_output": False}}, "cannot set"),
-        ("dashscope", {"timeout": 0}, "timeout is"),
+        ("dashscope", {"timeout": 0}, "timeout must be more than 0 seconds; got 0"),
         ("dashscope", {"max_retries": -1}, "max_retries is"),
         ("dashscope", {"endpoint": "vision"}, "endpoint is"),
     ],

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import httpx
 
-from stepgraph.durations import Duration, to_seconds
+from stepgraph.durations import Duration, to_timeout
 from stepgraph.errors import ModelError
 from stepgraph.models.http.server import Server
 from stepgraph.models.options import bad_option
@@ -55,9 +55,7 @@ class Endpoints:
             self._base = httpx.URL(server.base_url)
         except httpx.InvalidURL as error:
             raise bad_option(f"The base URL cannot be used: {error}") from None
-        self._timeout = min(to_seconds(timeout, "timeout", bad_option), LONGEST_TIMEOUT)
-        if not self._timeout:
-            raise bad_option(f"timeout is a number of seconds or a timedelta, above 0; got {timeout!r}.")
+        self._timeout = min(to_timeout(timeout, "timeout", bad_option), LONGEST_TIMEOUT)
         self._key_header = server.key.header
         self._own_headers = headers
         self._latest: tuple[object, Endpoint] | None = None
