@@ -291,10 +291,12 @@ def main():
     parser.add_argument("--forgetful", action="store_true", help="make the store lose commits, to see the audit fail")
     options = parser.parse_args()
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["asyncio", "sqlite3", "networkx", "pydantic.type_adapter", "stepgraph.testing"])
     tally, began = Counter(), time.monotonic()
     with tempfile.TemporaryDirectory() as options.folder:
         options.store = options.store or str(Path(options.folder, "runs.db"))
+        # The victims and the racers start with all the modules that a runtime on this store has needed here.
+        Runtime(shop(options.folder), options.store).close()
+        processes.set_forkserver_preload([name for name in sys.modules if not name.startswith("__")])
         for part in (kills, races):
             part(processes, random.Random(options.seed), options, tally)
     for name in [*sorted(tally.keys() - FAULTS), *FAULTS]:

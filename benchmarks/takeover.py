@@ -41,13 +41,14 @@ def _seen(thread, doing):
 
 
 def _work(number, ctx, key):
+    work_seconds = float(os.environ["WORK_SECONDS"])
     _seen(ctx.thread, number)
     # The first round and the last wait for a sign, so that every thread is under way when the trouble comes.
     while not Path(os.environ["LEDGER"], "struck" if number == ROUNDS - 1 else "go").exists():
-        time.sleep(0.1)
-    time.sleep(random.uniform(0, WORK_SECONDS))
+        time.sleep(work_seconds)
+    time.sleep(random.uniform(0, work_seconds))
     _note(ctx.thread, "effect", number, key)
-    time.sleep(random.uniform(0, WORK_SECONDS))
+    time.sleep(random.uniform(0, work_seconds))
     return "done"
 
 
@@ -84,7 +85,10 @@ def _taken_over(runtime, ledgers, survivor):
             asked = [pause.created for pause in runtime.get(thread).pauses]
             if signs := asked + [at for _, at in _sightings(ledgers[thread], survivor)]:
                 times[thread] = min(signs)
-        return len(times) == len(ledgers) or time.sleep(0.5)
+        if len(times) < len(ledgers):
+            # Reading many threads too often would slow the survivor down.
+            time.sleep(len(ledgers) / 200)
+        return len(times) == len(ledgers)
 
     until(all_taken)
     return times.values()
@@ -108,12 +112,16 @@ def _audit(run, ledger, tally):
     tally["threads completed in the end"] += run.output == "Done."
 
 
-def trial(fate, count, store, temporal):
-    """The counts, and the seconds that each take-over needed. `fate` is "killed" or "frozen"."""
+def trial(fate, count, store, temporal, *, work_seconds=WORK_SECONDS, on_strike=lambda store, threads: None):
+    """The counts, and the seconds that each take-over needed.
+
+    `fate` is "killed" or "frozen". `on_strike` is called after that, with the store and the victim's threads.
+    """
     queue, tally = f"takeover-{os.urandom(4).hex()}", Counter(dict.fromkeys(FAULTS, 0))
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        workers = [stack.enter_context(worker(__file__, store, temporal, queue, LEDGER=folder)) for _ in range(2)]
+        variables = {"LEDGER": folder, "WORK_SECONDS": str(work_seconds)}
+        workers = [stack.enter_context(worker(__file__, store, temporal, queue, **variables)) for _ in range(2)]
         client = Client(stack.enter_context(Runtime(graph, store)), temporal.address, queue=queue)
         ledgers = {thread: Ledger(folder, thread) for thread in (f"{queue}-{number}" for number in range(count))}
         for thread in ledgers:
@@ -129,6 +137,7 @@ def trial(fate, count, store, temporal):
         until(lambda: sum(len(ledger.read("effect")) for ledger in held.values()) >= len(held) * ROUNDS // 4)
         victim.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
         struck = time.time()
+        on_strike(client.runtime.store, held)
         Path(folder, "struck").touch()
         seconds = [at - struck for at in _taken_over(client.runtime, held, survivor)]
 
@@ -137,7 +146,7 @@ def trial(fate, count, store, temporal):
         runs = [client.wait(thread, PATIENCE) for thread in ledgers]
         if fate == "frozen":
             # It gets the time to do what harm it can. Nobody can tell the outcome of its calls before it has ended.
-            time.sleep(10 * WORK_SECONDS)
+            time.sleep(10 * work_seconds)
             victim.terminate()
             victim.wait(PATIENCE)
         for run in runs:

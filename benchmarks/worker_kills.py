@@ -97,18 +97,27 @@ class Setting:
     temporal: str | None
     careless: bool = False
     forgetful: bool = False
+    first_tick: float = 0
 
     @property
     def queue(self):
         return Path(self.folder).name
 
 
+def time_of_tick(thread):
+    return datetime.fromisoformat(thread.removeprefix("tick-")).timestamp()
+
+
 def work(setting, busy, _):
     runtime = Runtime(shop(setting.folder, lambda: setattr(busy, "value", 1)), setting.store)
     if setting.forgetful:
-        # A worker calls `accept` only for ticks. This one drops those of odd seconds.
+        # A worker calls `accept` only for ticks. This one drops the first.
         accept, nothing = runtime.accept, SimpleNamespace(created=0)
-        runtime.accept = lambda *given, **more: nothing if int(more["thread"][-2]) % 2 else accept(*given, **more)
+
+        def accept_unless_first(given, thread, **options):
+            return nothing if time_of_tick(thread) == setting.first_tick else accept(given, thread=thread, **options)
+
+        runtime.accept = accept_unless_first
     run_worker(runtime, setting.temporal, queue=setting.queue)
 
 
@@ -211,13 +220,18 @@ def audit_ticks(runtime, setting, first, last, tally):
     threads = sorted(runtime.threads(metadata={"schedule": "tick"}), key=lambda info: info.thread)
     expected = first
     for info in threads:
-        tick = datetime.fromisoformat(info.thread.removeprefix("tick-")).timestamp()
+        tick = time_of_tick(info.thread)
         reports = len(Ledger(setting.folder, info.thread).read("effect"))
         tally["lost ticks"] += tick > expected or not reports
         tally["repeated effects"] += tick < expected or reports > 1
         expected = math.floor(max(tick, info.created)) + 1
     tally["lost ticks"] += expected < last
     tally["ticks"] = len(threads)
+
+
+def has_whole_order(folder):
+    """Whether a submitter has lived to send the last request of an order that ships."""
+    return any(["signal:b"] in Ledger(folder, path.name).read("stored") for path in Path(folder).glob("ships-*"))
 
 
 def trial(kills, setting, seed=1):
@@ -228,7 +242,7 @@ def trial(kills, setting, seed=1):
     with ExitStack() as stack:
         # This process forks, so it must not reach Temporal. The workers' sweep finds what it stores.
         client = Client(stack.enter_context(Runtime(shop(setting.folder), setting.store)), queue=setting.queue)
-        first_tick = client.schedule("tick", "* * * * * *").due
+        first_tick = setting.first_tick = client.schedule("tick", "* * * * * *").due
         victims = [Victim(role, setting) for role in (work, work, send, send)]
         for victim in victims:
             stack.callback(victim.kill)
@@ -240,9 +254,10 @@ def trial(kills, setting, seed=1):
                 victim.start()
                 tally["workers killed" if victim.role is work else "submitters killed"] += 1
             settle_doubts(client, setting, tally)
+        until(lambda: has_whole_order(setting.folder), PATIENCE)
         for submitter in victims[2:]:
             submitter.kill()
-        until(lambda: client.schedules()[0].due > first_tick + 2, PATIENCE)
+        until(lambda: client.schedules()[0].due > first_tick + 1, PATIENCE)
         last_tick = client.schedules()[0].due
         client.unschedule("tick")
         tally["threads left undone"] += len(drain(client, setting, tally))

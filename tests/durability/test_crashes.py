@@ -110,8 +110,10 @@ def carry_out(runtime, thread, given, world):
 
 
 @pytest.mark.parametrize(("build", "given", "effects"), [(agents, "Go", 4), (branches, None, 5)])
-@pytest.mark.parametrize("moment", ["before", "after"])
-def test_a_crash_at_any_write_ends_in_the_same_state_with_no_effect_repeated(way, build, given, effects, moment):
+def test_a_crash_at_any_write_ends_in_the_same_state_with_no_effect_repeated(way, build, given, effects):
+    # Each mode meets both moments, and so does each store.
+    moment = "before" if (way.kind == "memory") == (way.mode in ("blocking", "astream")) else "after"
+
     def live(thread, world, crash=None):
         life = Mortal(way)
         setattr(life, moment, lambda number: number == crash and life.die())

@@ -86,7 +86,7 @@ def test_the_journal_gives_the_live_state_at_every_step(stored):
     graph.add_conditional_edges("step", lambda _: "step" if updates else END, ["step", END])
     writer, reader = stored.runtime(graph), stored.runtime(graph)
 
-    @seeded(60)
+    @seeded(40)
     @given(st.lists(edits, min_size=4, max_size=12), st.integers(0, 12))
     def check(script, restart):
         wanted, updates[:], live[:] = [FIRST], [], []

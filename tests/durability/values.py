@@ -125,8 +125,19 @@ _hashable = st.recursive(
 )
 
 
+def _opaque(strategy):
+    """The same values. Hypothesis does not look inside, which for nested strategies takes it seconds."""
+
+    @st.composite
+    def drawn(draw):
+        return draw(strategy)
+
+    return drawn()
+
+
 def _around(inner):
-    items, entries = st.lists(inner, max_size=3), st.dictionaries(texts | _hashable, inner, max_size=3)
+    inner = _opaque(inner)
+    items, entries = st.lists(inner, max_size=3), st.dictionaries(texts | _opaque(_hashable), inner, max_size=3)
     return st.one_of(
         items,
         entries,

@@ -4,11 +4,31 @@ import threading
 
 import pytest
 
+from stepgraph.stores import open_store
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.key_value import KeyValueStore
+from stepgraph.stores.memory import MemoryStore
 from stepgraph.testing import StoreContract
 from tests.support.servers import until
 from tests.support.stored import claim, started
+
+
+@pytest.fixture(scope="module")
+def shared_schema(postgres):
+    """Emptying a schema is much quicker than making one."""
+    url = postgres.url(schema="contract", lease_seconds=100)
+    open_store(url).close()
+    return url
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def place(request, tmp_path):
+    if request.param != "postgres":
+        return MemoryStore() if request.param == "memory" else tmp_path / "runs.db"
+    url = request.getfixturevalue("shared_schema")
+    deletes = (f"DELETE FROM contract.{table}" for table in ("threads", "entries", "snapshots", "inbox", "items"))
+    request.getfixturevalue("postgres").sql("; ".join(deletes))
+    return url
 
 
 class TestPlainStore(StoreContract):

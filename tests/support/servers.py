@@ -14,6 +14,7 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -115,6 +116,18 @@ class Database(Server):
             return self.sql("SELECT 1")
 
 
+@cache
+def _empty_cluster():
+    """A folder that lasts as long as this process. Copying its cluster is quicker than making another."""
+    folder = tempfile.TemporaryDirectory(prefix="stepgraph-")
+    if AS_OWNER:
+        shutil.chown(folder.name, AS_OWNER["user"])
+    Path(folder.name, "password").write_text(PASSWORD)
+    options = ["-Ddata", "-Utester", "--pwfile=password", "--auth=password", "-EUTF8", "--no-locale", "--no-sync"]
+    subprocess.run([program("initdb"), *options], check=True, capture_output=True, cwd=folder.name, **AS_OWNER)
+    return folder
+
+
 class Postgres(Database):
     """`stop()` is a crash, after which `start()` recovers from the log. `stop(signal.SIGINT)` is a clean shutdown."""
 
@@ -124,9 +137,7 @@ class Postgres(Database):
         self.fsync = fsync
 
     def prepare(self):
-        (self.folder / "password").write_text(PASSWORD)
-        options = ["-Ddata", "-Utester", "--pwfile=password", "--auth=password", "-EUTF8", "--no-locale", "--no-sync"]
-        subprocess.run([program("initdb"), *options], check=True, capture_output=True, cwd=self.folder, **self.user)
+        subprocess.run(["cp", "-Rp", Path(_empty_cluster().name, "data"), self.folder], check=True, **self.user)
 
     def command(self):
         settings = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", f"--fsync={self.fsync}"]
@@ -170,14 +181,20 @@ class PgBouncer(Database):
 
 
 class Temporal(Server):
+    """By default its timers take a second at least. With `exact_timers` they do not."""
+
     user = {}  # noqa: RUF012
+
+    def __init__(self, exact_timers=False):
+        self._settings = ['--dynamic-config-value=history.timerProcessorMaxTimeShift="20ms"'] if exact_timers else []
 
     @property
     def address(self):
         return f"127.0.0.1:{self.port}"
 
     def command(self):
-        return [program("temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(self.port)]
+        address = ["--ip", "127.0.0.1", "--port", str(self.port)]
+        return [program("temporal"), "server", "start-dev", "--headless", *address, *self._settings]
 
     def answers(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

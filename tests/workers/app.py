@@ -6,9 +6,8 @@ import time
 from pathlib import Path
 
 from benchmarks.crashes import Ledger
-from stepgraph import Approval, Context, Runtime, Sleep, ToolCall, WaitFor, tool, tool_loop
+from stepgraph import Approval, Context, Sleep, ToolCall, WaitFor, tool, tool_loop
 from stepgraph.testing import ScriptedModel
-from stepgraph.workers import run_worker
 from tests.support.servers import until
 
 
@@ -45,7 +44,7 @@ def hook(word: str) -> str:
 
 
 def nap(word: str) -> str:
-    return Sleep(0.2)
+    return Sleep(0.05)
 
 
 def release(word: str, ctx: Context) -> None:
@@ -92,15 +91,4 @@ def reply(messages):
 
 
 graph = tool_loop(ScriptedModel(reply), list(TOOLS.values()), approve=["pay"], max_rounds=100)
-graph.insert_before("approval", "deadline", Approval(["hurry"], timeout=0.5))
-
-if __name__ == "__main__":
-    run_worker(
-        Runtime(graph, os.environ["STORE"]),
-        os.environ["TEMPORAL"] or None,
-        queue=os.environ["QUEUE"],
-        deps=make_deps,
-        on_ready=lambda: print("Ready."),
-        concurrency=int(os.environ["CONCURRENCY"]),
-        max_attempts=int(os.environ["MAX_ATTEMPTS"]),
-    )
+graph.insert_before("approval", "deadline", Approval(["hurry"], timeout=0.1))

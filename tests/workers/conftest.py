@@ -12,13 +12,16 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def temporal():
-    with Temporal() as server:
+    with Temporal(exact_timers=True) as server:
         yield server
 
 
 def new_fleet(request, folder):
     engine, kind = request.param.split("-")
-    store = request.getfixturevalue("postgres").new_store() if kind == "postgres" else folder / "runs.db"
+    store = folder / "runs.db"
+    if kind == "postgres":
+        # No lease may lapse by accident on a busy machine.
+        store = request.getfixturevalue("postgres").new_store(lease_seconds=100)
     return Fleet(store, request.getfixturevalue("temporal") if engine == "temporal" else None, folder)
 
 

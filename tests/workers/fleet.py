@@ -12,8 +12,9 @@ from stepgraph.background import wait_for
 from stepgraph.workers import Client
 from stepgraph.workers.connection import connect
 from stepgraph.workers.workflow import workflow_id
-from tests.support.servers import Command, until, worker
+from tests.support.servers import until, worker
 from tests.workers import app
+from tests.workers.forked import ForkedWorker
 
 PATIENCE = 90
 ON_TEMPORAL = pytest.mark.parametrize("fleet", ["temporal-postgres"], indirect=True, scope="session")
@@ -29,13 +30,13 @@ class Fleet(ExitStack):
         self.client = Client(self.runtime, self.address, queue=self.queue)
         self.sdk = wait_for(connect(self.address, "default")) if temporal else None
 
-    def start(self):
+    def start_command(self):
+        """Start `stepgraph worker`."""
         return self.enter_context(worker(app.__file__, self.store, self.temporal, self.queue, LEDGER=str(self.folder)))
 
-    def start_small(self, concurrency=1, max_attempts=2):
-        settings = {"STORE": self.store, "TEMPORAL": self.address or "", "QUEUE": self.queue}
-        settings |= {"CONCURRENCY": str(concurrency), "MAX_ATTEMPTS": str(max_attempts)}
-        return self.enter_context(Command(app.__file__, ready="Ready.", LEDGER=str(self.folder), **settings))
+    def start(self, **options):
+        """Start `run_worker` with these options."""
+        return self.enter_context(ForkedWorker(self.folder, self.store, self.address, queue=self.queue, **options))
 
     def wait(self, thread):
         return self.client.wait(thread, PATIENCE)

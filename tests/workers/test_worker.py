@@ -20,13 +20,13 @@ def test_threads_that_wait_take_up_no_room_on_a_worker(idle):
     paused = [idle.client.submit("pay") for _ in range(3)]
     idle.client.submit("a", thread=paused[0])
     idle.client.submit("a", delay=3600)
-    idle.start_small()
+    idle.start(concurrency=1)
     assert [idle.wait(thread).status for thread in paused] == ["paused"] * 3
     assert idle.wait(idle.client.submit("a")).status == "completed"
 
 
 def test_sigterm_stops_at_the_end_of_the_step_and_another_worker_goes_on(idle):
-    first = idle.start()
+    first = idle.start_command()
     thread = idle.held("hold a")
     first.process.terminate()
     until(lambda: "Stopping" in first.log)
@@ -43,15 +43,18 @@ def test_sigterm_stops_at_the_end_of_the_step_and_another_worker_goes_on(idle):
 def test_a_second_signal_ends_a_worker_at_once(idle):
     worker = idle.start()
     idle.held("hold")
-    worker.process.send_signal(signal.SIGINT)
+    worker.send_signal(signal.SIGINT)
     until(lambda: "Stopping" in worker.log)
-    worker.process.send_signal(signal.SIGINT)
-    assert worker.process.wait(PATIENCE) == -signal.SIGINT
+    worker.send_signal(signal.SIGINT)
+    assert worker.exit_code() == -signal.SIGINT
 
 
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_a_lost_worker_s_threads_are_taken_over_and_no_effect_is_repeated(postgres, temporal, fate):
-    tally, seconds = takeover.trial(fate, 12, postgres.new_store(), temporal)
+    def lapse_early(store, threads):
+        postgres.sql(f"UPDATE {store.schema}.threads SET expires = now() WHERE thread = ANY (%s)", [list(threads)])
+
+    tally, seconds = takeover.trial(fate, 12, postgres.new_store(), temporal, work_seconds=0.02, on_strike=lapse_early)
     assert [tally[name] for name in takeover.FAULTS] == [0, 0, 0]
     assert tally["threads completed in the end"] == 12
     assert seconds
@@ -64,7 +67,7 @@ def test_the_workers_give_up_on_a_thread_that_their_graph_cannot_resume(idle):
     client = Client(runtime, idle.sdk, queue=idle.queue)
     thread = runtime.run("a").thread
     client.answer(thread)
-    worker = idle.start_small()
+    worker = idle.start(max_attempts=2)
     with pytest.raises(WorkerError, match=r"gave up on thread.*GraphChangedError.*secret"):
         client.wait(thread, PATIENCE)
     if idle.temporal:
@@ -76,9 +79,9 @@ def test_the_workers_give_up_on_a_thread_that_their_graph_cannot_resume(idle):
 def restart_until(fleet, condition, **options):
     """Start a worker whenever the last has died, as a supervisor would, and return the one that is alive."""
     while True:
-        worker = fleet.start_small(**options)
-        until(lambda: condition() or worker.process.poll() is not None)  # noqa: B023
-        if worker.process.poll() is None:
+        worker = fleet.start(**options)
+        until(lambda: condition() or not worker.process.is_alive())  # noqa: B023
+        if worker.process.is_alive():
             return worker
 
 
@@ -148,9 +151,12 @@ def test_a_worker_touches_only_what_was_handed_to_its_queue(idle):
 def test_a_worker_outlasts_an_outage_of_the_database(request, tmp_path, engine):
     temporal = request.getfixturevalue("temporal") if engine == "temporal" else None
     with Postgres() as database, Fleet(database.new_store(retry_seconds=0.2), temporal, tmp_path) as fleet:
-        worker = fleet.start_small()
-        thread = fleet.client.submit("a", delay=1)
+        worker = fleet.start(max_attempts=2)
+        # The thread becomes due and the database goes down before the worker can look.
+        worker.send_signal(signal.SIGSTOP)
+        thread = fleet.client.submit("a")
         database.stop()
+        worker.send_signal(signal.SIGCONT)
         until(lambda: "waits for the store" in worker.log)
         database.start()
         assert (fleet.wait(thread).status, fleet.did(thread)) == ("completed", ["a"])
