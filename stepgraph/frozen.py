@@ -190,7 +190,7 @@ def other_contents(structure: object) -> list[object]:
         return []
     if is_model(type(structure)):
         return list(hidden_of(structure))
-    return sorted(extra_attributes(structure).items())
+    return [*sorted(extra_attributes(structure).items())]
 
 
 def _rebuild_list(items: Collection[Value], convert: Convert) -> list[Value]:

@@ -73,7 +73,7 @@ class Field:
         self._set_whole = frozenset() if self.reducer else self.type.atoms - {str}
         # Items of these types can be appended as they are.
         self._ready_items = self.type.part_atoms[0] if self.type.container is list else frozenset()
-        if type(self.reducer) is Append:
+        if isinstance(self.reducer, Append):
             self._ready_items &= self.reducer.kinds
 
     def _take_notes(self, notes: Sequence[Value]) -> list[object]:
