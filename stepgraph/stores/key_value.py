@@ -14,7 +14,7 @@ from typing import TypeVar
 import msgspec
 import orjson
 
-from stepgraph.durations import to_seconds
+from stepgraph.durations import to_timeout
 from stepgraph.errors import StoreError, ThreadError
 from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Store, busy, lost, unknown
@@ -120,11 +120,14 @@ class KeyValueStore(Store):
     Args:
         lease_seconds: How long the thread of a writer that died stays busy. The machines' clocks must agree to well
             within this time, or a live writer may lose its thread.
+
+    Raises:
+        StoreError: `lease_seconds` is not above 0.
     """
 
     @suggests_keywords
     def __init__(self, *, lease_seconds: float | timedelta = 5) -> None:
-        self._lease_seconds = to_seconds(lease_seconds, "lease_seconds", StoreError)
+        self._lease_seconds = to_timeout(lease_seconds, "lease_seconds", StoreError)
         self._keeper = LeaseKeeper(self._renew, self._lease_seconds)
 
     @abstractmethod

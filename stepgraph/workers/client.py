@@ -18,8 +18,8 @@ from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Head
 from stepgraph.workers import following
 from stepgraph.workers.due import hand_over, is_set_aside, take_back
+from stepgraph.workers.scheduler import Scheduler, remove_schedule
 from stepgraph.workers.settings import DEFAULT_QUEUE, Temporal, check_settings
-from stepgraph.workers.timetable import Timetable, remove_schedule
 
 if TYPE_CHECKING:
     from stepgraph.workers.connection import Waker
@@ -68,7 +68,7 @@ class Client(Generic[S, Out]):
     ) -> None:
         check_settings(runtime, temporal, queue, namespace)
         self.runtime, self.queue = runtime, queue
-        self._timetable = Timetable(runtime, queue)
+        self._scheduler = Scheduler(runtime, queue)
         self._waker: Waker | None = None
         if temporal is not None:
             from stepgraph.workers import connection
@@ -279,7 +279,7 @@ class Client(Generic[S, Out]):
         timezone: str = "UTC",
         metadata: Mapping[str, object] | None = None,
     ) -> Schedule:
-        """Have the workers start a new thread at each tick of a timetable. A schedule of the same name is replaced.
+        """Have the workers start a thread at each tick of a cron expression. It replaces a schedule of that name.
 
         After downtime, all the missed ticks together start one thread. Calling this at each start-up is safe.
 
@@ -294,11 +294,11 @@ class Client(Generic[S, Out]):
             StateError: If the input does not fit the state.
             WorkerError: If `cron` or `timezone` is wrong, or another queue has a schedule of this name.
         """
-        return self._timetable.set(name, cron, input, timezone, metadata)
+        return self._scheduler.set(name, cron, input, timezone, metadata)
 
     def schedules(self) -> list[Schedule]:
         """List this queue's schedules, by name."""
-        return self._timetable.schedules()
+        return self._scheduler.schedules()
 
     def unschedule(self, name: str) -> None:
         """Remove a schedule. The threads that it has started go on.
@@ -338,9 +338,10 @@ class Client(Generic[S, Out]):
         if info is None:
             return None
         still_open = [pause.id for pause in info.pauses]
-        for name in (name for name in answers or () if name not in still_open):
+        closed = [name for name in answers or () if name not in still_open]
+        if closed:
             raise PauseClosedError(
-                f"Thread {thread!r} has no open pause {name!r:.60}: it is unknown or already answered."
+                f"Thread {thread!r} has no open pause {closed[0]!r:.60}: it is unknown or already answered."
             ) from None
         # A failed or paused thread that someone merely looks at is busy too, and that caller will not go on with it.
         return None if answers or info.status in ("failed", "paused") else info.head

@@ -58,6 +58,7 @@ def _changes(runtime: Runtime, driver: Driver) -> Iterator[Callable[[float], Ste
 
 
 def wait(runtime: Runtime, driver: Driver, thread: str, seconds: float) -> Steps[Run]:
+    """Do what `Client.wait` says. A thread that is at rest already needs no watcher."""
     deadline = time.monotonic() + seconds
     look = Read(partial(_at_rest, runtime, thread))
     run: Run | None = yield look
@@ -74,6 +75,7 @@ def wait(runtime: Runtime, driver: Driver, thread: str, seconds: float) -> Steps
 
 
 def events(runtime: Runtime, driver: Driver, thread: str, after: int) -> Steps[None]:
+    """Do what `Client.events` says."""
     tail: Tail = yield Read(partial(runtime.tail, thread, after=after, children=True))
     with _changes(runtime, driver) as next_change:
         while True:

@@ -37,15 +37,15 @@ class WorkerTask:
     def is_working(self) -> bool:
         return not (self.task.done() or self.task.get_loop().is_closed())
 
-    async def stop(self, patience: float | None = None) -> None:
-        """End each run after its current step, or in mid-step once `patience` is spent."""
+    async def stop(self, grace_seconds: float | None = None) -> None:
+        """End each run after its current step, or in mid-step once `grace_seconds` have passed."""
         if not self.is_working:
             return
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(grace_seconds):
                 await self._runner.stop()
         except TimeoutError:
-            logger.warning("Interrupting the steps of %d threads.", len(self._runner.in_hand))
+            logger.warning("Interrupting the steps of %d threads.", len(self._runner.active))
         finally:
             self.task.cancel()
             await asyncio.wait([self.task])
@@ -54,7 +54,7 @@ class WorkerTask:
         try:
             await wake_threads(runtime, self._runner, options)
         finally:
-            runs = list(self._runner.in_hand.values())
+            runs = list(self._runner.active.values())
             for run in runs:
                 run.cancel()
             await asyncio.gather(*runs, return_exceptions=True)

@@ -37,7 +37,7 @@ def _on_signal(stop: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def _audible() -> Iterator[None]:
+def _logging_to_stderr() -> Iterator[None]:
     """No caller sees a worker's errors, so its log goes to standard error unless the program has set logging up."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
@@ -91,7 +91,7 @@ def run_worker(
         wake_threads = await _waking(temporal, namespace)
         stopped = asyncio.Event()
         stop = partial(call_on, asyncio.get_running_loop(), stopped.set)
-        with _audible(), _on_signal(stop) if has_signals else nullcontext():
+        with _logging_to_stderr(), _on_signal(stop) if has_signals else nullcontext():
             work = WorkerTask(runtime, options, partial(runtime.arun_due, deps=options.make_deps()), wake_threads)
             work.task.add_done_callback(lambda _: stopped.set())
             if on_ready:

@@ -40,41 +40,41 @@ class Runner:
     """Runs due threads, and sets aside those that get nowhere.
 
     Attributes:
-        in_hand: The task that attends to each thread, by the thread's name.
+        active: The task of each try that is under way, by its thread's name.
         is_stopping: Whether no further step is to begin.
     """
 
     def __init__(self, runtime: Runtime, run_due: RunDue, max_attempts: int) -> None:
         self._runtime, self._run_due, self._max_attempts = runtime, run_due, max_attempts
-        self._suspects = Suspects(lambda: len(self.in_hand))
+        self._suspects = Suspects(lambda: len(self.active))
         self._errors: dict[str, tuple[float, int]] = {}
         """For each thread whose last try raised: when its head was last written, and how many tries have since."""
-        self.in_hand: dict[str, asyncio.Task[Setback | None]] = {}
+        self.active: dict[str, asyncio.Task[Setback | None]] = {}
         self.is_stopping = False
 
-    def attend(self, head: Head) -> "asyncio.Task[Setback | None]":
+    def start(self, head: Head) -> "asyncio.Task[Setback | None]":
         """Begin a try at a thread, unless one is under way here. The task raises no `Exception`."""
-        if head.thread not in self.in_hand:
-            self.in_hand[head.thread] = asyncio.create_task(self._attend(head))
-        return self.in_hand[head.thread]
+        if head.thread not in self.active:
+            self.active[head.thread] = asyncio.create_task(self._try_and_tidy_up(head))
+        return self.active[head.thread]
 
     async def stop(self) -> None:
         """End each run after its current step, and wait for that."""
         self.is_stopping = True
-        while self.in_hand:
+        while self.active:
             # A run that has not claimed its thread yet does not hear this, so it is said again.
-            for thread in self.in_hand:
+            for thread in self.active:
                 self._runtime.stop(thread)
-            await asyncio.wait(self.in_hand.values(), timeout=POLL_SECONDS)
+            await asyncio.wait(self.active.values(), timeout=POLL_SECONDS)
 
-    async def _attend(self, head: Head) -> Setback | None:
+    async def _try_and_tidy_up(self, head: Head) -> Setback | None:
         try:
             return await self._try(head)
         except Exception as error:
             logger.warning("Thread %r waits for the store. %s", head.thread, describe_error(error))
             return Setback(OUTAGE_SECONDS)
         finally:
-            del self.in_hand[head.thread]
+            del self.active[head.thread]
 
     async def _try(self, head: Head) -> Setback | None:
         errors = self._errors.pop(head.thread, None)
@@ -115,14 +115,15 @@ class Runner:
                 return
             run = asyncio.ensure_future(self._run_due(head.thread))
             try:
-                while not run.done() and await in_thread(self._is_unproven, head.thread):
+                while not run.done() and await in_thread(self._is_still_suspect, head.thread):
                     await asyncio.wait([run], timeout=POLL_SECONDS * 4)
             except BaseException:
                 run.cancel()
                 raise
         await run
 
-    def _is_unproven(self, thread: str) -> bool:
+    def _is_still_suspect(self, thread: str) -> bool:
+        """Whether the thread is still in the step in which its workers died."""
         try:
             return bool(self._runtime.reader.inspect(thread, attrgetter("worker_tries"))[1])
         except StepgraphError:

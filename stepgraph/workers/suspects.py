@@ -13,12 +13,12 @@ from contextlib import asynccontextmanager
 DEATHS_TO_SUSPECT = 2
 """One death is an ordinary crash, after which all threads go on at once."""
 POLL_SECONDS = 0.05
-COURTESY_SECONDS = 3.0
+DRAIN_SECONDS = 3.0
 """How long a suspect waits for the other runs to end, so as not to cut off their tool calls."""
 
 
 class Suspects:
-    """The suspects in one worker. `count_runs` tells how many threads the worker has in hand, suspects included."""
+    """The suspected threads of one worker. `count_runs` counts its active threads, these included."""
 
     def __init__(self, count_runs: Callable[[], int]) -> None:
         self._count_runs = count_runs
@@ -31,9 +31,9 @@ class Suspects:
         """Wait for a suspect's turn. The block lasts until it is cleared."""
         self._present += 1
         try:
-            patience_ends = time.monotonic() + COURTESY_SECONDS
+            drain_ends = time.monotonic() + DRAIN_SECONDS
             await asyncio.sleep(POLL_SECONDS)
-            while not (is_called_off() or self._admits(alone, patience_ends)):
+            while not (is_called_off() or self._admits(alone, drain_ends)):
                 await asyncio.sleep(POLL_SECONDS)
             self._on_trial += 1
             self._is_exclusive = alone
@@ -45,8 +45,8 @@ class Suspects:
         finally:
             self._present -= 1
 
-    def _admits(self, alone: bool, patience_ends: float) -> bool:
-        has_company = self._count_runs() > self._present
-        if self._is_exclusive or (has_company and time.monotonic() < patience_ends):
+    def _admits(self, alone: bool, drain_ends: float) -> bool:
+        has_other_runs = self._count_runs() > self._present
+        if self._is_exclusive or (has_other_runs and time.monotonic() < drain_ends):
             return False
         return self._on_trial < (1 if alone else max(1, self._present // 2))

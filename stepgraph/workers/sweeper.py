@@ -13,8 +13,8 @@ from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Head, Query
 from stepgraph.workers.runner import OUTAGE_SECONDS, Runner, Setback, logger, seconds_until
+from stepgraph.workers.scheduler import Scheduler
 from stepgraph.workers.settings import WorkerOptions
-from stepgraph.workers.timetable import Timetable
 from stepgraph.workers.watcher import is_set_within
 
 SWEEP_SECONDS = 1.0
@@ -31,7 +31,7 @@ class Sweeper:
     def __init__(self, runtime: Runtime, runner: Runner, options: WorkerOptions, lag: float = 0.0) -> None:
         self._store, self._runner = runtime.store, runner
         self._queue, self._concurrency, self._lag = options.queue, options.concurrency, lag
-        self._timetable = Timetable(runtime, options.queue)
+        self._scheduler = Scheduler(runtime, options.queue)
         self._resting: dict[str, float] = {}
         """When to try again, for each thread whose last try got nowhere."""
         self._is_behind = False
@@ -55,30 +55,30 @@ class Sweeper:
         """Start what is due, and return when something next will be."""
         now = time.time()
         self._resting = {thread: until for thread, until in self._resting.items() if until > now}
-        # A head that is read while its thread is in hand may be out of date by the time that try has ended.
-        passed_over = {*self._resting, *self._runner.in_hand}
+        # A head that is read while its thread is active here may be out of date by the time that try has ended.
+        passed_over = {*self._resting, *self._runner.active}
         heads, next_tick = await in_thread(self._read, now + SWEEP_SECONDS, self._concurrency + len(self._resting))
         times = [now + SWEEP_SECONDS, next_tick, *self._resting.values()]
-        in_hand, left = self._runner.in_hand, set[str]()
+        active, left = self._runner.active, set[str]()
         for head in heads:
             assert head.due is not None
-            if len(in_hand) >= self._concurrency or self._runner.is_stopping:
+            if len(active) >= self._concurrency or self._runner.is_stopping:
                 break
             if head.due + self._lag > time.time():
                 times.append(head.due + self._lag)
                 break
             if head.thread not in passed_over:
-                self._runner.attend(head).add_done_callback(partial(self._ended, head))
+                self._runner.start(head).add_done_callback(partial(self._ended, head))
             elif head.thread not in self._resting:
                 left.add(head.thread)
-        self._is_behind = bool(left) or len(in_hand) >= self._concurrency
-        if left - in_hand.keys():
+        self._is_behind = bool(left) or len(active) >= self._concurrency
+        if left - active.keys():
             self.alarm.set()
         return min(times)
 
     def _read(self, horizon: float, limit: int) -> tuple[list[Head], float]:
-        next_tick = self._timetable.start_due()
-        if len(self._runner.in_hand) >= self._concurrency:
+        next_tick = self._scheduler.start_due()
+        if len(self._runner.active) >= self._concurrency:
             return [], next_tick
         return self._store.heads(Query(queue=self._queue, due_before=horizon, limit=limit)), next_tick
 

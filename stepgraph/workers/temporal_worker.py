@@ -48,14 +48,14 @@ class Activities:
                 return OUTAGE_SECONDS
             if head is None or head.due is None:
                 return None
-            if head.status == "running" and thread not in self._runner.in_hand:
+            if head.status == "running" and thread not in self._runner.active:
                 # Its writer sets the next due time, and the sweep keeps that.
                 return None
             if head.due > time.time() or not self._has_room_for(thread):
                 return seconds_until(head.due) or LATE_SECONDS
-            setback = await self._with_heartbeats(self._runner.attend(head))
+            setback = await self._with_heartbeats(self._runner.start(head))
             if setback and setback.error:
-                raise _concealed(setback.error, setback.retry_in)
+                raise _without_data(setback.error, setback.retry_in)
             if setback:
                 return setback.retry_in
 
@@ -67,14 +67,14 @@ class Activities:
                 await in_thread(partial(self._runtime.cancel, thread, drop_queued=True))
         except Exception as error:
             logger.warning("Thread %r could not be cancelled yet. %s", thread, type(error).__name__)
-            failure = _concealed(error, OUTAGE_SECONDS)
+            failure = _without_data(error, OUTAGE_SECONDS)
         else:
             return
         raise failure
 
     def _has_room_for(self, thread: str) -> bool:
-        in_hand = self._runner.in_hand
-        return not self._runner.is_stopping and (thread in in_hand or len(in_hand) < self._concurrency)
+        active = self._runner.active
+        return not self._runner.is_stopping and (thread in active or len(active) < self._concurrency)
 
     def _own_head(self, thread: str) -> Head | None:
         """A thread from a store of format 1 has no queue. That a workflow wakes it shows that it is ours."""
@@ -95,7 +95,7 @@ class Activities:
         return work.result()
 
 
-def _concealed(error: Exception, retry_in: float) -> ApplicationError:
+def _without_data(error: Exception, retry_in: float) -> ApplicationError:
     """For Temporal's history, which is not to hold any of a thread's data."""
     delay = timedelta(seconds=retry_in)
     return ApplicationError("See the worker's log.", type=type(error).__name__, next_retry_delay=delay)

@@ -16,7 +16,7 @@ from stepgraph.errors import (
     StoreError,
     UnfinishedTurnError,
 )
-from stepgraph.workers.timetable import Timetable, remove_schedule
+from stepgraph.workers.scheduler import Scheduler, remove_schedule
 from tests.simulation.answers import ANSWERABLE, reply_to
 from tests.simulation.checks import FINISHED, check_same, summary
 from tests.simulation.harness import Harness
@@ -232,13 +232,13 @@ class Simulation(Harness):
             return
         order, mortal, moment = self._new_order("scheduled"), self.app.mortal, self.random.randrange(12)
         self.operations.append(f"the schedule {order} ticks, with a crash at {moment}")
-        Timetable(self.app.runtime, "default").set(order, "0 * * * *", order, "UTC", None)
+        Scheduler(self.app.runtime, "default").set(order, "0 * * * *", order, "UTC", None)
         self._ahead += HOUR - self.now() % HOUR + 1
         mortal.plan(mortal.die, moment)
         with suppress(StoreError):
-            Timetable(self.app.runtime, "default").start_due()
+            Scheduler(self.app.runtime, "default").start_due()
         self.app.restart()
-        Timetable(self.app.runtime, "default").start_due()
+        Scheduler(self.app.runtime, "default").start_due()
         remove_schedule(self.app.store, order)
         (started,) = [info.thread for info in self.app.runtime.threads() if info.thread not in self.runs]
         self.ledger.accounts[started] = Account(inputs={order: "stored"})

@@ -22,6 +22,9 @@ def opened():
 
     yield open_one
     for store in stores:
+        # A lease that the test has left would be renewed until the end of the whole run.
+        if keeper := getattr(store.without_encryption(), "_keeper", None):
+            keeper.forget(list(keeper._leases))
         store.close()
 
 

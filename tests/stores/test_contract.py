@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from stepgraph import StoreError
 from stepgraph.stores import open_store
 from stepgraph.stores.encryption.keys import generate_key
 from stepgraph.stores.key_value import KeyValueStore
@@ -82,6 +83,10 @@ class TestKeyValueStore(StoreContract):
     @pytest.fixture
     def other(self, store):
         return DictStore(store.rows, lease_seconds=100)
+
+    def test_a_lease_of_no_time_is_refused(self):
+        with pytest.raises(StoreError, match="lease_seconds must be more than 0"):
+            DictStore({}, lease_seconds=0)
 
     def test_a_lease_is_renewed_while_its_writer_lives_and_lapses_when_it_dies(self, other):
         writer = DictStore(other.rows, lease_seconds=0.2)

@@ -12,7 +12,7 @@ from stepgraph import Archive, Runtime, StateError, StoreError, generate_key
 from stepgraph.cli import main
 from stepgraph.workers import Client, WorkerError
 from stepgraph.workers.cron import next_tick
-from stepgraph.workers.timetable import Timetable
+from stepgraph.workers.scheduler import Scheduler
 from tests.workers import app
 
 HOUR, DAY = 3600, 86_400
@@ -59,7 +59,7 @@ def skip_ahead(monkeypatch):
 
 def tick(runtime):
     """Do what a worker does when it starts, and return all the threads."""
-    Timetable(runtime, "stepgraph").start_due()
+    Scheduler(runtime, "stepgraph").start_due()
     return sorted(info.thread for info in runtime.threads())
 
 

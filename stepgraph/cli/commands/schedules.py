@@ -60,7 +60,7 @@ def list_schedules(store: opt.Store = None, json: opt.Json = False) -> None:
 
 def unschedule(name: Name, store: opt.Store = None) -> None:
     """Remove a schedule. The threads that it has started go on."""
-    from stepgraph.workers.timetable import remove_schedule
+    from stepgraph.workers.scheduler import remove_schedule
 
     with open_archive(store) as archive:
         remove_schedule(archive.store, name)

@@ -107,7 +107,7 @@ DECLARE c record; item record; found_row {s}.threads; data bytea;
             now_posted := coalesce(found_row.posted, 0);
             outcome := CASE
                 WHEN found_row.token = c.token THEN
-                    CASE WHEN again AND found_row.length = c.length + c.count THEN 'made' ELSE 'astray' END
+                    CASE WHEN again AND found_row.length = c.length + c.count THEN 'made' ELSE 'diverged' END
                 WHEN again AND c.release AND c.token <> ALL (coalesce(found_row.ousted, '{{}}'))
                     AND coalesce(found_row.length, 0) >= c.length + c.count THEN 'made'
                 ELSE 'lost' END;

@@ -28,7 +28,7 @@ END $setup$
 """
 
 
-def adopt(link: Link, name: str, create: bool) -> None:
+def set_up(link: Link, name: str, create: bool) -> None:
     """Create the store's tables, or upgrade them. `name` must be safe to put between quotes."""
     ((encoding, is_set_up),) = link.run(f"SELECT getdatabaseencoding(), {IS_SET_UP.format(name=name)}")
     if encoding not in ("UTF8", "SQL_ASCII"):

@@ -19,7 +19,7 @@ from stepgraph.stores.postgres.functions import IS_HELD
 from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
 from stepgraph.stores.postgres.rows import CommitBatch, read_head
 from stepgraph.stores.postgres.schema import INDEXED_CHARACTERS
-from stepgraph.stores.postgres.setup import adopt
+from stepgraph.stores.postgres.setup import set_up
 from stepgraph.stores.postgres.url import Address, parse
 from stepgraph.stores.postgres.wake_ups import WakeUps
 from stepgraph.stores.sql import HEAD_COLUMNS, LAST_CHARACTER, Dialect, Row
@@ -60,7 +60,7 @@ def _lock_order(threads: Sequence[str]) -> list[int]:
     return sorted(range(len(threads)), key=threads.__getitem__)
 
 
-def _astray(thread: str) -> ThreadLostError:
+def _diverged(thread: str) -> ThreadLostError:
     return ThreadLostError(
         f"The database does not have thread {thread!r} as this run left it, so the run stopped. "
         "It may have lost commits in a failover or a crash. Check the thread's history, then resume it.",
@@ -123,7 +123,7 @@ class PostgresStore(Store):
         connect = source.connect if isinstance(source, Address) else None
         self._wake_ups = WakeUps(self._link, self.schema, connect, self._watchers.wake)
         try:
-            adopt(self._link, self.schema, create)
+            set_up(self._link, self.schema, create)
         except BaseException:
             self.close()
             raise
@@ -219,7 +219,7 @@ class PostgresStore(Store):
                 lease.key, lease.identity = row[3:]
             return None
         self._keeper.forget([lease.fence])
-        return _astray(lease.thread) if outcome == "astray" else lost(lease.thread)
+        return _diverged(lease.thread) if outcome == "diverged" else lost(lease.thread)
 
     def holds(self, lease: Lease) -> bool:
         return self._keeper.holds(lease.fence)

@@ -118,12 +118,12 @@ class SQLiteFile:
         self.write_lock = self._writer.lock
         weakref.finalize(self, _abandon, self._connections)
         try:
-            self._adopt()
+            self._open()
         except BaseException:
             self.close()
             raise
 
-    def _adopt(self) -> None:
+    def _open(self) -> None:
         try:
             with suppress(FileExistsError):
                 self.path.touch(0o600, exist_ok=False)

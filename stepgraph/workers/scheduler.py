@@ -35,7 +35,7 @@ def remove_schedule(store: Store, name: str) -> None:
     store.put(SCHEDULES, name, None)
 
 
-class Timetable:
+class Scheduler:
     """The schedules of one queue."""
 
     def __init__(self, runtime: Runtime, queue: str) -> None:
