@@ -73,6 +73,11 @@ def stop_the_clock(page):
     page.clock.pause_at(time.time() + 3600)
 
 
+def skip_to_the_next_poll(page):
+    """Put the page's clock, which must have been installed, forward by the longest time between two polls."""
+    page.clock.fast_forward(10_000)
+
+
 def status(page):
     return page.locator(".heading .pill")
 

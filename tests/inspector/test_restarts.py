@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from stepgraph.server.tokens import lasting_token
-from tests.inspector.kit import card_of, press, send, status
+from tests.inspector.kit import card_of, press, send, skip_to_the_next_poll, status
 from tests.server.hosting import client_of, start
 from tests.support.servers import until
 
@@ -51,6 +51,7 @@ def test_after_a_kill_during_a_payment_the_same_tab_finds_the_call_in_its_inbox(
     ledger = tmp_path / "ledger"
     with serving(tmp_path, "--port=0") as (process, address):
         url, port, token = re.fullmatch(r"(.*:(\d+))/\?token=(.*)", address).groups()
+        page.clock.install()
         page.goto(f"{address}#inbox")
         with client_of(url, token) as client:
             start(client, message="Pay", thread="background", wait=False)
@@ -62,9 +63,11 @@ def test_after_a_kill_during_a_payment_the_same_tab_finds_the_call_in_its_inbox(
             finally:
                 process.kill()
                 direct.kill()
+    skip_to_the_next_poll(page)
     expect(page.get_by_role("banner")).to_contain_text("The server cannot be reached.")
 
     with serving(tmp_path, f"--port={port}"):
+        skip_to_the_next_poll(page)
         inbox = page.get_by_role("region", name="Inbox")
         for thread in "background", "direct":
             card = card_of(inbox, thread)

@@ -14,8 +14,9 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-# The limit only keeps a failure from hanging.
-expect.set_options(timeout=30_000)
+PATIENCE_MS = 60_000
+"""This only keeps a failing test from hanging."""
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @contextmanager
@@ -38,6 +39,7 @@ def page(browser):
     """`page.asked` lists its requests. A script error, a dialog or a breach of the page's policy fails the test."""
     faults = []
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.asked = []
         page.on("request", lambda request: page.asked.append(request.url))
