@@ -1,6 +1,7 @@
 """`report`: a whole thread as one page that needs no network."""
 
 import html
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from stepgraph.archive.results import Run
@@ -10,14 +11,13 @@ from stepgraph.views.report_data import ThreadWriter
 from stepgraph.views.saving import FilePath, save_as
 
 
-class HtmlPage:
-    """Something that is one HTML page. It shows itself in a notebook.
+class HtmlPage(ABC):
+    """Something that is one HTML page. It shows itself in a notebook."""
 
-    Attributes:
-        html: The whole document.
-    """
-
-    html: str
+    @property
+    @abstractmethod
+    def html(self) -> str:
+        """The whole document."""
 
     def save(self, path: FilePath) -> Path:
         """Write the page to a file.
@@ -41,12 +41,17 @@ class HtmlPage:
 class Report(HtmlPage):
     """A thread as one HTML page. It shows itself in a notebook. `report` makes one.
 
-    Attributes:
+    Args:
         html: The whole document.
     """
 
     def __init__(self, html: str) -> None:
-        self.html = html
+        self._html = html
+
+    @property
+    def html(self) -> str:
+        """The whole document."""
+        return self._html
 
 
 @suggests_keywords
