@@ -200,6 +200,12 @@ class Commit(NamedTuple):
         """Whether it changes anything that must outlast a power cut. A bare release does not."""
         return bool(self.entries or self.head or self.taken or self.inbox or self.rewritten)
 
+    @property
+    def is_one_entry(self) -> bool:
+        """Whether it appends one entry and does nothing else, as the commit of most steps does."""
+        changes_more = self.head or self.release or self.taken or self.inbox or self.rewritten
+        return len(self.entries) == 1 and self.snapshot is None and not changes_more
+
     def head_over(self, stored: Head | None, posted: int) -> Head | None:
         """Work out the head that this commit leaves, by the rules for `queue` and `seen`.
 

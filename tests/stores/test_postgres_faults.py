@@ -99,6 +99,19 @@ def test_a_step_of_unknown_outcome_is_appended_once(remote, relay, other, lose):
     assert (lease.length, other.read("t", 0, 9)) == (2, [b"first", b"second"])
 
 
+@pytest.mark.parametrize("lose", [None, "request", "reply"])
+def test_the_steps_of_a_batch_are_appended_once_each_unless_the_thread_was_taken(remote, relay, other, lose):
+    store = remote()
+    leases = [started(store, thread) for thread in "cab"]
+    claim(other, "a", steal=True)
+    other.post("c", "k", b"v")
+    relay.intercept(b".append_all(", lose)
+    refusals = store.commit([Commit(lease, [lease.thread.encode()]) for lease in leases])
+    assert [type(refusal) for refusal in refusals] == [type(None), ThreadLostError, type(None)]
+    assert [(lease.length, lease.waiting) for lease in leases] == [(2, 1), (1, 0), (2, 0)]
+    assert [other.read(thread, 1, 9) for thread in "cab"] == [[b"c"], [], [b"b"]]
+
+
 @either
 def test_a_post_of_unknown_outcome_is_added_once_even_if_it_was_taken_meanwhile(remote, relay, other, lose):
     store, lease = remote(), started(other)

@@ -14,6 +14,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from stepgraph import Archive, StoreError
 from stepgraph.stores import open_store
+from stepgraph.stores.base import Commit
 from stepgraph.stores.postgres import PostgresStore
 from tests.support.servers import PASSWORD, free_port
 from tests.support.stored import started, written
@@ -146,9 +147,17 @@ def test_the_repr_has_no_password(postgres, opened):
 )
 def test_durability_decides_whether_a_commit_waits_for_the_disk(postgres, opened, durability, default, used):
     store = opened(postgres.new_store(options=f"-csynchronous_commit%3D{default}"), durability=durability)
-    postgres.sql(f"ALTER TABLE {store.schema}.entries ADD sync text DEFAULT current_setting('synchronous_commit')")
-    store.append(started(store), b"second")
-    assert postgres.sql(f"SELECT sync FROM {store.schema}.entries") == [(used,)] * 2
+    postgres.sql(f"ALTER TABLE {store.schema}.entries ADD sync text")
+    # This trigger runs as the transaction commits, when the settings of each function have been undone.
+    postgres.sql(
+        f"CREATE FUNCTION {store.schema}.note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        f"UPDATE {store.schema}.entries SET sync = current_setting('synchronous_commit') WHERE number = new.number; "
+        f"RETURN NULL; END $$; CREATE CONSTRAINT TRIGGER note AFTER INSERT ON {store.schema}.entries "
+        f"INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION {store.schema}.note()"
+    )
+    store.append(lease := started(store), b"second")
+    store.commit([Commit(lease, [b"third"])])
+    assert postgres.sql(f"SELECT sync FROM {store.schema}.entries") == [(used,)] * 3
 
 
 FORKING = """

@@ -181,6 +181,39 @@ CREATE FUNCTION {s}.append(
 END $$;
 """
 
+# The steps of many threads, in less than half the time. What is not plainly in order is left to `append`. The settings
+# make the update look each row up by its key, and lock the rows in the order given.
+APPEND_ALL = """
+CREATE FUNCTION {s}.append_all(
+    lease interval, keys bigint[], tokens bigint[], lengths integer[], blobs bytea[], durable boolean, again boolean
+) RETURNS TABLE (outcome text, now_waiting integer, now_posted bigint) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+DECLARE made record; waiting_at integer[]; posted_at bigint[];
+{begin}
+    FOR made IN WITH updated AS (
+        UPDATE {s}.threads t SET length = t.length + 1, expires = clock_timestamp() + lease
+        FROM unnest(keys, tokens, lengths, blobs) WITH ORDINALITY AS c (key, token, length, data, place)
+        WHERE t.key = c.key AND t.token = c.token AND t.length = c.length
+        RETURNING c.*, t.waiting, t.posted
+    ), added AS (
+        INSERT INTO {s}.entries SELECT key, length, data FROM updated
+    ) SELECT place, waiting, posted FROM updated LOOP
+        waiting_at[made.place] := made.waiting;
+        posted_at[made.place] := made.posted;
+    END LOOP;
+    FOR i IN 1 .. cardinality(keys) LOOP
+        outcome := 'made';
+        now_waiting := waiting_at[i];
+        now_posted := posted_at[i];
+        IF now_posted IS NULL THEN
+            SELECT * INTO outcome, now_waiting, now_posted
+            FROM {s}.append(lease, keys[i], tokens[i], lengths[i], blobs[i], durable, again);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+"""
+
 # It returns the tokens that are no longer good. A locked row is being written to, and is left for the next time.
 RENEW = """
 CREATE FUNCTION {s}.renew(lease interval, keys bigint[], tokens bigint[]) RETURNS SETOF bigint LANGUAGE plpgsql AS $$
@@ -307,7 +340,9 @@ END $$;
 
 def function_definitions(quoted_schema: str) -> str:
     """The statements that create all the functions."""
-    templates = CLAIM + RELEASE + COMMIT + APPEND + RENEW + REMOVE + POST + ASSIGN + PUT + SWAP + LOAD + CLEAR
+    templates = (
+        CLAIM + RELEASE + COMMIT + APPEND + APPEND_ALL + RENEW + REMOVE + POST + ASSIGN + PUT + SWAP + LOAD + CLEAR
+    )
     return templates.format(
         s=quoted_schema,
         begin=BEGIN.format(s=quoted_schema),

@@ -182,12 +182,9 @@ class PostgresStore(Store):
 
     def commit(self, commits: Sequence[Commit]) -> list[ThreadError | None]:
         order = _lock_order([commit.lease.thread for commit in commits])
-        batch = CommitBatch(commits[place] for place in order)
-        durable = any(commit.has_data for commit in commits)
         began = time.monotonic()
         try:
-            function = f"commit({self._lease}, $1::jsonb, $2::bytea[], $3, $4)"
-            rows = self._write(function, batch.json, batch.blobs, durable=durable)
+            rows = self._write_commits([commits[place] for place in order])
         finally:
             self._keeper.forget(commit.lease.fence for commit in commits if commit.release)
         for commit in commits:
@@ -196,6 +193,15 @@ class PostgresStore(Store):
         self._renew_if_slow(began)
         row_of = dict(zip(order, rows, strict=True))
         return [self._committed(commit, row_of[place]) for place, commit in enumerate(commits)]
+
+    def _write_commits(self, commits: Sequence[Commit]) -> list[Row]:
+        if commits and all(commit.is_one_entry for commit in commits):
+            steps = [(each.lease.key, each.lease.fence, each.lease.length, each.entries[0]) for each in commits]
+            function = f"append_all({self._lease}, $1::bigint[], $2::bigint[], $3::integer[], $4::bytea[], $5, $6)"
+            return self._write(function, *map(list, zip(*steps, strict=True)))
+        batch = CommitBatch(commits)
+        function = f"commit({self._lease}, $1::jsonb, $2::bytea[], $3, $4)"
+        return self._write(function, batch.json, batch.blobs, durable=any(commit.has_data for commit in commits))
 
     def append(self, lease: Lease, entry: Blob) -> None:
         began = time.monotonic()
