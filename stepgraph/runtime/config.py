@@ -74,7 +74,7 @@ class RuntimeConfig:
 def _commit_all(store: Store, commits: Sequence[Commit]) -> Sequence[Exception | None]:
     """A store has a quicker way for the commonest commit: one entry, and nothing else."""
     first = commits[0]
-    if len(commits) > 1 or len(first.entries) != 1 or first.head or first.taken or first.release:
+    if len(commits) > 1 or not first.is_one_entry:
         return store.commit(commits)
     try:
         store.append(first.lease, first.entries[0])
