@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepgraph.locks import Lock
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -24,7 +26,7 @@ class _Pool:
 
     def reset(self) -> None:
         self.jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self.free = 0
         self.wakes: dict[asyncio.AbstractEventLoop, list[Callable[[], object]]] = {}
         self.loops: dict[int, asyncio.AbstractEventLoop] = {}

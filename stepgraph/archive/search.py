@@ -5,13 +5,13 @@ load only the entries that it names. Each hit is read from the store before it i
 have expired are noticed.
 """
 
-import threading
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from stepgraph.archive.embedding import BATCH_SIZE, FLOAT, Embedder, Vectors, text_of
 from stepgraph.archive.memory_entries import ChangeLog, EntryId, LogPosition, StoredEntry
+from stepgraph.locks import Lock
 from stepgraph.stores.base import Blob, Store
 
 KEPT_ROWS = 500_000
@@ -32,7 +32,7 @@ class Searcher:
         self._embedder = Embedder(embed, store)
         self._decode = decode
         self._indexes: dict[str, _Index] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     @property
     def model(self) -> bytes:
@@ -122,7 +122,7 @@ class _Index:
     """The vectors of one namespace and those below it, kept in step with the store."""
 
     def __init__(self, searcher: Searcher, space: str, below: str, size: int) -> None:
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self.matrix = _Matrix(size)
         self._searcher = searcher
         self._store = searcher.store

@@ -7,10 +7,11 @@ It only says how long to wait, so it serves blocking and async callers alike.
 
 import math
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+
+from stepgraph.locks import Lock
 
 SLOWEST_RATE = 1.0
 GAIN_PER_SUCCESS = 0.2
@@ -18,12 +19,12 @@ BURST = 4
 SECONDS_TO_LIFT = 60.0
 LONGEST_SLEEP = 0.5
 
-_lock: threading.Lock
+_lock: Lock
 
 
 def _new_lock() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = Lock()
 
 
 _new_lock()

@@ -1,7 +1,6 @@
 """Group commit: writes that arrive while the store is busy go to it together, and share one fsync."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from weakref import WeakSet
 
 from stepgraph.background import call_on, in_background, is_background_thread
 from stepgraph.errors import StoreError
+from stepgraph.locks import Lock
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
@@ -43,7 +43,7 @@ class Batcher:
     def reset(self) -> None:
         """Start afresh, as a forked process must: the writes and the lock that it inherits are its parent's."""
         self._waiting: deque[Write] = deque()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._loops_served: set[AbstractEventLoop] = set()
 
     def wait(self, write: Write) -> object:

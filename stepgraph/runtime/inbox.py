@@ -1,6 +1,5 @@
 """A thread's inbox, as its writer knows it."""
 
-import threading
 from collections.abc import Callable, Container, Sequence
 from itertools import takewhile
 from typing import TypeVar
@@ -8,6 +7,7 @@ from typing import TypeVar
 from stepgraph.archive.reader import ThreadReader
 from stepgraph.archive.thread_cache import LoadedThread
 from stepgraph.journal.inbox import InboxEntry, QueuedInput
+from stepgraph.locks import Lock
 from stepgraph.state.schema import Update
 from stepgraph.stores.base import Lease
 
@@ -19,7 +19,7 @@ class Inbox:
 
     def __init__(self, reader: ThreadReader, thread: str) -> None:
         self._reader, self._thread = reader, thread
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._entries: dict[str, InboxEntry] = {}
         self._used: set[str] = set()
         self._lent: set[str] = set()

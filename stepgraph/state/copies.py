@@ -7,10 +7,10 @@ ReadOnlyError.
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
-from threading import RLock
 
 from stepgraph.errors import ReadOnlyError, StateError
 from stepgraph.frozen import ATOMS, Value, read_only_advice, same
+from stepgraph.locks import Lock
 from stepgraph.state.changes import Values
 from stepgraph.state.field_copies import Copier, FieldCopy, NestedCopy, copier_for
 from stepgraph.state.returned import Returned
@@ -36,7 +36,7 @@ class Copies:
         self._copiers = _copiers(schema)
         self.view: Callable[[Values], Value] = partial(viewer_for(schema), self._read)
         """Makes a state object for one task, router or hook. Assigning to its fields reaches nothing else."""
-        self._lock = RLock()
+        self._lock = Lock()
         self._kept: dict[str, FieldCopy] = {}
         """The latest copy of each field."""
         self.lent: dict[int, FieldCopy] = {}

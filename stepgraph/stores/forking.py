@@ -5,8 +5,9 @@ either registers here, and is told before and after each fork.
 """
 
 import os
-import threading
 import weakref
+
+from stepgraph.locks import Lock
 
 
 class ForkAware:
@@ -23,7 +24,7 @@ class ForkAware:
         """
 
 
-_lock = threading.RLock()
+_lock = Lock()
 _watching: weakref.WeakSet[ForkAware] = weakref.WeakSet()
 _prepared: list[ForkAware] = []
 

@@ -4,13 +4,13 @@ A lease ends by the clock unless it is renewed, so whatever a process forgets, b
 release, comes free by itself. Safety does not rest on that clock: each commit checks its token.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from stepgraph.background import in_background
 from stepgraph.errors import StoreError
+from stepgraph.locks import Lock
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.values import Lease
 
@@ -34,7 +34,7 @@ class LeaseKeeper(ForkAware):
 
     def _start_afresh(self) -> None:
         self._leases: dict[int, Lease] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._is_renewing = False
 
     def after_fork(self, is_child: bool) -> None:

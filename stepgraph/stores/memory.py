@@ -5,7 +5,6 @@ handles Ctrl-C only at calls and in loops, so a write is made whole or not at al
 """
 
 import math
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from stepgraph.errors import ThreadError
+from stepgraph.locks import Lock
 from stepgraph.stores.base import Store, busy, lost, unknown
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.values import (
@@ -87,7 +87,7 @@ class MemoryStore(Store, ForkAware):
         self._threads: dict[str, _Thread] = {}
         self._spaces: dict[str, dict[str, _Value]] = {}
         self._changes = Watchers()
-        self._lock = threading.RLock()
+        self._lock = Lock()
         watch_forks(self)
 
     def before_fork(self) -> None:

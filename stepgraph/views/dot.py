@@ -4,12 +4,12 @@ import html
 import os
 import re
 import tempfile
-import threading
 from collections import defaultdict
 from functools import cache
 
 import graphviz  # type: ignore[import-untyped]
 
+from stepgraph.locks import Lock
 from stepgraph.views.scene import Arrow, Box, Group, Scene
 from stepgraph.views.theme import MUTED, arrow_paint, arrow_text, box_notes, box_paint, lines_of
 
@@ -32,7 +32,7 @@ _STROKES = {"error": {"style": "dashed"}, "call": {"style": "dotted", "dir": "bo
 STDERR = 2
 
 # Graphviz keeps its state in globals.
-_layout_lock = threading.Lock()
+_layout_lock = Lock()
 
 
 def _escaped(text: str, width: int = 32) -> str:

@@ -6,13 +6,13 @@ While nothing happens, they therefore read nothing. The thread runs only as long
 import asyncio
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
 from stepgraph.background import in_background, wake
+from stepgraph.locks import Lock
 from stepgraph.stores.base import Query, Store
 
 LIVENESS_SECONDS = 1.0
@@ -78,7 +78,7 @@ class _Registry:
         self.reset()
 
     def reset(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self.watchers: dict[Store, _Watcher] = {}
 
 

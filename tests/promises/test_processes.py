@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -25,7 +26,9 @@ def interrupted(call, count):
     def profile(frame, event, _):
         code = frame.f_code
         is_generator = code.co_flags & 0x20
-        if event == "return" and code.co_filename.startswith(LIBRARY) and not is_generator and next(returns) == count:
+        # Python delivers no Ctrl-C between the return of a lock's `__enter__` and its block.
+        is_ours = code.co_filename.startswith(LIBRARY) and code.co_qualname != "Lock.__enter__"
+        if event == "return" and is_ours and not is_generator and next(returns) == count:
             raise KeyboardInterrupt
 
     sys.setprofile(profile)
@@ -63,6 +66,29 @@ def test_ctrl_c_at_any_instant_of_a_run_or_a_resume_leaves_a_thread_that_ends_th
             run = runtime.answer(run, "yes" if run.pauses[0].kind == "question" else settled)
         assert (run.state["log"], paid.count(thread)) == (["a", "paid", "z"], 1), count
     assert count > 200
+
+
+def test_a_real_ctrl_c_never_leaves_a_lock_taken():
+    program = """
+import signal
+from stepgraph.locks import Lock
+
+def take_and_release(lock):
+    while True:
+        with lock:
+            pass
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(300):
+    lock = Lock()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.0005)
+        take_and_release(lock)
+    except KeyboardInterrupt:
+        print(lock._is_owned())
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert ended.stdout.split() == ["False"] * 300
 
 
 def test_a_forked_process_gives_out_its_own_thread_names():

@@ -5,7 +5,6 @@ each request borrows a transport that has a single connection.
 """
 
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Generator
@@ -14,6 +13,7 @@ from contextlib import closing
 import httpx
 
 from stepgraph.errors import ModelError
+from stepgraph.locks import Lock
 from stepgraph.models.http.endpoints import CONNECT_SECONDS, IDLE_SECONDS, Endpoint, OnResponse, tls_context
 from stepgraph.models.http.errors import connection_failed, timed_out
 
@@ -66,7 +66,7 @@ class _IdleTransports:
     def reset(self) -> None:
         self._by_origin: dict[Origin, deque[tuple[float, httpx.HTTPTransport]]] = {}
         # Re-entrant, since the garbage collector may close an abandoned stream at any moment.
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def take(self, origin: Origin) -> httpx.HTTPTransport | None:
         with self._lock:

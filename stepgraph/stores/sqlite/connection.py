@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stepgraph.background import in_background
+from stepgraph.locks import Lock
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.sqlite.locks import BUSY_SECONDS, RangeLock, file_unlocker, try_file_lock, wait_for
 from stepgraph.stores.values import new_token
@@ -115,7 +116,7 @@ class Connection(ForkAware):
     """
 
     def __init__(self, path: Path, prepare: Work[None]) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.is_busy = False
         self._path, self._prepare = path, prepare
         self._handles: _Handles | None = None

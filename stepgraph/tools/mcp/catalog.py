@@ -1,13 +1,13 @@
 """The list of tools that one `MCPTools` gives, made from its servers' listings and kept in step with them."""
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stepgraph.errors import ToolError, did_you_mean
+from stepgraph.locks import Lock
 from stepgraph.runtime.context import Context
 from stepgraph.tools.json_types import Json, JsonObject
 from stepgraph.tools.mcp.results import tool_value
@@ -55,7 +55,7 @@ class Catalog:
         self._listed: dict[ToolKey, _Listed] = {}
         self._names: dict[ToolKey, str] = {}
         self._started = False
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def start(self) -> ToolList[Tool]:
         """Make the tools, now that every server has listed them.
