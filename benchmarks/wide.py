@@ -38,7 +38,22 @@ MEMORY_SLACK = 1.1
 REPEATS = 7
 TRIES = 3
 """A row that would be marked is measured up to this many times, and each size's best figure counts."""
-IMPORTED_LATE = ("numpy", "rich.console", "rich.progress", "stepgraph.server.mcp", "stepgraph.archive.search")
+IMPORTED_LATE = (
+    "aiohttp",
+    "genai_prices.data",
+    "httpcore",
+    "httpcore2",
+    "jsonschema",
+    "numpy",
+    "pygraphviz",
+    "rich.console",
+    "rich.progress",
+    "stepgraph.server.mcp",
+    "stepgraph.tools.mcp",
+    "stepgraph.archive.search",
+    "stepgraph.stores.sqlite",
+    "stepgraph.stores.encryption.store",
+)
 """What stepgraph imports only when it is used. It is imported ahead, so that no figure includes that."""
 
 
@@ -107,7 +122,7 @@ def interfaces_of(name):
 
 
 def job_growth(feature, interface):
-    return (INTERFACES[interface].is_cold and feature.cold_growth) or feature.growth
+    return 10 if interface in feature.reads_all else feature.growth
 
 
 def faults(feature, interface, small, large):

@@ -9,7 +9,7 @@ from contextlib import closing
 from benchmarks import ROOT
 from benchmarks.features.interface import APPROVE, PROMPT, THREAD, Answering, Approving, Outcome, count_threads
 from benchmarks.features.processes import Child
-from stepgraph import UNDO, generate_key
+from stepgraph import UNDO, Archive, generate_key
 from stepgraph.cli import main
 from stepgraph.workers import Client
 
@@ -43,8 +43,6 @@ def _outcome(run):
 
 class CommandLine(Approving):
     """Each command is a new process. A row of turns or answers is typed into one command."""
-
-    is_cold = True
 
     def command(self, *arguments, given="", key=None):
         with closing(start_command(self.setup, *arguments, key=key)) as child:
@@ -180,8 +178,9 @@ class Mcp(Answering):
 
     def __init__(self, setup):
         super().__init__(setup)
-        # A call can name only a thread that exists.
-        self._thread = THREAD if setup.database.exists() else None
+        with Archive(setup.database, create=True, key=setup.key) as archive:
+            # A call can name only a thread that exists.
+            self._thread = THREAD if archive.info(THREAD) else None
         self._server = start_command(setup, "mcp", APP)
         self._request("tools/list")
 

@@ -61,10 +61,6 @@ def wait_until(condition):
 
 
 class Interface:
-    """`is_cold` says that each call is a new process, which has to read the thread that it works on."""
-
-    is_cold = False
-
     def __init__(self, setup):
         self.setup = setup
 

@@ -243,8 +243,8 @@ class FrontEnd(Served, Answering):
 
     _sent = 0
 
-    def _events(self, body, connection=None):
-        response = (connection or self.http).open("POST", self.protocol, body)
+    def _events(self, body):
+        response = self.http.open("POST", self.protocol, body)
         return (json.loads(line[6:]) for line in response if line.startswith(b"data: {"))
 
     def _message(self, prompt):
@@ -261,12 +261,12 @@ class FrontEnd(Served, Answering):
 
     def stop(self, count):
         tokens = 0
-        with closing(Connection(self.url)) as streaming:
-            for event in self._events(self._message(PROMPT), streaming):
-                is_token = event["type"] in chat_protocols.DELTAS
-                tokens += is_token
-                if is_token and tokens == count:
-                    self.http.post(f"{self.protocol}/{THREAD}/stop")
+        for event in self._events(self._message(PROMPT)):
+            is_token = event["type"] in chat_protocols.DELTAS
+            tokens += is_token
+            if is_token and tokens == count:
+                with closing(Connection(self.url)) as stopping:
+                    stopping.post(f"{self.protocol}/{THREAD}/stop")
         return self.stored(lambda run: len(run.state["messages"][-1].content.split()))
 
 

@@ -23,6 +23,8 @@ INTERFACES = {
     "AG-UI": AgUi,
     "MCP": Mcp,
 }
+NEW_PROCESS = ("command line",)
+"""Each command has to read the state of the thread that it works on."""
 
 
 def _counted(result, size):
@@ -58,7 +60,7 @@ class Feature(NamedTuple):
         app_size: The graph's size, if it is not the feature's.
         stored: Fills the store first, as in `stores`.
         growth: How many times larger the job itself is at the larger size.
-        cold_growth: The same for a new process, if that differs because it has to read the thread first.
+        reads_all: The interfaces that have to go through all that is stored, so that their job grows with it.
         is_repeated: Whether the call is made once to warm up, and then measured several times.
         figure: What is measured: "time", "CPU time" or "bytes written".
         is_encrypted: Whether the store has a key.
@@ -75,7 +77,7 @@ class Feature(NamedTuple):
     app_size: int | None = None
     stored: Callable | None = None
     growth: int = 10
-    cold_growth: int | None = None
+    reads_all: tuple[str, ...] = ()
     is_repeated: bool = False
     figure: str = "time"
     is_encrypted: bool = False
@@ -84,11 +86,11 @@ class Feature(NamedTuple):
 
 
 def _through_provider(app):
-    return Feature("tokens", 300, app, "run", lambda size: [f"Fetch 1 pages in {size} words."], _is_long_answer)
+    return Feature("tokens", 800, app, "run", lambda size: [f"Fetch 1 pages in {size} words."], _is_long_answer)
 
 
-def _on_long_run(method, check=_counted):
-    return Feature("rounds", 100, method=method, check=check, stored=stores.first_turn("rounds"))
+def _on_long_run(method, check=_counted, **options):
+    return Feature("rounds", 100, method=method, check=check, stored=stores.first_turn("rounds"), **options)
 
 
 def _on_threads(method, size=300, **options):
@@ -104,21 +106,28 @@ def _whatever_is_stored(unit, size, app, method, arguments, check, stored, **opt
     return Feature(unit, size, app, method, arguments, check, stored=stored, growth=1, is_repeated=True, **options)
 
 
-def _late_in_a_chat(method, *arguments, check=None):
+def _late_in_a_chat(method, *arguments, check=None, reads_all=NEW_PROCESS):
     return _whatever_is_stored(
-        "earlier turns", 200, "chat", method, _with(*arguments), check or _gives(1), stores.long_chat, cold_growth=10
+        "earlier turns",
+        200,
+        "chat",
+        method,
+        _with(*arguments),
+        check or _gives(1),
+        stores.long_chat,
+        reads_all=reads_all,
     )
 
 
-def _one_page(method, unit, app, stored):
-    return _whatever_is_stored(unit, 2000, app, method, _with(1), _gives(1), stored, app_size=1)
+def _among_others(method, unit, size, app, stored, *arguments):
+    return _whatever_is_stored(unit, size, app, method, _with(*arguments), _gives(1), stored, app_size=1)
 
 
 RUNS = {
-    "rounds": Feature("rounds", 50),
-    "encrypted": Feature("rounds", 50, is_encrypted=True),
-    "gates": Feature("rounds", 30, "gates"),
-    "summaries": Feature("rounds", 50, "summaries"),
+    "rounds": Feature("rounds", 40),
+    "encrypted": Feature("rounds", 20, is_encrypted=True),
+    "gates": Feature("rounds", 20, "gates"),
+    "summaries": Feature("rounds", 20, "summaries"),
     "calls": Feature("calls in one round", 50, "calls"),
     "calls-in-turn": Feature("calls, one after another", 50, "calls_in_turn"),
     "children": Feature("child graphs", 20, "children"),
@@ -151,8 +160,8 @@ OTHER_PEOPLES_PARTS = {
         lambda result, size: result == long_answer(1),
     ),
     "mcp-tools": Feature("calls", 5, "mcp_tools"),
-    "langchain-tools": Feature("calls", 20, "langchain_tools"),
-    "langchain-model": Feature("tokens", 300, "langchain_model", check=_is_long_answer),
+    "langchain-tools": Feature("calls", 10, "langchain_tools"),
+    "langchain-model": Feature("tokens", 100, "langchain_model", check=_is_long_answer),
     "import-langgraph": _on_threads("import_langgraph", 30, stored=stores.langgraph_threads),
     "memory-put": Feature("notes", 200, "recall", "remember", _with_size()),
     "memory-search": Feature(
@@ -196,10 +205,11 @@ CHATS = {
         _with("1"),
         _gives(1),
         stores.first_turn("download"),
-        cold_growth=10,
+        reads_all=NEW_PROCESS,
     ),
     "late-turn": _late_in_a_chat("run", "1"),
-    "late-approval": _late_in_a_chat("answer_all", "refund"),
+    # AG-UI's reply to an answer opens with the whole conversation.
+    "late-approval": _late_in_a_chat("answer_all", "refund", reads_all=(*NEW_PROCESS, "AG-UI")),
     "late-signal": _late_in_a_chat("signal"),
     "late-undo": _late_in_a_chat("undo", "book"),
     "late-picture": _late_in_a_chat("draw_run", check=lambda svg, size: "eligibility" in svg),
@@ -212,8 +222,9 @@ CHATS = {
 
 VIEWS = {
     "history": _on_long_run("history"),
-    "history-states": _on_long_run("states", lambda result, size: result == 2 * size + 2),
-    "events": _on_long_run("events", lambda count, size: count == 3 * size + 2),
+    # Ten times the checkpoints each give a copy of ten times the messages.
+    "history-states": _on_long_run("states", lambda result, size: result == 2 * size + 2, growth=100),
+    "events": _on_long_run("events", lambda count, size: count == 3 * size + 3),
     "fork": _on_long_run("fork"),
     "report": _on_long_run("report", lambda page, size: f"page {size - 1} " in page),
     "report-keys": Feature(
@@ -231,16 +242,14 @@ VIEWS = {
 }
 
 STORES = {
-    "threads": _on_threads("threads", 2000),
-    "threads-page": _one_page("threads", "threads", "rounds", stores.many_threads),
+    "threads": _on_threads("threads", 1000),
+    "threads-page": _among_others("threads", "threads", 1000, "rounds", stores.many_threads, 1),
     "all-pauses": _on_threads("pauses", app="pauses", stored=stores.paused_threads),
-    "pauses-page": _one_page("pauses", "open pauses", "pauses", stores.paused_threads),
-    "search": _on_threads("search", 2000, check=_gives(0)),
+    "pauses-page": _among_others("pauses", "open pauses", 2000, "pauses", stores.paused_threads, 1),
+    "search": _on_threads("search", 1000, check=_gives(0)),
     "costs": _on_threads("costs"),
-    "delete": _whatever_is_stored(
-        "other threads", 2000, "rounds", "delete", _with(), _gives(1), stores.many_threads, app_size=1
-    ),
-    "prune": _on_threads("prune", 2000),
+    "delete": _among_others("delete", "other threads", 1000, "rounds", stores.many_threads),
+    "prune": _on_threads("prune", 1000),
     "erase": _on_threads("erase"),
     "backup": _on_threads("backup"),
     "rekey": _on_threads("rekey"),

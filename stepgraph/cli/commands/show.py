@@ -1,7 +1,6 @@
 """`stepgraph show`: one thread, or one of its checkpoints, from the store alone."""
 
 import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Annotated, TypedDict
 
@@ -70,7 +69,8 @@ def show(
         if messages:
             parts["messages"] = messages_of(subject.state)
         elif at is None:
-            parts["history"] = deque(run.history(children=True), row_limit(limit, all or json))
+            most = row_limit(limit, all or json)
+            parts["history"] = list(run.history(after=-1 if most is None else run.checkpoint - most, children=True))
         if state:
             parts["state"] = subject.state
         if json:
@@ -85,7 +85,7 @@ def _as_json(subject: Run | Checkpoint) -> dict[str, object]:
 
 
 def _checkpoint(run: Run, at: int) -> Checkpoint:
-    for checkpoint in run.history(children=True):
+    for checkpoint in run.history(after=at - 1, children=True):
         if checkpoint.id == at:
             return checkpoint
     raise CommandError(f"Thread {run.thread!r} has no checkpoint {at}. Its ids run from 0 to {run.checkpoint}.")

@@ -262,8 +262,7 @@ class Chats:
         """What a member of a team has said since then is not in the root's state yet."""
         if len(self._service.visibility.places) == 1 or run.status == "completed":
             return run.checkpoint
-        checkpoints = self._service.runtime.history(run.thread, after=run.turn - 1)
-        return max(each.id for each in checkpoints if each.id <= run.checkpoint)
+        return max(each.id for each in run.history(after=run.turn - 1))
 
     def _turn(self, chat: Chat, request: ChatRequest, message: UserMessage) -> Turn | None:
         """The turn that the request's message starts, or None if the thread has it already."""

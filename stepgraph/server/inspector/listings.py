@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from stepgraph.archive.results import ThreadInfo
+from stepgraph.archive.results import Run, ThreadInfo
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.models.messages import Json, ToolCall
 from stepgraph.runtime.runtime import Runtime
@@ -131,13 +131,12 @@ def inbox_row(pause: Pause, thread: ThreadInfo, forms: FormSchemas) -> JsonObjec
     return forms.pause(pause) | {"title": plain(thread.title), "metadata": plain(thread.metadata)}
 
 
-def answers_to(runtime: Runtime, thread: str, pause: str) -> list[Answered]:
+def answers_to(run: Run, pause: str) -> list[Answered]:
     """The answers that the pause with this id was given, in order. Nearly always it is one of the latest turn."""
-    run = runtime.get(thread)
     for after in (run.turn - 1, -1):
         steps = list(run.open_steps)
-        for checkpoint in runtime.history(thread, after=after, children=True):
-            if checkpoint.step and checkpoint.id <= run.checkpoint:
+        for checkpoint in run.history(after=after, children=True):
+            if checkpoint.step:
                 steps += checkpoint.step, *abandoned_steps(checkpoint.tasks)
         answers = [answered for step in steps for answered in step.answers if answered.pause.id == pause]
         if answers:

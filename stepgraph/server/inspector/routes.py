@@ -131,7 +131,7 @@ def _live(event: Event) -> JsonObject:
 @inspector.get("/inspector/answers/{thread:path}")
 def answers(thread: Thread, pause: str, service: CurrentService) -> Response:
     """The answers that a pause was given."""
-    given = listings.answers_to(service.runtime, thread, pause)
+    given = listings.answers_to(service.runtime.get(thread), pause)
     return JSONResponse([ThreadWriter().answer(answered) for answered in given])
 
 
