@@ -106,7 +106,7 @@ def find_pauses(
     count = max(MAX_COUNTED, limit + 1)
     while True:
         threads = _longest_waiting(runtime, scope, count)
-        found = [
+        found: list[tuple[Pause, ThreadInfo]] = [
             (pause, thread)
             for thread in threads
             for pause in thread.pauses
