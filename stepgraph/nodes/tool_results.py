@@ -98,15 +98,17 @@ def _replaces(name: str, change: object, reduced: Container[str]) -> bool:
 def in_sequence(updates: Sequence[Mapping[str, Value]], reduced: Container[str]) -> list[Changes]:
     """Updates that can be merged in one step, and that have the effect of these made one after another."""
     combined = [dict(update) for update in updates]
-    for position, update in enumerate(combined):
+    writers: dict[str, list[Changes]] = {}
+    for update in combined:
         for name, change in list(update.items()):
-            earlier = [each for each in combined[:position] if name in each]
+            earlier = writers.setdefault(name, [])
             if _replaces(name, change, reduced):
-                for each in earlier:
-                    del each[name]
+                while earlier:
+                    del earlier.pop()[name]
             elif name not in reduced and earlier and type(earlier[-1][name]) is not Entries:
-                start, *entries = writes_in(earlier[-1].pop(name))
+                start, *entries = writes_in(earlier.pop().pop(name))
                 update[name] = Writes([start if type(start) is Overwrite else Overwrite(start), *entries, change])
+            earlier.append(update)
     return combined
 
 

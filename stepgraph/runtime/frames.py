@@ -93,6 +93,8 @@ class Task(Struct, eq=False):
     """The state as its step found it."""
     step: int
     action: Action
+    results_seen: int | None = None
+    """How many results of earlier tasks are in `values`, if its node sees those."""
     result: TaskResult | None = None
     attempts: int = 0
     """How many tries have ended. A report from an earlier try is known by this number, and ignored."""

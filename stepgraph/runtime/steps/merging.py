@@ -53,8 +53,13 @@ def values_after_earlier_tasks(task: Task) -> Values:
     frame = task.frame
     earlier = [each for each in frame.tasks[: task.state.index] if each.node is task.node and each.result]
     values = frame.state.values.get()
+    task.results_seen = len(earlier)
     if not earlier:
         return values
+    previous = earlier[-1]
+    if previous.results_seen == len(earlier) - 1:
+        # It saw all the others, so only its own result is still to be added.
+        values, earlier = previous.values, [previous]
     return apply_changes(values, [frame.graph.schema.changes(values, updates_of(earlier))])
 
 
