@@ -176,7 +176,7 @@ class Returned:
         if not self._schema.is_dict or self._holds_lent(update):
             return self._holds_lent(update)
         walked = any(view.read_whole == "items" for view in self._dicts)
-        return not walked and not self._values.keys() <= update.keys()
+        return not walked and not self._schema.fields.keys() <= update.keys()
 
     def _reducing_differs(self, field: Field, update: Value, expected: Value) -> bool:
         """Whether giving `update` to the reducer would leave the field with something other than `expected`."""

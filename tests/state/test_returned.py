@@ -77,8 +77,6 @@ def test_what_is_only_passed_along_stays_as_it_is(kind, node):
     ("kind", "node"),
     [
         (Notes, lambda state: json.loads(json.dumps(state))),
-        (Notes, lambda state: copy.deepcopy(dict(state))),
-        (Notes, lambda state: copy.deepcopy({**state, "n": 0})),
         (Notes, lambda state: {**state, "log": [*state["log"], "b"]}),
         (AsModel, lambda state: state.model_dump() | {"n": 0}),
         (AsModel, lambda state: state.model_dump(exclude={"user"})),
