@@ -118,7 +118,7 @@ def test_a_large_request_is_refused(client):
     ("path", "body", "status", "cause"),
     [
         ("/runs", "{", 422, "JSON"),
-        ("/runs", "[" * 50_000, 400, "parsing the body"),
+        ("/runs", "[" * 900_000, 400, "parsing the body"),
         ("/runs", "", 422, "body"),
         ("/runs", {}, 422, "no input"),
         ("/runs", {"mesage": "Hi"}, 422, "mesage"),
