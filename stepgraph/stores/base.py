@@ -303,7 +303,7 @@ class Store(ABC):
             seconds: The longest time to wait.
 
         Returns:
-            The current token, which equals `token` if the time ran out.
+            The current token, which equals `token` if the time ran out or the store was closed.
         """
         deadline = time.monotonic() + seconds
         while (current := self.version()) == token and time.monotonic() < deadline:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 SHORTEST_PAUSE = 0.001
+DISMISSAL_SECONDS = 1.0
+"""How long a store that closes waits for the polls that are under way."""
 POLL_SECONDS = 0.03
 """How often a quiet database is polled. Each poll wakes the process, which is most of what an idle worker costs."""
 
@@ -21,14 +23,23 @@ class Watchers:
         self._quiet: tuple[object, float] = (object(), SHORTEST_PAUSE)
         """The token with which a wait last ran out, and its pause. The next wait for that token goes on from there."""
         # These queues are written in C, so Ctrl-C or a fork cannot leave one locked, as it can a Condition.
-        self._waiting: list[queue.SimpleQueue[None]] = []
+        self._waiting: list[queue.SimpleQueue[bool]] = []
+        """A queue for each waiter. It is sent True to look again, and False to stop."""
 
     def wake(self) -> None:
         """Tell the waiters that this process has written."""
         self.count += 1
         if self._waiting:
             for waiter in self._waiting.copy():
-                waiter.put(None)
+                waiter.put(True)
+
+    def dismiss(self) -> None:
+        """End the waits that are under way, before the store closes. Their next poll would open it again."""
+        waiters, deadline = self._waiting.copy(), time.monotonic() + DISMISSAL_SECONDS
+        for waiter in waiters:
+            waiter.put(False)
+        while any(waiter in self._waiting for waiter in waiters) and time.monotonic() < deadline:
+            time.sleep(SHORTEST_PAUSE)
 
     def wait(self, version: Callable[[], object], token: object, seconds: float) -> object:
         """Do what `Store.wait_for_change` says."""
@@ -36,7 +47,7 @@ class Watchers:
         quiet_token, pause = self._quiet
         if token != quiet_token:
             pause = SHORTEST_PAUSE
-        waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
+        waiter: queue.SimpleQueue[bool] = queue.SimpleQueue()
         try:
             self._waiting.append(waiter)
             while True:
@@ -48,7 +59,8 @@ class Watchers:
                     self._quiet = token, pause
                     return current
                 with suppress(queue.Empty):
-                    waiter.get(timeout=min(pause, time_left))
+                    if not waiter.get(timeout=min(pause, time_left)):
+                        return token
                 pause = min(pause * 1.2, self._longest_pause, 60)
         finally:
             self._waiting.remove(waiter)

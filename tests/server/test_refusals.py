@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Annotated, Any
 
 import pytest
@@ -114,11 +115,15 @@ def test_a_large_request_is_refused(client):
     assert "Too Large" in refusal(client.post("/runs", content=iter([body]), headers=kind), 413)
 
 
+# Python 3.14 parses as deep as its stack allows, and so gets to the end of that body.
+TOO_DEEP = (400, "parsing the body") if sys.version_info < (3, 14) else (422, "JSON")
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "cause"),
     [
         ("/runs", "{", 422, "JSON"),
-        ("/runs", "[" * 900_000, 400, "parsing the body"),
+        ("/runs", "[" * 50_000, *TOO_DEEP),
         ("/runs", "", 422, "body"),
         ("/runs", {}, 422, "no input"),
         ("/runs", {"mesage": "Hi"}, 422, "mesage"),
@@ -193,3 +198,11 @@ def test_only_user_messages_enter_by_fields_forks_and_answers():
         assert "not both" in refusal(client.post("/runs", json=both), 422)
         assert everything(runtime) == before
         assert ok(answer(client, run, "No."))["output"] == "Yes."
+
+
+@pytest.mark.parametrize("depth", [500, 5_000, 40_000])
+@pytest.mark.parametrize("key", ["message", "fields", "answers"])
+def test_well_formed_json_that_is_nested_too_deeply_is_refused(client, key, depth):
+    path = "/threads/ticket-7/resume" if key == "answers" else "/runs"
+    body = f'{{"{key}": {{"x": {"[" * depth}{"]" * depth}}}}}'
+    assert 400 <= client.post(path, content=body, headers={"content-type": "application/json"}).status_code < 500

@@ -347,5 +347,6 @@ class PostgresStore(Store):
             self._link.run(statement, seconds=UPKEEP_SECONDS)
 
     def close(self) -> None:
+        self._watchers.dismiss()
         self._wake_ups.close()
         self._link.connections.close()

@@ -228,5 +228,6 @@ class SQLiteFile:
 
     def close(self) -> None:
         """Close the connections until they are next needed."""
+        self.watchers.dismiss()
         for connection in self._connections:
             connection.close()
