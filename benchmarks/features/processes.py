@@ -14,6 +14,8 @@ def _tell_cpu_time(connection):
     with suppress(EOFError):
         while connection.recv():
             connection.send(time.process_time())
+    # The process that started this one has gone, so nobody else would end it.
+    os._exit(1)
 
 
 def _run_child(function, arguments, child_ends, parent_ends, connection):
@@ -33,7 +35,7 @@ class Child:
         child_in, to_child = os.pipe()
         from_child, child_out = os.pipe()
         self._connection, connection = FORK.Pipe()
-        ends = (child_in, child_out), (to_child, from_child)
+        ends = (child_in, child_out), (to_child, from_child, self._connection.fileno())
         self._process = FORK.Process(target=_run_child, args=(function, arguments, *ends, connection))
         self._process.start()
         os.close(child_in)
