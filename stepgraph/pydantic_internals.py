@@ -88,9 +88,14 @@ def build_model(kind: Model, fields: dict[str, object], hidden: Hidden) -> Model
     """A model that holds exactly these objects. No validator runs."""
     model = object.__new__(kind)
     _set_attribute(model, "__dict__", fields)
+    set_hidden(model, hidden)
+    return model
+
+
+def set_hidden(model: Model, hidden: Hidden) -> None:
+    """Give a model what it holds besides its fields."""
     _set_attribute(model, "__pydantic_fields_set__", hidden.given)
     # A root model has None for both as class attributes, and setting them would add them to its fields.
-    if not kind.__pydantic_root_model__ or hidden.private is not None:
+    if not type(model).__pydantic_root_model__ or hidden.private is not None:
         _set_attribute(model, "__pydantic_extra__", hidden.extra)
         _set_attribute(model, "__pydantic_private__", hidden.private)
-    return model

@@ -6,7 +6,7 @@ is coerced, so "5" is no int.
 
 import json
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
@@ -81,6 +81,12 @@ def _is_json(value: object) -> bool:
     return value is None or type(value) in (str, int, float, bool)
 
 
+@lru_cache(maxsize=256)
+def _shared_adapter(hint: Hint, text: str) -> "TypeAdapter[object]":
+    """Many fields have the same annotation. `text` tells apart those that are equal but for their order."""
+    return adapter(hint)
+
+
 class FieldType:
     """The type of one field. Simple values are checked here, and all others by pydantic.
 
@@ -109,7 +115,11 @@ class FieldType:
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[object]":
-        return adapter(self._hint)
+        try:
+            hash(self._hint)
+        except TypeError:
+            return adapter(self._hint)
+        return _shared_adapter(self._hint, repr(self._hint))
 
     def holds_fitting_atoms(self, value: Value) -> bool:
         """Whether `value` is the declared container, and all its parts are immutable and of their declared types."""

@@ -18,6 +18,7 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
     Attributes:
         read_whole: "keys" after `{**state}` or `state.copy()`, and "items" after a loop over it, as in `json.dumps`.
         copied: The fields for which it has asked for a copy.
+        has_hidden: Whether the pydantic model that holds it has got its other contents yet.
         deep_copies: The results of `copy.deepcopy(state)`, as they were made.
     """
 
@@ -25,6 +26,7 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
     _values: Values
     _read: Callable[[str, Value], Value]
     copied: tuple[str, ...] = ()
+    has_hidden = False
     deep_copies: tuple[Values, ...] = ()
     read_whole: Literal["keys", "items"] | None = None
 

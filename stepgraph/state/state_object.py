@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from stepgraph.frozen import Value
 from stepgraph.hints import Hint
-from stepgraph.pydantic_internals import build_model, hidden_of, initial_hidden, is_model
+from stepgraph.pydantic_internals import build_model, hidden_of, initial_hidden, is_model, set_hidden
 from stepgraph.state.changes import Values
 from stepgraph.state.schema import Schema
 from stepgraph.state.state_dict import StateDict
@@ -39,7 +39,7 @@ def fields_of(view: Value) -> StateDict:
 
 
 def _methods(schema: Schema) -> dict[str, object]:
-    kind, names = schema.kind, frozenset(schema.fields)
+    kind, names, has_hidden = schema.kind, frozenset(schema.fields), is_model(schema.kind)
 
     def get_attribute(self: object, name: str) -> Value:
         fields = _get(self, "__dict__")
@@ -47,13 +47,17 @@ def _methods(schema: Schema) -> dict[str, object]:
             return fields[name]
         if name == "__class__":
             return kind
+        if has_hidden and not fields.has_hidden:
+            # Most nodes only read fields, so what else a model holds is made when it may be needed.
+            fields.has_hidden = True
+            set_hidden(self, initial_hidden(kind, set(dict.keys(fields))))
         if name in ("__dict__", "__dataclass_fields__"):  # As `model_dump`, `asdict` and `replace` do.
             fields.items()
         return kind.__getattribute__(self, name)
 
     def plain(self: object) -> Value:
         fields = dict(fields_of(self).items())
-        return build_model(kind, fields, hidden_of(self)) if is_model(kind) else schema.assemble(fields)
+        return build_model(kind, fields, hidden_of(self)) if has_hidden else schema.assemble(fields)
 
     return {
         "__getattribute__": get_attribute,
@@ -80,14 +84,11 @@ def viewer_for(schema: Schema) -> Viewer:
     """The function that makes the state objects of this schema."""
     if schema.is_dict:
         return StateDict.of
-    kind, subclass = schema.kind, _subclass(schema)
+    subclass = _subclass(schema)
 
-    def model(read: Callable[[str, Value], Value], values: Values) -> Value:
-        return build_model(subclass, StateDict.of(read, values), initial_hidden(kind, set(values)))
-
-    def dataclass(read: Callable[[str, Value], Value], values: Values) -> Value:
+    def view(read: Callable[[str, Value], Value], values: Values) -> Value:
         state = object.__new__(subclass)
         object.__setattr__(state, "__dict__", StateDict.of(read, values))
         return state
 
-    return model if is_model(kind) else dataclass
+    return view
