@@ -248,7 +248,8 @@ STORES = {
     "pauses-page": _among_others("pauses", "open pauses", 2000, "pauses", stores.paused_threads, 1),
     "search": _on_threads("search", 1000, check=_gives(0)),
     "costs": _on_threads("costs"),
-    "delete": _among_others("delete", "other threads", 1000, "rounds", stores.many_threads),
+    # To leave no trace of the thread, it has to look through the whole file.
+    "delete": _among_others("delete", "other threads", 1000, "rounds", stores.many_threads)._replace(growth=10),
     "prune": _on_threads("prune", 1000),
     "erase": _on_threads("erase"),
     "backup": _on_threads("backup"),

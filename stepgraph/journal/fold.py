@@ -15,7 +15,7 @@ from stepgraph.journal import records
 from stepgraph.journal.inbox import is_remembered
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import NOTHING_NEXT, NextTasks, Record
-from stepgraph.journal.state import GraphState, OpenStep, ThreadState, tasks_for
+from stepgraph.journal.state import GraphState, OpenStep, ThreadState, tasks_with_items
 from stepgraph.journal.tasks import TaskState
 from stepgraph.journal.values import StateValues
 
@@ -310,7 +310,7 @@ def _nodes_renamed(thread: ThreadState, root: GraphState, record: records.NodesR
 
 @_applies(records.ItemsPlanned)
 def _items_planned(thread: ThreadState, graph: GraphState, record: records.ItemsPlanned) -> None:
-    tasks = tasks_for(graph, record.items.value)
+    tasks = tasks_with_items(graph, record.items.value)
     step = graph.open_step = graph.open_step or OpenStep(tasks)
     step.tasks, step.has_begun = tasks, True
 

@@ -60,7 +60,7 @@ class GraphState:
     def current_step(self) -> "OpenStep":
         """The open step. Until a record says otherwise, it has one pending task for each node that is due."""
         if self.open_step is None:
-            self.open_step = OpenStep(tasks_for(self, None))
+            self.open_step = OpenStep(_tasks_due(self))
         return self.open_step
 
     def may_have_had_effects(self) -> bool:
@@ -114,24 +114,28 @@ class OpenStep(Struct, eq=False):
         return child is not None and child.may_have_had_effects()
 
 
-def tasks_for(graph: GraphState, items: Sequence[Sequence[object] | None] | None) -> list[TaskState]:
-    """The tasks of a graph's open step. `items` holds, for each node that is due, what its `each` gave."""
+def _tasks_due(graph: GraphState) -> list[TaskState]:
     tasks: list[TaskState] = []
-    for place, due in enumerate(graph.next.ready):
-        if not isinstance(due, str):
-            tasks.append(TaskState(len(tasks), due.node, due.payload, is_sent=True))
-        elif items is None or items[place] is None:
+    for due in graph.next.ready:
+        if isinstance(due, str):
             tasks.append(TaskState(len(tasks), due))
         else:
-            _add_tasks_for_items(tasks, due, items[place] or ())
+            tasks.append(TaskState(len(tasks), due.node, due.payload, is_sent=True))
     return tasks
 
 
-def _add_tasks_for_items(tasks: list[TaskState], node: str, items: Sequence[object]) -> None:
-    for item in items:
-        tasks.append(TaskState(len(tasks), node, Payload(item)))
-    if not items:
-        tasks.append(TaskState(len(tasks), node, is_idle=True))
+def tasks_with_items(graph: GraphState, items: Sequence[Sequence[object] | None]) -> list[TaskState]:
+    """The tasks of a graph's open step. `items` holds, for each node that is due, what its `each` gave."""
+    tasks: list[TaskState] = []
+    for task in _tasks_due(graph):
+        own = items[task.index]
+        if own:
+            for item in own:
+                tasks.append(TaskState(len(tasks), task.node, Payload(item)))
+        else:
+            task.index, task.is_idle = len(tasks), own is not None
+            tasks.append(task)
+    return tasks
 
 
 class ThreadState:

@@ -7,6 +7,7 @@ ReadOnlyError.
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
+from types import MethodType
 
 from stepgraph.errors import ReadOnlyError, StateError
 from stepgraph.frozen import ATOMS, Value, read_only_advice, same
@@ -34,7 +35,8 @@ class Copies:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._copiers = _copiers(schema)
-        self.view: Callable[[Values], Value] = partial(viewer_for(schema), self._read)
+        # This binds the first argument as `partial` would, and is quicker to call.
+        self.view: Callable[[Values], Value] = MethodType(viewer_for(schema), self._read)
         """Makes a state object for one task, router or hook. Assigning to its fields reaches nothing else."""
         self._lock = Lock()
         self._kept: dict[str, FieldCopy] = {}

@@ -155,6 +155,8 @@ class Field:
         return list(map(self._detached, diff(old, new)))
 
     def _detached(self, change: Change) -> Change:
+        if not change.path and type(change.value) in ATOMS:
+            return change
         path = change.path and tuple(map(self.detach, change.path))
         value: Value = change.value
         if change.op == "splice":

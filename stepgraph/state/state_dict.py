@@ -8,6 +8,7 @@ from stepgraph.frozen import ATOMS, PassesForBase, Value
 from stepgraph.state.changes import Values
 
 _get_item = dict.__getitem__
+_NO_VALUES: Values = {}
 
 
 class StateDict(dict[str, Value], metaclass=PassesForBase):
@@ -40,7 +41,7 @@ class StateDict(dict[str, Value], metaclass=PassesForBase):
     def __getitem__(self, name: str) -> Value:
         value = _get_item(self, name)
         # One that a library builds as `type(state)(entries)` has no `_values`, and behaves as a plain dict.
-        if type(value) not in ATOMS and value is getattr(self, "_values", {}).get(name):
+        if type(value) not in ATOMS and value is getattr(self, "_values", _NO_VALUES).get(name):
             value = self[name] = self._read(name, value)
             self.copied += (name,)
         return value

@@ -20,7 +20,7 @@ from stepgraph.state.state_dict import StateDict
 Viewer: TypeAlias = Callable[[Callable[[str, Value], Value], Values], Value]
 """Makes a state object from the function that copies one of the run's values, and those values."""
 
-_get = object.__getattribute__
+_get, _set = object.__getattribute__, object.__setattr__
 
 
 class _NoHooks:
@@ -88,7 +88,7 @@ def viewer_for(schema: Schema) -> Viewer:
 
     def view(read: Callable[[str, Value], Value], values: Values) -> Value:
         state = object.__new__(subclass)
-        object.__setattr__(state, "__dict__", StateDict.of(read, values))
+        _set(state, "__dict__", StateDict.of(read, values))
         return state
 
     return view
