@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stepgraph.frozen import Immutable
+from stepgraph.data.kinds import Immutable
 from stepgraph.keywords import suggests_keywords
 
 _PARTS = ("cached_tokens", "reasoning_tokens", "cache_write_tokens")

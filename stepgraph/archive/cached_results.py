@@ -6,7 +6,8 @@ thread has made, and they are deleted with that thread.
 
 import orjson
 
-from stepgraph.frozen import Value, thaw
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
 from stepgraph.journal.entries import ObjectFormat
 from stepgraph.stores.base import Store
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepgraph.background import wait_for
+from stepgraph.data.structures import attributes
 from stepgraph.errors import StateError
-from stepgraph.frozen import attributes
 from stepgraph.pydantic_internals import is_model
 from stepgraph.stores.base import Store
 

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 from stepgraph.archive.bookmarks import Bookmark, Bookmarks
 from stepgraph.archive.steps import StepInfo, StepLog, TaskInfo, VisitLog, label_of
+from stepgraph.data.copying import thaw
 from stepgraph.errors import StoreError
-from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal import records
 from stepgraph.journal.entries import ObjectFormat, Packed, SeenBytes

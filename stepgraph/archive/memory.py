@@ -11,9 +11,10 @@ import orjson
 
 from stepgraph.archive.async_forms import async_form
 from stepgraph.archive.memory_entries import ChangeLog, StoredEntry
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import StateError
-from stepgraph.frozen import Value, thaw
 from stepgraph.journal.entries import ObjectFormat
 from stepgraph.keywords import suggests_keywords
 from stepgraph.stores.base import Blob, Store

@@ -10,8 +10,8 @@ from stepgraph.archive.bookmarks import Bookmarks
 from stepgraph.archive.history import read_records
 from stepgraph.archive.results import InboxItem, Run, RunSnapshot
 from stepgraph.archive.thread_cache import LoadedThread, ThreadCache
+from stepgraph.data.copying import thaw
 from stepgraph.errors import StoreError
-from stepgraph.frozen import thaw
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.codec import Codec
 from stepgraph.journal.entries import JsonFormat, ObjectFormat, Packed

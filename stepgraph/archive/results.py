@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from stepgraph.archive.bookmarks import Bookmarks
 from stepgraph.archive.history import Checkpoint, HistorySource, Tail
 from stepgraph.archive.steps import StepInfo
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from stepgraph.graphs.topology import Drawable, Topology
 from stepgraph.journal.entries import Packed
 from stepgraph.journal.payload import Payload

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from stepgraph.journal import records
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.journal.records import Record, StepFinished, node_names

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, cast
 from stepgraph.archive.archive import Archive
 from stepgraph.cli.exits import CommandError, origin
 from stepgraph.cli.options import DEFAULT_STORE, STORE_VARIABLE
+from stepgraph.data.kinds import Value
 from stepgraph.errors import GraphError, StoreError, did_you_mean, way_over
-from stepgraph.frozen import Value
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.redaction import describe_error
 from stepgraph.runtime.runtime import Runtime

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import ClassVar
 
+from stepgraph.data.kinds import Storable, Value
 from stepgraph.errors import PauseError
-from stepgraph.frozen import Storable, Value
 from stepgraph.keywords import suggests_keywords
 
 

@@ -7,8 +7,8 @@ from typing import Any, Final, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from stepgraph.data.kinds import Storable
 from stepgraph.durations import Duration
-from stepgraph.frozen import Storable
 from stepgraph.keywords import suggests_keywords
 
 START: Final = "__start__"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal, get_args, get_origin
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.callbacks import annotation_of, extras_of, is_async, signature_of
 from stepgraph.graphs.control import Command, Enter
 from stepgraph.graphs.node import Action, Graph, Node, NodeKind

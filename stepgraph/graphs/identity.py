@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from stepgraph.frozen import ATOMS
+from stepgraph.data.kinds import ATOMS
 
 
 def identity(thing: Any, depth: int = 6) -> str:

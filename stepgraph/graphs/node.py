@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
+from stepgraph.data.kinds import Value
 from stepgraph.durations import to_seconds
 from stepgraph.errors import GraphError
-from stepgraph.frozen import Value
 from stepgraph.graphs.answers import Decision, Respond
 from stepgraph.graphs.callbacks import Callback, extras_of
 from stepgraph.graphs.control import Command

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import TypedDict
 
+from stepgraph.data.kinds import Value
 from stepgraph.durations import Duration
 from stepgraph.errors import GraphError, did_you_mean
-from stepgraph.frozen import Value
 from stepgraph.graphs.callbacks import Callback, check_takes_only, is_async
 from stepgraph.graphs.policies import Cache, Retry
 

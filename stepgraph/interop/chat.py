@@ -10,8 +10,8 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding
 
+from stepgraph.data.copying import thaw
 from stepgraph.errors import ModelError
-from stepgraph.frozen import thaw
 from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
 from stepgraph.models.convert import tool_dict
 from stepgraph.models.langchain import EXTRA_KEY, read_reply, reasoning_of, to_langchain

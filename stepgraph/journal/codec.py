@@ -13,18 +13,11 @@ from functools import partial
 
 import msgspec
 
+from stepgraph.data.copying import freeze
+from stepgraph.data.frozen import FrozenDict, FrozenList, FrozenSet
+from stepgraph.data.kinds import ATOMS, BUILT_IN, Value
+from stepgraph.data.structures import attributes, extra_attributes
 from stepgraph.errors import StateError, StoreError
-from stepgraph.frozen import (
-    ATOMS,
-    BUILT_IN,
-    FrozenDict,
-    FrozenList,
-    FrozenSet,
-    Value,
-    attributes,
-    extra_attributes,
-    freeze,
-)
 from stepgraph.hints import assembler, field_defaults, field_types, is_typed_dict
 from stepgraph.journal.tags import BIG_INT, ODD_DICT, ODD_FLOAT, ODD_TEXT, READERS, TAGS, Tag, UnstorableError
 from stepgraph.pydantic_internals import Hidden, build_model, hidden_of, initial_hidden, is_model

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Iterable
 
+from stepgraph.data.copying import freeze, thaw
 from stepgraph.errors import StateError
-from stepgraph.frozen import freeze, thaw
 from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.graphs.node import Node
 from stepgraph.journal.codec import Codec

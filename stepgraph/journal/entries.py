@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 import msgspec
 
+from stepgraph.data.copying import detach
 from stepgraph.errors import StoreError
-from stepgraph.frozen import detach
 from stepgraph.journal.codec import Codec, check_size, refusal
 from stepgraph.journal.inbox import AnyEntry, InboxEntry
 from stepgraph.journal.payload import Payload, StoredChanges, StoredPayload

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepgraph.frozen import Immutable, Storable
+from stepgraph.data.kinds import Immutable, Storable
 from stepgraph.graphs.control import PauseKind
 from stepgraph.redaction import describe_error
 

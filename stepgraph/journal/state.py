@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from msgspec import Struct
 
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import (

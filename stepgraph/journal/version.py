@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 
 import orjson
 
+from stepgraph.data.kinds import BUILT_IN
 from stepgraph.errors import GraphError, did_you_mean, way_over
-from stepgraph.frozen import BUILT_IN
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.checks import checked
 from stepgraph.graphs.compiled import CompiledGraph

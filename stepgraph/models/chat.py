@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from stepgraph.data.copying import freeze
 from stepgraph.durations import Duration, to_seconds
 from stepgraph.errors import ModelError, did_you_mean
-from stepgraph.frozen import freeze
 from stepgraph.models.attempts import Attempts, not_a_reply
 from stepgraph.models.convert import Prompt, as_messages
 from stepgraph.models.limiter import Limiter

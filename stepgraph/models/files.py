@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import NamedTuple, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from stepgraph.frozen import Immutable
+from stepgraph.data.kinds import Immutable
 from stepgraph.keywords import suggests_keywords
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]

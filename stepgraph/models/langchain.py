@@ -11,7 +11,7 @@ from dataclasses import replace
 from langchain_core import messages as lc
 from pydantic_core import to_jsonable_python
 
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from stepgraph.models.convert import arguments_text, parse_call
 from stepgraph.models.files import UNKNOWN_TYPE, File, Image
 from stepgraph.models.histories.entries import read_langchain_usage

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
-from stepgraph.frozen import Immutable, freeze
+from stepgraph.data.copying import freeze
+from stepgraph.data.kinds import Immutable
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.files import File, Image
 from stepgraph.usage import Usage

@@ -6,9 +6,9 @@ from dataclasses import replace
 from inspect import isawaitable
 from typing import Literal, TypeAlias, TypeVar
 
+from stepgraph.data.kinds import Value
 from stepgraph.durations import Duration, to_timeout
 from stepgraph.errors import AlreadyAnsweredError, ArgumentError, PauseError
-from stepgraph.frozen import Value
 from stepgraph.graphs.answers import TO_APPROVAL, Approve, Decision, Edit, Reject, Respond, as_decision
 from stepgraph.graphs.callbacks import Callback
 from stepgraph.graphs.control import Ask, Command, StillOpen

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from stepgraph.data.kinds import Value
 from stepgraph.errors import ApproverError, GraphError, MissingRoleError
-from stepgraph.frozen import Value
 from stepgraph.nodes.state import OpenCall
 from stepgraph.runtime.context import Context
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from stepgraph.data.comparing import same
 from stepgraph.errors import ArgumentError, GraphError, OutputError, StateError, did_you_mean
-from stepgraph.frozen import same
 from stepgraph.graphs.callbacks import Callback
 from stepgraph.keywords import suggests_keywords
 from stepgraph.models.messages import AssistantMessage, Message, ToolCall, UserMessage

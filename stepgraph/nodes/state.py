@@ -13,8 +13,10 @@ from typing import Annotated, Literal, NotRequired, TypeAlias, TypedDict
 
 import orjson
 
+from stepgraph.data.copying import freeze
+from stepgraph.data.frozen import FrozenDict
+from stepgraph.data.kinds import BUILT_IN, Immutable, Value
 from stepgraph.errors import ArgumentError, GraphError, StateError
-from stepgraph.frozen import BUILT_IN, FrozenDict, Immutable, Value, freeze
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.node import Node
 from stepgraph.journal.codec import Codec

@@ -7,7 +7,8 @@ import logging
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
-from stepgraph.frozen import Value, same
+from stepgraph.data.comparing import same
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.control import Command
 from stepgraph.journal.outcomes import Failure
 from stepgraph.models.convert import arguments_text

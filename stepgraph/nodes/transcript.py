@@ -12,7 +12,7 @@ from itertools import chain, compress, islice, repeat, takewhile
 from operator import is_
 from typing import cast, get_args
 
-from stepgraph.frozen import FrozenList
+from stepgraph.data.frozen import FrozenList
 from stepgraph.models.messages import AssistantMessage, Message, SystemMessage, ToolCall, ToolMessage, UserMessage
 from stepgraph.models.replies import NonAnswer
 from stepgraph.nodes.shortening import cut

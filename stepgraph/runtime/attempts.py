@@ -5,7 +5,7 @@ from types import CoroutineType
 
 from msgspec import Struct
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.runtime.context import Context
 from stepgraph.runtime.frames import Task
 

@@ -12,7 +12,8 @@ from typing_extensions import TypeVar
 
 from stepgraph.archive.memory import Memory, check_name
 from stepgraph.background import wait_for
-from stepgraph.frozen import Value, detach, freeze, thaw
+from stepgraph.data.copying import detach, freeze, thaw
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.callbacks import ContextBase
 from stepgraph.journal.outcomes import Answered, Failure, Pause
 from stepgraph.journal.payload import Payload

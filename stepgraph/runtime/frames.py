@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from stepgraph.data.copying import detach, thaw
+from stepgraph.data.kinds import Value
 from stepgraph.errors import GraphError
-from stepgraph.frozen import Value, detach, thaw
 from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
 from stepgraph.graphs.control import Command
 from stepgraph.graphs.node import Action

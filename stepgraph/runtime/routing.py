@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from stepgraph.data.copying import detach
 from stepgraph.errors import GraphChangedError, GraphError, NodeError
-from stepgraph.frozen import detach
 from stepgraph.graphs.builder import shown
 from stepgraph.graphs.compiled import CompiledGraph, CompiledNode
 from stepgraph.graphs.control import END, START, UNDO, Send

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stepgraph.frozen import detach
+from stepgraph.data.copying import detach
 from stepgraph.graphs.node import Node
 from stepgraph.runtime.events import Event
 from stepgraph.state.schema import Update

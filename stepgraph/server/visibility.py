@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import InboxItem, Run, ThreadInfo
+from stepgraph.data.structures import attributes
 from stepgraph.errors import GraphError, did_you_mean
-from stepgraph.frozen import attributes
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.outcomes import Pause
 from stepgraph.keywords import suggests_keywords

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.keywords import suggests_keywords
 from stepgraph.state.item_keys import held_keys
 

@@ -19,14 +19,9 @@ from typing import TypeAlias
 
 import msgspec
 
-from stepgraph.frozen import (
-    ATOMS,
-    Immutable,
-    Value,
-    attributes,
-    freeze,
-    thaw,
-)
+from stepgraph.data.copying import freeze, thaw
+from stepgraph.data.kinds import ATOMS, Immutable, Value
+from stepgraph.data.structures import attributes
 
 Path: TypeAlias = tuple[object, ...]
 Values: TypeAlias = dict[str, Value]

@@ -9,8 +9,10 @@ from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 from types import MethodType
 
+from stepgraph.data.comparing import same
+from stepgraph.data.frozen import read_only_advice
+from stepgraph.data.kinds import ATOMS, Value
 from stepgraph.errors import ReadOnlyError, StateError
-from stepgraph.frozen import ATOMS, Value, read_only_advice, same
 from stepgraph.locks import Lock
 from stepgraph.state.changes import Values
 from stepgraph.state.field_copies import Copier, FieldCopy, NestedCopy, copier_for

@@ -7,17 +7,10 @@ from enum import Enum
 from itertools import compress, count, repeat
 from operator import is_, is_not
 
-from stepgraph.frozen import (
-    ATOMS,
-    MAPPINGS,
-    SEQUENCES,
-    Value,
-    attributes,
-    is_structure,
-    other_contents,
-    plain_type,
-    same,
-)
+from stepgraph.data.comparing import same
+from stepgraph.data.frozen import plain_type
+from stepgraph.data.kinds import ATOMS, MAPPINGS, SEQUENCES, Value
+from stepgraph.data.structures import attributes, is_structure, other_contents
 from stepgraph.state.changes import Change, Path
 
 FEW = 8

@@ -9,17 +9,10 @@ from itertools import chain
 from pathlib import PurePath
 from typing import TypeAlias
 
-from stepgraph.frozen import (
-    ATOMS,
-    MAPPINGS,
-    Immutable,
-    Value,
-    attributes,
-    is_frozen_structure,
-    is_structure,
-    same,
-    thaw,
-)
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import ATOMS, MAPPINGS, Immutable, Value
+from stepgraph.data.structures import attributes, is_frozen_structure, is_structure
 from stepgraph.pydantic_internals import hidden_of, is_model
 from stepgraph.state.field_types import holds_only_atoms, options
 from stepgraph.state.fields import Field

@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Required, Union, 
 
 from typing_extensions import ReadOnly
 
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import detach, thaw
+from stepgraph.data.frozen import plain_type
+from stepgraph.data.kinds import ATOMS, Value
 from stepgraph.errors import StateError
-from stepgraph.frozen import ATOMS, Value, detach, plain_type, same, thaw
 from stepgraph.hints import Hint, adapter, describe_invalid, type_text
 from stepgraph.state.diffing import keys_that_differ
 from stepgraph.state.validators import check_settled

@@ -6,7 +6,9 @@ from functools import reduce
 from itertools import chain
 from typing import Annotated, Protocol, get_origin
 
-from stepgraph.frozen import ATOMS, Immutable, Value, detach, plain_type, scalar_base, thaw
+from stepgraph.data.copying import detach, scalar_base, thaw
+from stepgraph.data.frozen import plain_type
+from stepgraph.data.kinds import ATOMS, Immutable, Value
 from stepgraph.hints import Hint, named_classes
 from stepgraph.state.annotations import Append, Merge, PerTurn, Private, Reducer
 from stepgraph.state.changes import Change

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from stepgraph.frozen import Immutable, Value
+from stepgraph.data.kinds import Immutable, Value
 
 LONG = 128
 """A list up to this length is simply searched."""

@@ -9,8 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NoReturn
 
+from stepgraph.data.comparing import same
+from stepgraph.data.frozen import plain_type
+from stepgraph.data.kinds import Immutable, Value
+from stepgraph.data.structures import attributes
 from stepgraph.errors import StateError
-from stepgraph.frozen import Immutable, Value, attributes, plain_type, same
 from stepgraph.pydantic_internals import is_model
 from stepgraph.state.changes import Values, apply_changes
 from stepgraph.state.fields import MISSING, Field

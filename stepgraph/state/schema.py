@@ -10,8 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NoReturn, TypeAlias
 
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
+from stepgraph.data.structures import attributes
 from stepgraph.errors import GraphError, StateError, did_you_mean
-from stepgraph.frozen import Value, attributes, same, thaw
 from stepgraph.hints import Hint, assembler, field_defaults, field_types, is_typed_dict
 from stepgraph.pydantic_internals import field_infos, is_model
 from stepgraph.state.changes import Changes as Changes

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from stepgraph.frozen import ATOMS, PassesForBase, Value
+from stepgraph.data.frozen import PassesForBase
+from stepgraph.data.kinds import ATOMS, Value
 from stepgraph.state.changes import Values
 
 _get_item = dict.__getitem__

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeAlias
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.hints import Hint
 from stepgraph.pydantic_internals import build_model, hidden_of, initial_hidden, is_model, set_hidden
 from stepgraph.state.changes import Values

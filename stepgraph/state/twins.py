@@ -7,7 +7,8 @@ the state and on the way out, makes the step cost little more than the record.
 from collections.abc import Callable
 from itertools import filterfalse
 
-from stepgraph.frozen import ATOMS, MAX_DEPTH, Value
+from stepgraph.data.copying import MAX_DEPTH
+from stepgraph.data.kinds import ATOMS, Value
 from stepgraph.state.diffing import keys_that_differ
 
 _ABSENT = object()

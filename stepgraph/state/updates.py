@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from stepgraph.frozen import Storable, Value
+from stepgraph.data.kinds import Storable, Value
 
 
 @dataclass(frozen=True)

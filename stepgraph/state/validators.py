@@ -8,8 +8,11 @@ import dataclasses
 from collections.abc import Callable, Collection
 from functools import partial
 
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
+from stepgraph.data.structures import attributes
 from stepgraph.errors import StateError
-from stepgraph.frozen import Value, attributes, same, thaw
 from stepgraph.hints import describe_invalid, signature_of
 from stepgraph.pydantic_internals import config_of, has_model_validators, is_model, validated_fields
 from stepgraph.redaction import describe_error

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from stepgraph.data.frozen import FrozenList
 from stepgraph.errors import ModelError
-from stepgraph.frozen import FrozenList
 from stepgraph.models.chat import ChatModel, Delta, Request, ToolSpec
 from stepgraph.models.convert import KINDS, Prompt, as_messages
 from stepgraph.models.messages import AssistantMessage, Json, Message, ToolCall

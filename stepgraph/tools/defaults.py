@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import to_jsonable_python
 
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import freeze, thaw
+from stepgraph.data.kinds import Value
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import Value, freeze, same, thaw
 from stepgraph.pydantic_internals import field_infos, v1_fields
 from stepgraph.tools.functions import Function
 from stepgraph.tools.json_types import Json, JsonObject

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
+from stepgraph.data.kinds import Value
 from stepgraph.durations import Duration, to_timeout
 from stepgraph.errors import ToolError
-from stepgraph.frozen import Value
 from stepgraph.graphs.policies import Retry, as_retry
 from stepgraph.keywords import suggests_keywords
 from stepgraph.tools.docstrings import read_docstring

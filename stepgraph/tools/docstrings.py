@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 import re
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.callbacks import signature_of
 from stepgraph.tools.functions import innermost
 

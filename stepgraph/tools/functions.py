@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from stepgraph.background import in_thread
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.callbacks import is_context_type, signature_of
 from stepgraph.hints import resolved
 from stepgraph.tools.json_types import AnyFunction

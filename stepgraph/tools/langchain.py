@@ -17,8 +17,8 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.pydantic import get_fields, model_json_schema
 from pydantic import BaseModel
 
+from stepgraph.data.copying import thaw
 from stepgraph.errors import ToolError
-from stepgraph.frozen import thaw
 from stepgraph.hints import resolved, signature_of
 from stepgraph.models.langchain import read_result, to_langchain
 from stepgraph.models.messages import Json, Message

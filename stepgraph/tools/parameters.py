@@ -11,8 +11,8 @@ from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
+from stepgraph.data.kinds import Value
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import Value
 from stepgraph.hints import adapter, declared_classes, describe_invalid
 from stepgraph.pydantic_internals import config_of
 from stepgraph.redaction import describe_error

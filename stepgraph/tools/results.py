@@ -7,7 +7,7 @@ from functools import cache, partial
 from inspect import isawaitable, isroutine
 from typing import Generic, TypeVar
 
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.keywords import suggests_keywords
 
 T = TypeVar("T", covariant=True)

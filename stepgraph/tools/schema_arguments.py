@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from stepgraph.data.copying import freeze
 from stepgraph.errors import ArgumentError, ToolError
-from stepgraph.frozen import freeze
 from stepgraph.tools.faults import invalid, unknown
 from stepgraph.tools.functions import Function
 from stepgraph.tools.json_types import Json, JsonObject

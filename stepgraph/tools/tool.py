@@ -13,8 +13,8 @@ from typing import (
     overload,
 )
 
+from stepgraph.data.kinds import Value
 from stepgraph.errors import ToolError, class_names, did_you_mean, way_over
-from stepgraph.frozen import Value
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.tools.definition import Tool, ToolOptions
 from stepgraph.tools.json_types import AnyFunction

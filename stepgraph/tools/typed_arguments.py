@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Mapping
 from math import isfinite
 
+from stepgraph.data.copying import freeze
+from stepgraph.data.frozen import FrozenDict
+from stepgraph.data.kinds import Value
 from stepgraph.errors import ArgumentError, ToolError
-from stepgraph.frozen import FrozenDict, Value, freeze
 from stepgraph.tools.docstrings import read_docstring
 from stepgraph.tools.faults import invalid, unknown
 from stepgraph.tools.functions import Function, innermost

@@ -9,8 +9,10 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 
+from stepgraph.data.copying import MAX_DEPTH
+from stepgraph.data.kinds import ATOMS, Immutable, Value
+from stepgraph.data.structures import attributes
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import ATOMS, MAX_DEPTH, Immutable, Value, attributes
 from stepgraph.pydantic_internals import field_infos, hidden_of, is_model, is_root_model
 
 ABSENT: Value = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()

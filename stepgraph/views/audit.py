@@ -12,8 +12,9 @@ from typing import Literal
 from stepgraph.archive.archive import Archive
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.steps import StepInfo, TaskInfo
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
 from stepgraph.errors import StepgraphError, UnknownThreadError
-from stepgraph.frozen import Value, thaw
 from stepgraph.graphs.control import PauseKind
 from stepgraph.journal.outcomes import Answered, Pause
 from stepgraph.journal.records import TurnStarted

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from stepgraph.archive.history import Checkpoint
 from stepgraph.archive.results import Run, ThreadInfo
-from stepgraph.frozen import attributes, is_structure
+from stepgraph.data.structures import attributes, is_structure
 from stepgraph.models.files import File
 from stepgraph.models.messages import Json
 

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 
 from stepgraph import Archive, Runtime, StateError, ToolCall, tool_loop
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from stepgraph.journal.codec import Codec
 from tests.durability.support import line, results, rounds
 from tests.durability.values import CLASSES, Access, Box, Colour, Order, Point, Rush, Span, exactly, seeded, values

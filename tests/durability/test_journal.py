@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepgraph import END, START, Overwrite, StateGraph
-from stepgraph.frozen import thaw
+from stepgraph.data.copying import thaw
 from tests.durability.values import Access, Box, Colour, Order, Point, exactly, seeded, values
 
 

@@ -10,7 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from stepgraph import END, START, Archive, Runtime, StateError, StateGraph
-from stepgraph.frozen import same, thaw
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import thaw
 from stepgraph.testing import replay
 
 

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stepgraph.data.copying import freeze
 from stepgraph.errors import ModelError
-from stepgraph.frozen import freeze
 from stepgraph.models.messages import AssistantMessage, ToolCall, Usage, UserMessage
 from stepgraph.testing import ScriptedModel
 

@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from stepgraph import ToolCall
-from stepgraph.frozen import same
+from stepgraph.data.comparing import same
 from stepgraph.journal.upgrade_changes import upgraded_effect
 from stepgraph.state.changes import Change, apply_changes, shown_change
 from stepgraph.state.diffing import diff

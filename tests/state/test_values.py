@@ -10,7 +10,7 @@ import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 from stepgraph import END, START, GraphError, Runtime, StateError, StateGraph, UserMessage, add_messages
-from stepgraph.frozen import same
+from stepgraph.data.comparing import same
 from stepgraph.hints import adapter, resolved, signature_of
 from stepgraph.state.changes import Change
 from stepgraph.state.schema import Schema

@@ -11,8 +11,8 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, RootModel, SecretStr
 
+from stepgraph.data.comparing import same
 from stepgraph.errors import ArgumentError, ReadOnlyError
-from stepgraph.frozen import same
 from stepgraph.tools.tool import tool
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, create_model
 
 from stepgraph import Edit, Runtime, Tool, ToolCall, tool, tool_loop
+from stepgraph.data.comparing import same
 from stepgraph.errors import ArgumentError
-from stepgraph.frozen import same
 from stepgraph.testing import ScriptedModel
 from tests.tools.test_arguments import call, taking
 

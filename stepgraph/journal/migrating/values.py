@@ -4,8 +4,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 
+from stepgraph.data.comparing import same
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import ATOMS
+from stepgraph.data.structures import attributes, is_structure
 from stepgraph.errors import StateError, did_you_mean
-from stepgraph.frozen import ATOMS, attributes, is_structure, same, thaw
 from stepgraph.hints import field_types
 from stepgraph.journal.codec import Unfit
 from stepgraph.journal.version import Description, GraphVersion, Migration

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import orjson
 
 from stepgraph.archive.memory import check_name
+from stepgraph.data.comparing import same
 from stepgraph.errors import StateError, ThreadError
-from stepgraph.frozen import same
 from stepgraph.runtime.calls.ephemeral import EphemeralThreads
 from stepgraph.runtime.drivers import Driver
 from stepgraph.runtime.observer import Observer

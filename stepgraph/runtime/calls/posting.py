@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from stepgraph.archive.results import FINISHED, Run
+from stepgraph.data.copying import detach
 from stepgraph.errors import PauseError, StateError
-from stepgraph.frozen import detach
 from stepgraph.journal.inbox import QueuedInput, SentSignal, signal_key
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.state import ThreadState, copy_of

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 
 from stepgraph.archive.results import Run
+from stepgraph.data.comparing import same
 from stepgraph.errors import StateError, ThreadError, did_you_mean
-from stepgraph.frozen import same
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import GrantChanged, RequesterAdded, StateUpdated
 from stepgraph.runtime.calls.call import Call

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from stepgraph.data.copying import detach
 from stepgraph.errors import ApproverError, PauseClosedError, PauseError, StateError, StepgraphError
-from stepgraph.frozen import detach
 from stepgraph.graphs.answers import TO_DOUBT, Decision, GiveUp, RunAgain, as_decision
 from stepgraph.graphs.control import Continue, StillOpen
 from stepgraph.journal import records

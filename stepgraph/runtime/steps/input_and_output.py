@@ -7,8 +7,8 @@ the updates themselves, so that the parent's reducer sees each of them once.
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from stepgraph.data.kinds import Value
 from stepgraph.errors import StateError
-from stepgraph.frozen import Value
 from stepgraph.graphs.compiled import CompiledGraph
 from stepgraph.state.changes import Change, Changes, apply_changes
 from stepgraph.state.diffing import added_part

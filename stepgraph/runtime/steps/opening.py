@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from stepgraph.data.copying import detach
 from stepgraph.errors import StepLimitError
-from stepgraph.frozen import detach
 from stepgraph.graphs.compiled import CompiledNode
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import ItemsPlanned, node_names

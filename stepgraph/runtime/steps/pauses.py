@@ -10,9 +10,9 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from stepgraph.archive.memory import check_name
+from stepgraph.data.copying import detach
 from stepgraph.durations import to_seconds
 from stepgraph.errors import GraphError, StateError, did_you_mean
-from stepgraph.frozen import detach
 from stepgraph.graphs.control import Ask, PauseKind, Sleep, WaitFor
 from stepgraph.journal.payload import Payload
 from stepgraph.journal.records import BreakpointReached, EarlierRun, PauseOpened

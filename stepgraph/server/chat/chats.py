@@ -18,6 +18,7 @@ from fastapi import Depends, Request
 from stepgraph.archive.memory import check_name
 from stepgraph.archive.results import FINISHED, Run
 from stepgraph.background import in_thread
+from stepgraph.data.structures import attributes
 from stepgraph.durations import Duration
 from stepgraph.errors import (
     AlreadyAnsweredError,
@@ -27,7 +28,6 @@ from stepgraph.errors import (
     ThreadBusyError,
     UnknownThreadError,
 )
-from stepgraph.frozen import attributes
 from stepgraph.journal.outcomes import Pause
 from stepgraph.models.convert import as_messages
 from stepgraph.models.messages import Json, Message, UserMessage

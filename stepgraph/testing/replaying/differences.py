@@ -7,7 +7,8 @@ fields that only one of them has are left out.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stepgraph.frozen import Value, thaw
+from stepgraph.data.copying import thaw
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.journal.outcomes import Pause
 from stepgraph.state.fields import MISSING

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import cast
 
 from stepgraph.archive.memory import Embed
+from stepgraph.data.kinds import Value
 from stepgraph.errors import GraphError, did_you_mean
-from stepgraph.frozen import Value
 from stepgraph.graphs.builder import GraphBuilder
 from stepgraph.graphs.checks import Checked, checked
 from stepgraph.graphs.node import Action, Node

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from stepgraph.archive.archive import Archive
 from stepgraph.archive.memory import SPACE_PREFIX, namespace_of
-from stepgraph.frozen import Value
+from stepgraph.data.kinds import Value
 from stepgraph.graphs.graph import StateGraph
 from stepgraph.runtime.runtime import Runtime
 from stepgraph.stores.base import Blob, Store

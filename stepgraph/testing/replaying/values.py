@@ -8,7 +8,8 @@ import operator
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
-from stepgraph.frozen import attributes, is_structure, same
+from stepgraph.data.comparing import same
+from stepgraph.data.structures import attributes, is_structure
 from stepgraph.models.messages import AssistantMessage, ToolCall, ToolMessage
 from stepgraph.nodes.state import Summary
 from stepgraph.state.fields import MISSING
