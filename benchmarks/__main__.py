@@ -4,9 +4,9 @@ import argparse
 import time
 from fnmatch import filter as matching
 
-from benchmarks import saved
 from benchmarks.figures import Figure, megabytes, rounded, verdicts
 from benchmarks.measure import contest
+from benchmarks.results import saved
 from benchmarks.workloads import OURS, WORKLOADS
 
 TURNS = 7
@@ -52,7 +52,7 @@ def main():
     goals = f" Goals: {outcomes.count(True)} met, {outcomes.count(False)} missed." if outcomes else ""
     print(f"\nEvery result was right. It took {time.perf_counter() - start:.0f} s.{goals}")
     if arguments.write:
-        from benchmarks import page
+        from benchmarks.results import page
 
         page.write(saved.latest())
 

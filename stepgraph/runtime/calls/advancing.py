@@ -76,9 +76,7 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
     while True:
         if state.wants_undo and not (yield from session.read(partial(begin_undo, root))):
             return Progress("paused")
-        # A worker has just stored a running head. Its next commit then has nothing to write, and needs no fsync.
-        if session.has_pending or not (session.head and session.head.status == "running"):
-            session.mark_running()
+        _mark_running(session)
         stepper = Stepper(session, opener, watch)
         interrupt = yield from _run_engine(session, Engine(session, call.driver, stepper), root)
         if not (stepper.failure or interrupt):
@@ -93,6 +91,12 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
             yield from session.read(session.refresh_inbox)
         if not (state.wants_undo or close_due_pauses(session, just_opened=True)):
             return Progress("paused")
+
+
+def _mark_running(session: Session) -> None:
+    """A worker has just stored a running head. Its next commit then has nothing to write, and needs no fsync."""
+    if session.has_pending or not (session.head and session.head.status == "running"):
+        session.mark_running()
 
 
 def _run_engine(session: Session, engine: Engine, root: Frame) -> Steps[BaseException | None]:

@@ -8,8 +8,9 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import ROOT, chart
+from benchmarks import ROOT
 from benchmarks.figures import duration, megabytes, peers, rounded
+from benchmarks.results import chart
 from benchmarks.workloads import FLOOR, LANGGRAPH, OURS, WORKLOADS, Under
 
 PAGE = ROOT / "docs" / "speed.md"

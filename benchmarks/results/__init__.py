@@ -1,0 +1,1 @@
+"""Keeping the figures of a run, and writing them into the manual."""
