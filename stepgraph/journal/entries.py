@@ -170,8 +170,7 @@ class JsonFormat(ObjectFormat):
 
     def pack(self, record: Record) -> bytes:
         if isinstance(record, _WITH_CHANGES) and not isinstance(record.changes, StoredPayload):
-            changes = StoredPayload(self._changes_to_json(record.changes.value), self.changes_from_json)
-            record = msgspec.structs.replace(record, changes=changes)
+            record = msgspec.structs.replace(record, changes=self._changes_to_json(record.changes.value))
         return self._encode(record)
 
     def _encode(self, structure: Record | InboxEntry) -> bytes:

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -12,6 +13,9 @@ from stepgraph.locks import Lock
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
+
+FULL_BATCH = 40
+"""So many writes go to the store at once, which then works while the event loop runs its other callers."""
 
 
 class Write:
@@ -59,12 +63,14 @@ class Batcher:
         return write.result()
 
     def submit(self, write: Write, loop: "AbstractEventLoop") -> "Future[None]":
-        """Have a background thread carry it out, with whatever else this pass of the event loop brings."""
+        """Have a background thread carry it out, with the others that this pass of the event loop brings."""
         future = write.future = loop.create_future()
         self._waiting.append(write)
         if loop not in self._loops_served:
             self._loops_served.add(loop)
-            loop.call_soon(in_background, lambda: self._serve(loop))
+            loop.call_soon(in_background, partial(self._serve, loop))
+        elif len(self._waiting) == FULL_BATCH:
+            in_background(partial(self._serve, loop))
         return future
 
     def _serve(self, loop: "AbstractEventLoop") -> None:
