@@ -7,6 +7,7 @@ drives libpq itself, and leaves the conversion of values to psycopg. Parameters 
 import selectors
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
@@ -28,11 +29,17 @@ class UnreplicatedError(psycopg.OperationalError):
     """The server committed, but was told to stop waiting for its synchronous standby."""
 
 
+@lru_cache(maxsize=32)
+def _adapter_of(connection: Connection) -> Transformer:
+    """It remembers how each type is converted, which takes longer to look up than to do."""
+    return Transformer(connection)
+
+
 def execute(
     connection: Connection, statement: str, values: Sequence[object] | None, seconds: float | None
 ) -> list[Row]:
     """Run a statement and return its rows. With `values=None` it may be a script, whose last statement counts."""
-    pgconn, adapter = connection.pgconn, Transformer(connection)
+    pgconn, adapter = connection.pgconn, _adapter_of(connection)
     sources: list[str | None] = []
 
     def note(notice: Diagnostic) -> None:
@@ -56,7 +63,9 @@ def execute(
     if "SyncRepWaitForLSN" in sources:
         raise UnreplicatedError("the commit has not reached the synchronous standby")
     adapter.set_pgresult(results[-1])
-    return list(adapter.load_rows(0, results[-1].ntuples, tuple))
+    rows = list(adapter.load_rows(0, results[-1].ntuples, tuple))
+    adapter.set_pgresult(None)
+    return rows
 
 
 def notifications(connection: Connection, seconds: float) -> list[str]:
