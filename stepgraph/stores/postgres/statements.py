@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 import psycopg
+from psycopg import abc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import Diagnostic, error_from_result
 from psycopg.pq import ExecStatus, Format
@@ -30,7 +31,7 @@ class UnreplicatedError(psycopg.OperationalError):
 
 
 @lru_cache(maxsize=32)
-def _adapter_of(connection: Connection) -> Transformer:
+def _adapter_of(connection: Connection) -> abc.Transformer:
     """It remembers how each type is converted, which takes longer to look up than to do."""
     return Transformer(connection)
 
