@@ -64,7 +64,7 @@ def execute(
     if "SyncRepWaitForLSN" in sources:
         raise UnreplicatedError("the commit has not reached the synchronous standby")
     adapter.set_pgresult(results[-1])
-    rows = list(adapter.load_rows(0, results[-1].ntuples, tuple))
+    rows: list[Row] = list(adapter.load_rows(0, results[-1].ntuples, tuple))
     adapter.set_pgresult(None)
     return rows
 
