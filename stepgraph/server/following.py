@@ -19,9 +19,9 @@ from stepgraph.archive.history import PAGE, Checkpoint, Tail
 from stepgraph.archive.results import Run
 from stepgraph.background import in_thread
 from stepgraph.errors import UnknownThreadError
-from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted
+from stepgraph.runtime.events import Event, Finished
 from stepgraph.server.runs import Runs
-from stepgraph.server.runs.live import Listener
+from stepgraph.server.runs.live import Boundary, Listener, checkpoint_before
 from stepgraph.workers.watcher import Changes
 
 T = TypeVar("T")
@@ -33,7 +33,6 @@ class ReadCheckpoint(NamedTuple, Generic[T]):
 
     id: int
     is_step: bool
-    at: float
     value: T
 
 
@@ -106,9 +105,8 @@ class Follower(Generic[T]):
         finally:
             ping.cancel()
 
-    async def _stored_before(self, event: Event, listener: Listener) -> AsyncIterator[list[T | Event]]:
-        if isinstance(event, NodeFinished):
-            listener.settled = event.checkpoint
+    async def _stored_before(self, event: Boundary, listener: Listener) -> AsyncIterator[list[T | Event]]:
+        listener.settled = max(listener.settled, checkpoint_before(event))
         async for batch in self._stored(partial(_is_announced, listener)):
             yield batch
 
@@ -130,20 +128,20 @@ class Follower(Generic[T]):
 
     def _read(self) -> None:
         for each in self._tail.read(PAGE):
-            self._unsent.append(ReadCheckpoint(each.id, each.kind == "step", each.at, self._convert(each)))
+            self._unsent.append(ReadCheckpoint(each.id, each.kind == "step", self._convert(each)))
 
 
 def _is_announced(listener: Listener, stored: ReadCheckpoint[T]) -> bool:
     """A step of the live run waits for its `NodeFinished`, so that it comes after the step's own events."""
-    return stored.id <= listener.settled or not stored.is_step or stored.at < listener.live.began
+    return stored.id <= listener.settled or not stored.is_step
 
 
-def _up_to_boundary(listener: Listener) -> tuple[list[Event], Event | None]:
+def _up_to_boundary(listener: Listener) -> tuple[list[Event], Boundary | None]:
     """Take the waiting events up to the next start or end of a node, and that event itself."""
     taken: list[Event] = []
     while listener.events:
         event = listener.events.popleft()
-        if isinstance(event, NodeStarted | NodeFinished):
+        if isinstance(event, Boundary):
             return taken, event
         taken.append(event)
     return taken, None

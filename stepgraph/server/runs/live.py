@@ -1,15 +1,21 @@
 """A run under way in this process, and the streams that listen to it."""
 
 import asyncio
-import time
 import weakref
 from collections import deque
 
 from stepgraph.archive.results import Run
-from stepgraph.runtime.events import Event, Finished, NodeFinished, Paused
+from stepgraph.runtime.events import Event, Finished, NodeFinished, NodeStarted, Paused
 
 BACKLOG = 10_000
 """How many live events wait for a slow listener. It loses the oldest, and never a checkpoint."""
+
+Boundary = NodeStarted | NodeFinished
+
+
+def checkpoint_before(event: Boundary) -> int:
+    """The id of the latest checkpoint that comes before this event, whichever run has stored it."""
+    return event.after if isinstance(event, NodeStarted) else event.checkpoint
 
 
 class Listener:
@@ -43,7 +49,6 @@ class LiveRun:
 
     Attributes:
         task: The task that runs it.
-        began: When it began, in Unix seconds.
         has_begun: Whether it has run anything. A repeated request only reports on its first try.
         is_over: Whether it has stopped.
         is_halted: Whether its caller has given it up, so that no worker is to go on with it.
@@ -53,7 +58,6 @@ class LiveRun:
     task: "asyncio.Task[None]"
 
     def __init__(self) -> None:
-        self.began = time.time()
         self.has_begun = False
         self.is_over = False
         self.is_halted = False
@@ -76,8 +80,9 @@ class LiveRun:
             return
         if isinstance(event, Paused):
             return
+        if isinstance(event, Boundary):
+            self._settled = checkpoint_before(event)
         if isinstance(event, NodeFinished):
-            self._settled = event.checkpoint
             self._open_step.clear()
         else:
             self._open_step.append(event)
