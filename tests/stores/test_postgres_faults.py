@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -51,6 +52,34 @@ def test_a_batch_is_one_round_trip(remote, relay):
     calls = [data for data in relay.requests if b".claim(" in data or b".commit(" in data]
     assert [data.endswith(b"S\0\0\0\4") for data in calls] == [True, True]
     assert not any(b"BEGIN" in data for data in relay.requests)
+
+
+def test_a_write_is_prepared_once_for_each_connection(remote, relay, other):
+    store = remote()
+    lease = started(store)
+    for entry in (b"a", b"b", b"c"):
+        store.append(lease, entry)
+    assert sum(b".append(" in text for text in relay.prepared.values()) == 1
+    relay.intercept(b".append(", "reply")
+    store.append(lease, b"d")
+    assert sum(b".append(" in text for text in relay.prepared.values()) == 2
+    assert other.read("t", 1, 9) == [b"a", b"b", b"c", b"d"]
+
+
+def test_nothing_is_prepared_behind_a_pooler(postgres, opened):
+    with PgBouncer(postgres) as pooler, closing(Relay(pooler.port)) as relay:
+        store = opened(pooler.new_store().replace(f":{pooler.port}/", f":{relay.port}/"))
+        store.append(started(store), b"second")
+        assert any(b".append(" in request for request in relay.requests)
+        assert relay.prepared == {}
+
+
+def test_writes_go_on_after_the_schema_was_made_anew(postgres, place, store, opened):
+    written(store)
+    postgres.sql(f"DROP SCHEMA {store.schema} CASCADE")
+    other = opened(place)
+    written(store, entries=[b"again"])
+    assert other.read("t", 0, 9) == [b"again"]
 
 
 @either

@@ -1,12 +1,19 @@
 """A loopback relay in front of a database, which can lose or hold up a message."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
 
+PREPARE = re.compile(rb"P.{4}(?P<name>\w+)\0(?P<text>[^\0]+)", re.DOTALL)
+RUN_PREPARED = re.compile(rb"B.{4}\0(?P<name>\w+)\0", re.DOTALL)
+
 
 class Relay:
-    """After `intercept(text, ...)`, the next request that holds `text` meets that fate. Others pass."""
+    """After `intercept(text, ...)`, the next request that holds `text` meets that fate. Others pass.
+
+    The text of a prepared statement counts for the requests that run it, and not for the one that prepares it.
+    """
 
     def __init__(self, port):
         self._target = port
@@ -14,6 +21,7 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         self._plans = []
         self.requests = []
+        self.prepared = {}
         threading.Thread(target=self._accept, daemon=True).start()
 
     def intercept(self, text, lose, meanwhile=lambda: None):
@@ -38,8 +46,13 @@ class Relay:
                     threading.Thread(target=self._pump, args=(*ends, fates), daemon=True).start()
 
     def _asked(self, data, fates):
-        self.requests.append(data)
-        if not (self._plans and self._plans[0][0] in data):
+        if preparing := PREPARE.match(data):
+            self.prepared[preparing["name"]] = preparing["text"]
+            return True
+        running = RUN_PREPARED.match(data)
+        request = self.prepared[running["name"]] + data if running else data
+        self.requests.append(request)
+        if not (self._plans and self._plans[0][0] in request):
             return True
         _, lose, meanwhile = self._plans.pop()
         fates.append((lose, meanwhile))

@@ -1,7 +1,7 @@
 """The way to the database: one statement at a time, sent again if the connection is lost.
 
-Every statement is its own transaction, so a process that freezes holds no lock. None is prepared, so any server
-connection of a pooler can take it. The caller sees to it that a statement is safe to send twice.
+Every statement is its own transaction, so a process that freezes holds no lock. Behind a pooler none is
+prepared, so any server connection can take it. The caller sees to it that a statement is safe to send twice.
 """
 
 import time
@@ -66,7 +66,7 @@ class Link(ForkAware):
             nonlocal is_repeat
             parameters: Sequence[object] = (*values, is_repeat)
             is_repeat = True
-            return execute(connection, statement, parameters, self._silence_seconds)
+            return execute(connection, statement, parameters, self._silence_seconds, prepare=True)
 
         rows = self.call(send)
         self._has_written = True

@@ -17,6 +17,7 @@ from psycopg.pq import ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
 
 from stepgraph.stores.sql import Row
+from stepgraph.stores.values import new_token
 
 Connection = psycopg.Connection[object]
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -30,6 +31,31 @@ class UnreplicatedError(psycopg.OperationalError):
     """The server committed, but was told to stop waiting for its synchronous standby."""
 
 
+class OwnConnection(Connection):
+    """A connection that the store has opened for itself, and so may prepare statements on."""
+
+    def __init__(self, pgconn: PGconn) -> None:
+        super().__init__(pgconn)
+        self._backend_pid: int | None = None
+        self._statement_names: dict[tuple[str, tuple[int, ...] | None], bytes] = {}
+
+    def is_behind_a_pooler(self, seconds: float | None) -> bool:
+        """A pooler greets its client with a process id of its own making, since it has not chosen a backend yet."""
+        if self._backend_pid is None:
+            ((self._backend_pid,),) = execute(self, "SELECT pg_backend_pid()", (), seconds)
+        return self._backend_pid != self.pgconn.backend_pid
+
+    def prepared(self, statement: str, types: tuple[int, ...] | None, seconds: float | None) -> bytes:
+        """The name under which the server keeps this statement for parameters of these types."""
+        name = self._statement_names.get((statement, types))
+        if name is None:
+            name = b"stepgraph_%x" % new_token()
+            self.pgconn.send_prepare(name, statement.encode(), types)
+            _results(self.pgconn, seconds)
+            self._statement_names[statement, types] = name
+        return name
+
+
 @lru_cache(maxsize=32)
 def _adapter_of(connection: Connection) -> abc.Transformer:
     """It remembers how each type is converted, which takes longer to look up than to do."""
@@ -37,9 +63,17 @@ def _adapter_of(connection: Connection) -> abc.Transformer:
 
 
 def execute(
-    connection: Connection, statement: str, values: Sequence[object] | None, seconds: float | None
+    connection: Connection,
+    statement: str,
+    values: Sequence[object] | None,
+    seconds: float | None,
+    *,
+    prepare: bool = False,
 ) -> list[Row]:
-    """Run a statement and return its rows. With `values=None` it may be a script, whose last statement counts."""
+    """Run a statement and return its rows. With `values=None` it may be a script, whose last statement counts.
+
+    With `prepare`, the server keeps the statement's plan, unless others use the same server connection.
+    """
     pgconn, adapter = connection.pgconn, _adapter_of(connection)
     sources: list[str | None] = []
 
@@ -53,13 +87,15 @@ def execute(
         else:
             formats = [PyFormat.TEXT if isinstance(value, str) else PyFormat.BINARY for value in values]
             dumped = adapter.dump_sequence(values, formats)
-            pgconn.send_query_params(statement.encode(), dumped, adapter.types, adapter.formats, Format.BINARY)
+            types, wire_formats = adapter.types, adapter.formats
+            if prepare and isinstance(connection, OwnConnection) and not connection.is_behind_a_pooler(seconds):
+                name = connection.prepared(statement, types, seconds)
+                pgconn.send_query_prepared(name, dumped, wire_formats, Format.BINARY)
+            else:
+                pgconn.send_query_params(statement.encode(), dumped, types, wire_formats, Format.BINARY)
         results = _results(pgconn, seconds)
     finally:
         connection.remove_notice_handler(note)
-    for result in results:
-        if result.status == ExecStatus.FATAL_ERROR:
-            raise error_from_result(result)
     # The server reports this as a success with a warning, whose text depends on its language.
     if "SyncRepWaitForLSN" in sources:
         raise UnreplicatedError("the commit has not reached the synchronous standby")
@@ -85,8 +121,12 @@ def _results(pgconn: PGconn, seconds: float | None) -> list[PGresult]:
             _wait(pgconn, selectors.EVENT_READ, seconds)
         result = pgconn.get_result()
         if result is None:
-            return results
+            break
         results.append(result)
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise error_from_result(result)
+    return results
 
 
 def _wait(pgconn: PGconn, events: int, seconds: float | None) -> None:

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from stepgraph.errors import StoreError
+from stepgraph.stores.postgres.statements import OwnConnection
 
 OUR_OPTION = re.compile(r"(?<=[?&])(schema|lease_seconds|retry_seconds)=([^&@]*)(?:&|$)")
 
@@ -35,9 +36,9 @@ class Address(NamedTuple):
         host, port, name = (self.parameters.get(part, "") for part in ("host", "port", "dbname"))
         return f"postgresql://{host}{port and ':'}{port}/{name}"
 
-    def connect(self) -> psycopg.Connection[object]:
+    def connect(self) -> OwnConnection:
         """Open a connection."""
-        return psycopg.Connection[object].connect(make_conninfo("", **self.parameters), autocommit=True)
+        return OwnConnection.connect(make_conninfo("", **self.parameters), autocommit=True)
 
 
 def _defaults_for(given: dict[str, str | int | None]) -> dict[str, str | int | None]:

@@ -17,7 +17,7 @@ import psycopg
 from stepgraph.background import in_background
 from stepgraph.stores.forking import ForkAware, watch_forks
 from stepgraph.stores.postgres.link import SHORTEST_SILENCE, Link
-from stepgraph.stores.postgres.statements import Connection, execute, notifications
+from stepgraph.stores.postgres.statements import OwnConnection, execute, notifications
 
 CHANNEL = "stepgraph"
 """All the stores of a database share it. A notification's payload is the name of the store's schema."""
@@ -39,7 +39,7 @@ class WakeUps(ForkAware):
     """
 
     def __init__(
-        self, link: Link, schema: str, connect: Callable[[], Connection] | None, on_wake_up: Callable[[], None]
+        self, link: Link, schema: str, connect: Callable[[], OwnConnection] | None, on_wake_up: Callable[[], None]
     ) -> None:
         self._link, self._schema, self._connect, self._on_wake_up = link, schema, connect, on_wake_up
         self._sent_at = self._listen_until = -math.inf
@@ -80,8 +80,8 @@ class WakeUps(ForkAware):
         finally:
             self._listening.release()
 
-    def _listen_on(self, connection: Connection) -> None:
-        if _is_behind_a_pooler(connection):
+    def _listen_on(self, connection: OwnConnection) -> None:
+        if connection.is_behind_a_pooler(SHORTEST_SILENCE):
             # LISTEN would stay with a server connection that goes on to serve other clients.
             self._connect = None
             return
@@ -89,9 +89,3 @@ class WakeUps(ForkAware):
         while time.monotonic() < self._listen_until:
             if self._schema in notifications(connection, CHECK_SECONDS):
                 self._on_wake_up()
-
-
-def _is_behind_a_pooler(connection: Connection) -> bool:
-    """A pooler greets its client with a process id of its own making, since it has not chosen a backend yet."""
-    ((backend,),) = execute(connection, "SELECT pg_backend_pid()", (), SHORTEST_SILENCE)
-    return bool(backend != connection.pgconn.backend_pid)
