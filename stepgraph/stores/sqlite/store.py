@@ -42,6 +42,8 @@ T = TypeVar("T")
 UNEXPIRED = "(expires IS NULL OR expires > ?)"
 GET_VALUE = f"SELECT value, expires FROM items WHERE space = ? AND name = ? AND {UNEXPIRED}"
 DROP_EXPIRED = "DELETE FROM items WHERE expires <= ?"
+MOST_JOINED_BYTES = 2**22
+"""The entries of a larger batch are written one by one, so that they need not be copied."""
 
 
 class _WriterGoneError(Exception):
@@ -157,6 +159,8 @@ class SQLiteStore(Store, ForkAware):
                 self._write(lambda db: threads.release(db, *lease), [lease], durable=False)
 
     def commit(self, commits: Sequence[Commit]) -> list[ThreadError | None]:
+        if self._try_to_append_all(commits):
+            return [None] * len(commits)
         ending = [(commit.lease.thread, commit.lease.fence) for commit in commits if commit.release]
         durable = any(commit.has_data for commit in commits)
         outcomes = self._write(lambda db: [threads.commit(db, commit) for commit in commits], ending, durable=durable)
@@ -168,6 +172,17 @@ class SQLiteStore(Store, ForkAware):
                 lease.waiting, lease.posted = counts
             refusals.append(None if counts else lost(lease.thread))
         return refusals
+
+    def _try_to_append_all(self, commits: Sequence[Commit]) -> bool:
+        """The steps of many threads take one statement. After each, Python waits for a busy event loop's GIL."""
+        are_steps = len(commits) > 1 and all(commit.is_one_entry for commit in commits)
+        if not are_steps or sum(len(commit.entries[0]) for commit in commits) > MOST_JOINED_BYTES:
+            return False
+        if not self._file.write_alone(partial(threads.append_all, commits=commits)):
+            return False
+        for commit in commits:
+            commit.lease.length += 1
+        return True
 
     def append(self, lease: Lease, entry: Blob) -> None:
         values = entry_id(lease.key, lease.length), entry, lease.key, lease.fence, lease.posted

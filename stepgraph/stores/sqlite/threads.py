@@ -1,7 +1,10 @@
 """The statements that read and write threads. Each function runs within its caller's transaction."""
 
 import sqlite3
+from collections.abc import Sequence
 from typing import NamedTuple, cast
+
+import orjson
 
 from stepgraph.stores.base import unknown
 from stepgraph.stores.sql import HEAD_COLUMNS, NO_LIMIT, head_of, metadata_text
@@ -15,6 +18,15 @@ SET_HEAD = f"UPDATE threads SET {HEAD_VALUES} WHERE key = ?"
 SET_HEAD_AND_RELEASE = f"UPDATE threads SET {HEAD_VALUES}, owner = NULL, token = NULL WHERE key = ?"
 APPEND = """
 INSERT INTO entries SELECT ?, ? WHERE EXISTS (SELECT 1 FROM threads WHERE key = ? AND token = ? AND posted = ?)
+"""
+# The first value is all the entries joined, and the second says where each lies. A lease that is out of date gives its
+# row no data, which fails the whole statement.
+APPEND_ALL = """
+INSERT INTO entries SELECT json_extract(value, '$.id'), (
+    SELECT substr(?, json_extract(value, '$.start'), json_extract(value, '$.size')) FROM threads
+    WHERE threads.key = json_extract(value, '$.key')
+        AND token = json_extract(value, '$.token') AND posted = json_extract(value, '$.posted')
+) FROM json_each(?)
 """
 
 
@@ -114,6 +126,21 @@ def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
     if commit.taken or commit.inbox:
         counts = _change_inbox(db, commit, counts)
     return counts
+
+
+def append_all(db: sqlite3.Connection, commits: Sequence[Commit]) -> bool:
+    """Make commits of one entry each, in one statement. It makes none if a lease was lost or has had a post."""
+    rows, start = [], 1
+    for commit in commits:
+        lease, size = commit.lease, len(commit.entries[0])
+        place = {"id": entry_id(lease.key, lease.length), "start": start, "size": size}
+        rows.append(place | {"key": lease.key, "token": lease.fence, "posted": lease.posted})
+        start += size
+    try:
+        db.execute(APPEND_ALL, (b"".join(commit.entries[0] for commit in commits), orjson.dumps(rows).decode()))
+    except sqlite3.IntegrityError:
+        return False
+    return True
 
 
 def _make_deferred_thread(db: sqlite3.Connection, lease: Lease) -> None:

@@ -174,6 +174,21 @@ class ThreadTests:
         assert kinds(store.commit(commits)) == [type(None), ThreadLostError, type(None)]
         assert [loaded(other, name) for name in "za"] == [(head("z", pauses=b"p"), [b"z1", b"z2"]), (head("a"), [b"a"])]
 
+    @pytest.mark.parametrize("meanwhile", ["nothing", "posted", "taken"])
+    def test_a_batch_of_single_entries(self, store: Store, other: Store, meanwhile: str) -> None:
+        entries = {"c": b"\0\xff", "a": "é".encode() * 5000, "b": b"b"}
+        leases = [started(store, thread) for thread in entries]
+        if meanwhile == "posted":
+            other.post("a", "key", b"value")
+        elif meanwhile == "taken":
+            claim(other, "a", steal=True)
+        refusals = store.commit([Commit(lease, [entries[lease.thread]]) for lease in leases])
+        assert kinds(refusals) == [type(None), ThreadLostError if meanwhile == "taken" else type(None), type(None)]
+        for lease, refusal in zip(leases, refusals, strict=True):
+            added = [] if refusal else [entries[lease.thread]]
+            assert (other.read(lease.thread, 1, 9), lease.length) == (added, 1 + len(added))
+        assert [lease.waiting for lease in leases] == [0, meanwhile == "posted", 0]
+
     def test_empty_batches_do_nothing(self, store: Store) -> None:
         store.delete([])
         assert (store.claim([]), store.commit([])) == ([], [])
