@@ -35,16 +35,21 @@ def _text(fn: Value) -> str:
 
 def read_docstring(fn: Value) -> tuple[str, dict[str, str]]:
     """The description of `fn`, and of each parameter that it lists in Google, NumPy or Sphinx style."""
-    text, described, signature = _text(fn), {}, signature_of(innermost(fn))
-    names = signature.parameters if signature else ()
+    text, described = _text(fn), {}
     for style, pattern in _PARAMETER_LISTS.items():
         for section in re.findall(pattern, text, re.MULTILINE):
             entries = _entries(section, style)
             described.update(entries)
             # Whatever is not a parameter's description must still reach the model.
-            if entries and all(description and name in names for name, description in entries.items()):
+            if entries and _only_describes_parameters(entries, fn):
                 text = text.replace(section, "")
     return re.sub(r"\n{3,}", "\n\n", text).strip(), described
+
+
+def _only_describes_parameters(entries: dict[str, str], fn: Value) -> bool:
+    signature = signature_of(innermost(fn))
+    names = signature.parameters if signature else ()
+    return all(description and name in names for name, description in entries.items())
 
 
 def _entries(section: str, style: str) -> dict[str, str]:
