@@ -38,16 +38,3 @@ class Immutable(Storable):
         super().__init_subclass__()
         if cls.__module__.startswith("stepgraph."):
             ATOMS.add(cls)
-
-    def changed_from(self, other: "Immutable") -> dict[str, Value]:
-        """The fields in which it may differ from another of its class.
-
-        Args:
-            other: The object to compare it with.
-        """
-        ours, theirs = self.__dict__, other.__dict__
-        changed = {}
-        for name in theirs | ours:
-            if (name not in ours or ours[name] is not theirs.get(name, self)) and name[0] != "_":
-                changed[name] = getattr(self, name)
-        return changed

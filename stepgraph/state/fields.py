@@ -260,9 +260,18 @@ def _merge_changes(old: dict[Value, Value], entries: dict[Value, Value]) -> list
     return inner if inner and only_amends else [Change("merge", (), whole), *inner]
 
 
+def _attribute_changes(old: Immutable, new: Immutable, key: object) -> list[Change]:
+    """The fields that are not the same object in both. An attribute with an underscore is a cache."""
+    changes = []
+    for name in old.__dict__ | new.__dict__:
+        if name[0] != "_" and (item := getattr(new, name)) is not getattr(old, name):
+            changes.append(Change("set", (key, name), item))
+    return changes
+
+
 def _entry_changes(old: Value, new: Value, key: object) -> list[Change] | None:
     if isinstance(new, Immutable) and type(new) is type(old):
-        return [Change("set", (key, name), item) for name, item in new.changed_from(old).items()]
+        return _attribute_changes(old, new, key)
     if type(new) in ATOMS and type(new) is not str:
         return None
     changes = diff(old, new, (key,))

@@ -87,7 +87,7 @@ def _items_of(frame: Frame, node: CompiledNode) -> list[object]:
         found = node.node.each(frame.state.values.get() if node.each_only_reads else frame.view())
         if found is None or isinstance(found, str):
             raise TypeError(f"it gave {found!r:.40}, not a collection of items")
-        items: list[object] = detach(list(found))
+        items: list[object] = list(found) if node.each_only_reads else detach(list(found))
     except Exception as error:
         raise node_error(node.name, error, "each") from error
     if frame.copies.lent:
