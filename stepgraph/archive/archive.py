@@ -224,9 +224,10 @@ class Archive(Generic[S, Out]):
         """
         if not isinstance(after, int):
             raise ThreadError(f"after is the id of a checkpoint, which is a whole number, not {after!r}.")
-        if not self.store.head(check_name(thread, "thread")):
+        head = self.store.head(check_name(thread, "thread"))
+        if head is None:
             raise unknown(thread, self.store)
-        tail = Tail(thread, partial(self.store.read, thread), self.reader, children, after)
+        tail = Tail(thread, partial(self.reader.entries, head), self.reader, children, after)
         if after >= 0:
             # Whoever follows a long thread, or reads it page by page, need not read all of it again.
             _, loaded = self.reader.load(thread)

@@ -230,6 +230,9 @@ class Tail:
 
         Args:
             limit: The most to return. The rest come with the next call.
+
+        Raises:
+            UnknownThreadError: If the thread has been deleted.
         """
         return list(islice(self, limit))
 

@@ -11,7 +11,7 @@ from stepgraph.archive.history import read_records
 from stepgraph.archive.results import InboxItem, Run, RunSnapshot
 from stepgraph.archive.thread_cache import LoadedThread, ThreadCache
 from stepgraph.data.copying import thaw
-from stepgraph.errors import StoreError
+from stepgraph.errors import StoreError, UnknownThreadError
 from stepgraph.graphs.topology import Topology
 from stepgraph.journal.codec import Codec
 from stepgraph.journal.entries import JsonFormat, ObjectFormat, Packed
@@ -83,7 +83,7 @@ class ThreadReader:
         if latest.turn <= turn:
             return latest
         state = ThreadState()
-        for record in self.records(latest.thread):
+        for record in read_records(partial(self.entries, latest.head), self.format):
             if isinstance(record, TurnStarted) and record.id > turn:
                 break
             apply(state, record)
@@ -95,16 +95,29 @@ class ThreadReader:
         """All of a thread's records."""
         return read_records(partial(self.store.read, thread), self.format)
 
-    def entries(self, thread: str, start: int, limit: int) -> Sequence[Packed]:
-        return self.store.read(thread, start, limit)
+    def entries(self, known: Head, start: int, limit: int) -> Sequence[Packed]:
+        """A page of the thread that had this head. Raises UnknownThreadError if that has been deleted since."""
+        entries = self.store.read(known.thread, start, limit)
+        if self._is_deleted(known):
+            raise UnknownThreadError(f"Thread {known.thread!r} has been deleted.", thread=known.thread)
+        return entries
+
+    def _is_deleted(self, known: Head) -> bool:
+        """Ask this after a read by name, since somebody else's thread may have that name by now."""
+        head = self.store.head(known.thread)
+        return head is None or head.created != known.created
 
     def inbox_entries(self, thread: str) -> dict[str, InboxEntry]:
         """Everything in the thread's inbox, by key, in order of arrival."""
         return {item.key: self.format.inbox_entry(item.value) for item in self.store.inbox(thread)}
 
-    def inbox(self, thread: str) -> list[InboxItem]:
+    def inbox(self, known: Head) -> list[InboxItem]:
+        """The input and the signals that wait for the thread that had this head."""
+        entries = self.inbox_entries(known.thread)
+        if self._is_deleted(known):
+            return []
         items = []
-        for key, entry in self.inbox_entries(thread).items():
+        for key, entry in entries.items():
             request_id = request_id_of(key)
             if isinstance(entry, SentSignal):
                 items.append(InboxItem("signal", thaw(entry.value.value), entry.at, request_id, entry.name))

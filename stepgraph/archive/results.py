@@ -103,8 +103,8 @@ class RunSource(HistorySource, Protocol):
 
     def current_values(self, thread: str, graph: GraphChosen, values: Values) -> Values: ...
     def output_field(self, digest: str) -> str | None: ...
-    def inbox(self, thread: str) -> list[InboxItem]: ...
-    def entries(self, thread: str, start: int, limit: int) -> Sequence[Packed]: ...
+    def inbox(self, known: Head) -> list[InboxItem]: ...
+    def entries(self, known: Head, start: int, limit: int) -> Sequence[Packed]: ...
 
 
 class ThreadInfo:
@@ -151,7 +151,7 @@ class ThreadInfo:
     @cached_property
     def inbox(self) -> list[InboxItem]:
         """The input and the signals that wait for it, oldest first. They are read when you first ask."""
-        return self._source.inbox(self.thread) if self.head.waiting else []
+        return self._source.inbox(self.head) if self.head.waiting else []
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(thread={self.thread!r}, status={self.status!r})"
@@ -280,6 +280,9 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
         Args:
             after: Only those with a higher id. With `run.turn - 1`, it gives the latest turn.
             children: Whether to include those of child graphs.
+
+        Raises:
+            UnknownThreadError: If the thread has been deleted since.
         """
         for checkpoint in self._tail(children, after):
             if checkpoint.id > self.checkpoint:
@@ -305,4 +308,4 @@ class Run(ThreadInfo, Drawable, Generic[S, Out]):
         limit = min(limit, self._snapshot.length - start)
         if self.entries is not None:
             return self.entries[start : start + limit]
-        return self._source.entries(self.thread, start, limit) if limit > 0 else []
+        return self._source.entries(self.head, start, limit) if limit > 0 else []

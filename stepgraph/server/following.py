@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
@@ -53,12 +54,13 @@ class Follower(Generic[T]):
         The last item is `Finished`, once the thread is at rest. There is none if the thread is deleted or the server
         stops. `listener` belongs to a run that the same request started.
         """
-        if listener:
-            async for batch in self._along(listener):
-                yield batch
-        with self._runs.changes(self.thread) as changes:
-            async for batch in self._until_at_rest(changes):
-                yield batch
+        with suppress(UnknownThreadError):
+            if listener:
+                async for batch in self._along(listener):
+                    yield batch
+            with self._runs.changes(self.thread) as changes:
+                async for batch in self._until_at_rest(changes):
+                    yield batch
 
     async def _until_at_rest(self, changes: Changes) -> AsyncIterator[list[T | Event]]:
         while not self._runs.closing:
@@ -66,11 +68,8 @@ class Follower(Generic[T]):
                 async for batch in self._along(self._runs.live[self.thread].listen()):
                     yield batch
                 continue
-            try:
-                # The status is read first, so that all that led to it is sent before it.
-                run = await self._runs.at_rest(self.thread)
-            except UnknownThreadError:
-                return
+            # The status is read first, so that all that led to it is sent before it.
+            run = await self._runs.at_rest(self.thread)
             async for batch in self._stored(partial(self._is_due_elsewhere, run)):
                 yield batch
             if run:

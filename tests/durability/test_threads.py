@@ -240,6 +240,20 @@ def test_a_deleted_thread_is_gone_with_its_pauses_and_its_name_is_free(shop):
     assert (shop.run({"value": 1}, thread="paused").checkpoint, shop.get("paused").metadata) == (1, {})
 
 
+@pytest.mark.parametrize("is_reused", [False, True])
+def test_what_was_kept_of_a_deleted_thread_never_reads_its_successor(shop, is_reused):
+    shop.signal("paused", "news", "for the first")
+    run, tail, history = shop.get("paused"), shop.tail("paused"), shop.history("paused")
+    shop.delete("paused")
+    if is_reused:
+        shop.run({"value": 1}, thread="paused")
+        shop.signal("paused", "news", "for the second")
+    for read in (lambda: list(run.history()), tail.read, lambda: list(history)):
+        with pytest.raises(UnknownThreadError, match="has been deleted"):
+            read()
+    assert run.inbox == []
+
+
 @pytest.mark.parametrize(
     ("options", "gone"),
     [

@@ -1,10 +1,12 @@
 """Following a thread over server-sent events."""
 
+import threading
 from itertools import takewhile
 
 import pytest
 
 from stepgraph import Runtime, tool_loop
+from stepgraph.stores.base import Claim, Commit
 from stepgraph.testing import ScriptedModel
 from tests.server.hosting import Hold, answer, events_of, following, served, start
 from tests.views.samples import chain
@@ -63,6 +65,28 @@ def test_a_run_is_followed_from_another_server(store):
             events += stream
         assert ids(events) == stored(one, "t") == [0, 1, 2, 3]
         assert events[-1].json()["run"]["status"] == "completed"
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_a_follower_gets_nothing_of_a_new_thread_that_takes_the_name(store, monkeypatch):
+    graph, looking = tool_loop(ScriptedModel(["A secret."])), threading.Lock()
+    with Runtime(graph, store) as one, Runtime(graph, store) as other, served(other) as client:
+        one.accept("First.", thread="t")
+        (lease,) = one.store.claim([Claim("t")])
+        one.store.commit([Commit(lease, head=lease.head._replace(status="running"))])
+        read_head = other.store.head
+
+        def head(thread):
+            with looking:
+                return read_head(thread)
+
+        monkeypatch.setattr(other.store, "head", head)
+        with following(client, "t") as stream:
+            assert next(stream).event == "checkpoint"
+            with looking:
+                one.store.delete([lease])
+                one.run("Second.", thread="t")
+            assert list(stream) == []
 
 
 def test_a_stream_ends_at_a_pause_and_goes_on_from_there(runtime, client):
