@@ -6,6 +6,7 @@ arguments, and takes the result of such a call from anywhere in the same visit t
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from stepgraph.graphs.control import Enter
@@ -38,9 +39,12 @@ class RecordedCall(NamedTuple):
         return next((visit for visit in visits if visit.has_ended or not self.step.record), None)
 
 
-def _calls_in(step: Step, node: str) -> list[RecordedCall]:
+def _calls_in(step: Step, node: str, first: str = "") -> Iterator[RecordedCall]:
+    """The calls that the node ran in this step, beginning with the one that has the id `first`."""
     calls: Mapping[str, OpenCall] = step.after.get("calls", {}) if node in step.nodes else {}
-    return [RecordedCall(step, each) for each in calls.values() if not each.closing]
+    likeliest = [calls[first]] if first in calls else []
+    others = (each for key, each in calls.items() if key != first)
+    return (RecordedCall(step, each) for each in chain(likeliest, others) if not each.closing)
 
 
 def _shown(call: ToolCall) -> str:
@@ -63,7 +67,7 @@ class RecordedCalls:
         this_round: Mapping[str, OpenCall] = task.values["calls"]
         call = this_round[task.item()].call
         for candidate in visit.nearest_first(step) if visit else ():
-            for recorded in _calls_in(candidate, task.node.name):
+            for recorded in _calls_in(candidate, task.node.name, first=call.id):
                 is_free = self._takers.get((candidate, recorded.id), call.id) == call.id
                 if not (is_free and alike(recorded.open_call.call, call)):
                     continue
@@ -134,13 +138,8 @@ def _result(each: OpenCall, tool: Tool | None, recorded: RecordedCall) -> Values
 
 def _messages_of(recorded: RecordedCall, new_id: str) -> Iterator[Message]:
     """A call's result under its new id, and the messages that its tool added after that."""
-    step, is_own = recorded.step, False
-    for message in step.after["messages"][len(step.before["messages"]) :]:
-        if type(message) is ToolMessage:
-            is_own = message.call_id == recorded.id
-            message = replace(message, call_id=new_id)
-        if is_own:
-            yield message
+    for message in recorded.step.messages_by_call.get(recorded.id, ()):
+        yield replace(message, call_id=new_id) if type(message) is ToolMessage else message
 
 
 def _other_changes(step: Step) -> Changes:

@@ -12,6 +12,7 @@ from stepgraph.journal.outcomes import Pause
 from stepgraph.journal.records import AnswerRecord, Record, StepFinished, TaskResult, node_of
 from stepgraph.journal.state import GraphState, ThreadState, copy_of, pause_of
 from stepgraph.journal.tasks import TaskState
+from stepgraph.models.messages import Message, ToolMessage
 from stepgraph.state.changes import Changes
 from stepgraph.state.schema import Values
 
@@ -81,6 +82,17 @@ class Step:
     def has_failed_child(self) -> bool:
         """Whether it finished although a child graph did not, because an error edge took the child's failure."""
         return self.record is not None and not all(child.has_ended for child in self.children.values())
+
+    @cached_property
+    def messages_by_call(self) -> dict[str, list[Message]]:
+        """For a step that ran tools: each call's result, and the messages that its tool added after that."""
+        by_call: dict[str, list[Message]] = {}
+        own: list[Message] = []
+        for message in self.after["messages"][len(self.before["messages"]) :]:
+            if type(message) is ToolMessage:
+                own = by_call.setdefault(message.call_id, [])
+            own.append(message)
+        return by_call
 
 
 Opening = records.TurnStarted | records.ChildEntered
