@@ -100,7 +100,7 @@ def _step_finished(thread: ThreadState, graph: GraphState, record: records.StepF
         _use_inbox_keys(thread, record.took)
     _begin_step(thread, graph, record, record.next)
     graph.last_nodes = nodes
-    graph.path += nodes
+    graph.path.extend(nodes)
     graph.steps_taken += 1
 
 

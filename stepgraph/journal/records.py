@@ -63,7 +63,7 @@ class NextTasks(Part, frozen=True, dict=True, array_like=True):
 NOTHING_NEXT = NextTasks()
 
 
-class TaskResult(Part, frozen=True):
+class TaskResult(Part, frozen=True, gc=False):
     """How a task ended. With a `failure` it leaves by its node's error edge."""
 
     update: Payload[Update]

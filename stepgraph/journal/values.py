@@ -20,7 +20,7 @@ class StateValues(Struct, eq=False):
     _values: Values | None
     _previous: "StateValues | None" = None
     _changes: Payload[Changes] | None = None
-    _proposal: tuple[Payload[Changes], Values] | None = None
+    _proposal: "StateValues | None" = None
 
     def get(self) -> Values:
         """The fields and their values. They are shared, so nothing may change them."""
@@ -53,16 +53,16 @@ class StateValues(Struct, eq=False):
     def propose(self, changes: Payload[Changes]) -> Values:
         """The values that these changes would give. Routers need them before the step is recorded."""
         values = apply_changes(self._values or self.get(), (changes.value,))
-        self._proposal = changes, values
+        self._proposal = StateValues(values, None, changes)
         return values
 
     def after(self, changes: Payload[Changes]) -> "StateValues":
         """The state after these changes. If they were just proposed, that work is not done again."""
         proposal = self._proposal
-        if proposal is None or proposal[0] is not changes:
+        if proposal is None or proposal._changes is not changes:
             return StateValues(None, self, changes)
         self._proposal = None
-        return StateValues(proposal[1])
+        return proposal
 
 
 def _applied(values: Values, newest_first: list[Payload[Changes]]) -> Values:

@@ -103,7 +103,7 @@ class RunTools(LoopNode):
         super().bind(name, graph)
         bound = copy.copy(self)
         bound._gates, bound._actions = gates_before(name, graph), {}
-        bound._reduced = frozenset(name for name, field in graph.schema.fields.items() if field.reducer)
+        bound._reduced = graph.schema.reduced
         return bound
 
     @only_reads

@@ -253,7 +253,8 @@ class Context(ContextBase, Generic[Deps]):
             Each input as a dict of changes, oldest first.
         """
         session = self.task.frame.session
-        session.refresh_inbox()
+        if session.has_mail:
+            session.refresh_inbox()
         if not session.inbox or self.task.attempts != self._attempt:
             return []
         finished = (task.finished for _, task in session.state.root.open_tasks() if task.finished)

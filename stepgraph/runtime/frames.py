@@ -52,11 +52,11 @@ class Frame:
 
     def make_tasks(self) -> list["Task"]:
         """Make a Task for each task of the open step."""
-        graph, nodes = self.state, self.graph.nodes
+        graph = self.state
         self.values = values = graph.values.get()
         self.tasks = tasks = []
         for state in graph.current_step().tasks:
-            node = nodes[state.node]
+            node = self.graph.nodes[state.node]
             tasks.append(Task(self, node, state, values, graph.step, node.action))
         return tasks
 

@@ -63,7 +63,7 @@ class Router:
 
     def __init__(self, graph: CompiledGraph) -> None:
         self._graph = graph
-        self._known: dict[tuple[str, object], NextTasks] = {}
+        self._known: dict[str, dict[object, NextTasks]] = {}
         """Where each answer of each router has led when nothing else was going on."""
 
     def at_start(self, copies: Copies, values: Values) -> NextTasks:
@@ -73,13 +73,13 @@ class Router:
         """Where a node's edges lead when nothing else is due. Most steps are like that, so the result is kept."""
         answer = _ask_router(node, copies, values) if node.router else None
         try:
-            return self._known[node.name, answer]
+            return self._known[node.name][answer]
         except (KeyError, TypeError):
             pass
         routes: dict[str, list[str]] = {}
         due = self.arranged(self._by_edges(node, answer, routes), routes, {}, node.name)
         if not isinstance(answer, Send | list | tuple | set | frozenset):
-            self._known[node.name, answer] = due
+            self._known.setdefault(node.name, {})[answer] = due
         return due
 
     def after_step(self, before: NextTasks, ended: Sequence[Ended], copies: Copies, values: Values) -> NextTasks:

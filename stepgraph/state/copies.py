@@ -20,7 +20,7 @@ from stepgraph.state.returned import Returned
 from stepgraph.state.schema import Schema, Update, Updates, writer
 from stepgraph.state.state_object import fields_of, viewer_for
 from stepgraph.state.twins import Twinning
-from stepgraph.state.updates import Entries, Overwrite, Writes
+from stepgraph.state.updates import WRAPPERS, Overwrite, Writes
 
 _peek = dict.get
 """Reads a field of a state object without making its copy."""
@@ -99,6 +99,8 @@ class Copies:
                 return True
             for name in update:
                 value = update[name]
+                if type(value) in ATOMS and name not in self._schema.reduced:
+                    continue  # It sets the field, wherever it came from.
                 if _peek(fields, name) is value and values.get(name) is not value:  # A copy, or assigned.
                     return True
         return False
@@ -118,19 +120,22 @@ class Copies:
         )
 
     def _detached(self, name: str, value: Value, views: Sequence[Value], node: str) -> Value:
-        kind = type(value)
-        if kind is Writes:
-            return Writes([self._detached(name, each, views, node) for each in value.values])
-        if kind is Overwrite or kind is Entries:
-            return kind(self._detached(name, value.value, views, node))
+        if type(value) in WRAPPERS:
+            return self._detached_inside(name, value, views, node)
         try:
-            field, copy = self._schema.fields[name], self._kept.get(name)
-            if field.reducer is None and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy, views):
+            field = self._schema.fields[name]
+            copy = None if field.reducer else self._kept.get(name)
+            if copy and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy, views):
                 # What it only passes along is the run's own value again, in which no change need be sought.
                 return Twinning(field.detach).twin(value, copy.value, copy.original)
             return field.detach(value)
         except (KeyError, StateError) as error:
             self._schema.refuse(node, name, error)
+
+    def _detached_inside(self, name: str, wrapper: Value, views: Sequence[Value], node: str) -> Value:
+        if type(wrapper) is Writes:
+            return Writes([self._detached(name, each, views, node) for each in wrapper.values])
+        return type(wrapper)(self._detached(name, wrapper.value, views, node))
 
     def _is_large_and_unchanged(self, copy: NestedCopy, views: Sequence[Value]) -> bool:
         """`views` are those of a task that has ended. If it was the copy's only holder, `check` need not look again."""

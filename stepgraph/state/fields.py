@@ -14,12 +14,10 @@ from stepgraph.state.annotations import Append, Merge, PerTurn, Private, Reducer
 from stepgraph.state.changes import Change
 from stepgraph.state.diffing import added_part, diff
 from stepgraph.state.field_types import FieldType, is_anything, options, unwrap
-from stepgraph.state.updates import Entries, Overwrite, Writes, flattened
+from stepgraph.state.updates import WRAPPERS, Entries, Overwrite, flattened
 
 MISSING: Value = object()
 """Stands for the value of a field that has none."""
-
-_WRAPPERS = frozenset({Overwrite, Writes, Entries})
 
 
 class Detach(Protocol):
@@ -125,7 +123,7 @@ class Field:
         """
         if type(update) in self._set_whole:
             return [] if update is old else [Change("set", (), update)]
-        if type(update) not in _WRAPPERS:
+        if type(update) not in WRAPPERS:
             return self._changes(old, (update,))
         if type(update) is Overwrite:
             return self._overwrite(old, update.value, ())

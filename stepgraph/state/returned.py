@@ -19,7 +19,7 @@ from stepgraph.state.changes import Values, apply_changes
 from stepgraph.state.fields import MISSING, Field
 from stepgraph.state.schema import Schema, writer
 from stepgraph.state.state_object import fields_of
-from stepgraph.state.updates import Entries, Overwrite, Writes
+from stepgraph.state.updates import WRAPPERS, Overwrite
 
 
 class Returned:
@@ -124,7 +124,7 @@ class Returned:
     def _meaning(self, name: str, update: Values, is_copy: bool) -> Value:
         """What a dict means for one field, or MISSING if it only passes that field along."""
         field, value = self._schema.fields.get(name), update[name]
-        if field is None or type(value) in (Overwrite, Writes, Entries):
+        if field is None or type(value) in WRAPPERS:
             return value
         if self._came_from_state(name, value):
             if self._is_unchanged(name, value):

@@ -49,6 +49,7 @@ class Schema:
         is_dict: Whether it is a TypedDict.
         fields: Its fields by name.
         per_turn: The names of the fields that start afresh with each turn.
+        reduced: The names of the fields that have a reducer.
         assemble: Makes an object of the class that holds the given dict's values, running none of its code.
     """
 
@@ -66,6 +67,7 @@ class Schema:
             ) from error
         self.kind = kind
         self.per_turn = [name for name, field in self.fields.items() if field.per_turn]
+        self.reduced = frozenset(name for name, field in self.fields.items() if field.reducer)
         self.assemble: Callable[[Values], Value] = dict if self.is_dict else assembler(kind)
         self._rules = Rules(kind, self.fields)
         self._aliases = _alias_paths(kind)

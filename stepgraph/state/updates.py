@@ -31,6 +31,9 @@ class Entries(Storable):
     value: Mapping[Value, Value]
 
 
+WRAPPERS = frozenset({Overwrite, Writes, Entries})
+
+
 def flattened(updates: Iterable[Value]) -> list[Value]:
     """These updates to one field, with those inside a `Writes` in its place."""
     flat = []

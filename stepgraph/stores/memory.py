@@ -156,7 +156,8 @@ class MemoryStore(Store, ForkAware):
             if thread is None or thread.token != lease.fence:
                 raise lost(lease.thread)
             self._changes.wake()
-            lease.waiting, lease.posted = len(thread.inbox), thread.posted
+            if lease.posted != thread.posted:
+                lease.waiting, lease.posted = len(thread.inbox), thread.posted
             lease.length += 1
             thread.entries.append(entry)
 

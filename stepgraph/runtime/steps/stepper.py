@@ -37,6 +37,7 @@ from stepgraph.runtime.steps.opening import StepOpener, started_events
 class Stepper:
     def __init__(self, session: Session, opener: StepOpener, watch: Watch | None) -> None:
         self._session, self._opener, self._watch = session, opener, watch
+        self._stream = session.stream
         self.pure_tasks: deque[Task] = deque()
         """Tasks without effects. They need no commit before them, and no OS thread."""
         self.queue: deque[Task] = deque()
@@ -81,9 +82,9 @@ class Stepper:
 
     def _start_all(self, frame: Frame, tasks: Sequence[Task]) -> None:
         frame.unfinished = len(tasks)
-        if stream := self._session.stream:
+        if self._stream:
             for event in started_events(frame, tasks):
-                stream.add(event)
+                self._stream.add(event)
         for task in _within_limits(frame, tasks) if frame.graph.has_concurrency_limits else tasks:
             if task.node.runs_as_declared and task.state.status is PENDING and not self._watch:
                 (self.pure_tasks if task.action.runs_inline else self.queue).append(task)
@@ -196,15 +197,14 @@ class Stepper:
         task.frame.copies.reset()
         self._session.inbox.give_back(task.took)
         task.took = ()
-        if stream := self._session.stream:
-            stream.shown.pop(task.address, None)
+        if self._stream:
+            self._stream.shown.pop(task.address, None)
 
     def _ended(self, task: Task, result: TaskResult) -> None:
         frame = task.frame
         task.result = result
         frame.unfinished -= 1
-        stream = self._session.stream
-        if stream and (shown := stream.shown.get(task.address)):
+        if self._stream and (shown := self._stream.shown.get(task.address)):
             shown.is_finished = True
         # A fork offers the result of a task that must not be repeated, so that result needs a record of its own.
         if task.state.was_started and task.node.records_results and not self._save(task):
@@ -266,9 +266,9 @@ class Stepper:
         else:
             if record.took and not frame.state.hands_back:
                 self._session.inbox.take(record.took)
-            if stream := self._session.stream:
+            if self._stream:
                 for event in finished_events(frame, frame.tasks, record):
-                    stream.add(event)
+                    self._stream.add(event)
             frame.tasks = ()
             self.open(frame)
 
