@@ -1,5 +1,6 @@
 """Ctrl-C at any instant, `os.fork()`, a warm process beside other writers, and results that are too large."""
 
+import gc
 import itertools
 import os
 import signal
@@ -53,6 +54,8 @@ def test_ctrl_c_at_any_instant_of_a_run_or_a_resume_leaves_a_thread_that_ends_th
     paid = []
     nodes = {"ask": lambda _: Ask("?", into="answer"), "pay": (pay, {"repeatable": False})}
     runtime = stored.runtime(wired("START a ask pay z END", **nodes))
+    # Otherwise an interrupt may land in the finalizer of an earlier test's store.
+    gc.collect()
     for count in itertools.count(1):
         thread = f"t{count}"
         if not interrupted(start_and_answer, count):
