@@ -83,7 +83,7 @@ class ThreadReader:
         if latest.turn <= turn:
             return latest
         state = ThreadState()
-        for record in read_records(partial(self.entries, latest.head), self.format):
+        for record in self.records_of(latest.head):
             if isinstance(record, TurnStarted) and record.id > turn:
                 break
             apply(state, record)
@@ -94,6 +94,10 @@ class ThreadReader:
     def records(self, thread: str) -> Iterator[Record]:
         """All of a thread's records."""
         return read_records(partial(self.store.read, thread), self.format)
+
+    def records_of(self, known: Head) -> Iterator[Record]:
+        """All the records of the thread that had this head. Raises UnknownThreadError if it is deleted meanwhile."""
+        return read_records(partial(self.entries, known), self.format)
 
     def entries(self, known: Head, start: int, limit: int) -> Sequence[Packed]:
         """A page of the thread that had this head. Raises UnknownThreadError if that has been deleted since."""

@@ -73,13 +73,10 @@ def _copy(session: Session, source: str, at: int | None) -> None:
 
 def _read_source(session: Session, source: str) -> list[Record]:
     head = session.store.head(source)
-    history = list(session.config.reader.records(source))
-    # Its records come in pages, so they are whole only if it was there all the while.
-    after = session.store.head(source)
-    if head is None or after is None or after.created != head.created:
+    if head is None:
         raise unknown(source)
     session.metadata, session.title = head.metadata, head.title
-    return history
+    return list(session.config.reader.records_of(head))
 
 
 def _is_root_checkpoint(record: Record) -> bool:
