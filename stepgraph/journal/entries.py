@@ -170,6 +170,7 @@ class JsonFormat(ObjectFormat):
 
     def pack(self, record: Record) -> bytes:
         if isinstance(record, _WITH_CHANGES) and not isinstance(record.changes, StoredPayload):
+            # This copy is only for the encoder, so it holds the changes' JSON form in place of a Payload.
             record = msgspec.structs.replace(record, changes=self._changes_to_json(record.changes.value))
         return self._encode(record)
 

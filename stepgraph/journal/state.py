@@ -133,7 +133,9 @@ def tasks_with_items(graph: GraphState, items: Sequence[Sequence[object] | None]
             for item in own:
                 tasks.append(TaskState(len(tasks), task.node, Payload(item)))
         else:
-            task.index, task.is_idle = len(tasks), own is not None
+            # A node with no `each` has None here. One whose `each` gave no items is idle.
+            task.is_idle = own is not None
+            task.index = len(tasks)
             tasks.append(task)
     return tasks
 

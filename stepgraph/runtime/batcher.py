@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
 FULL_BATCH = 40
-"""So many writes go to the store at once, which then works while the event loop runs its other callers."""
+"""Once this many writes wait, they are sent right away. The store then works while the loop runs other callers."""
 
 
 class Write:

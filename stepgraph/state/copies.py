@@ -99,8 +99,9 @@ class Copies:
                 return True
             for name in update:
                 value = update[name]
+                # With no reducer, an immutable value replaces the field whether or not it came from the state.
                 if type(value) in ATOMS and name not in self._schema.reduced:
-                    continue  # It sets the field, wherever it came from.
+                    continue
                 if _peek(fields, name) is value and values.get(name) is not value:  # A copy, or assigned.
                     return True
         return False
@@ -125,7 +126,7 @@ class Copies:
         try:
             field = self._schema.fields[name]
             copy = None if field.reducer else self._kept.get(name)
-            if copy and isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy, views):
+            if isinstance(copy, NestedCopy) and self._is_large_and_unchanged(copy, views):
                 # What it only passes along is the run's own value again, in which no change need be sought.
                 return Twinning(field.detach).twin(value, copy.value, copy.original)
             return field.detach(value)

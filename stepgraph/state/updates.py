@@ -32,6 +32,7 @@ class Entries(Storable):
 
 
 WRAPPERS = frozenset({Overwrite, Writes, Entries})
+"""The classes that hold an update's value and say how it is to be applied."""
 
 
 def flattened(updates: Iterable[Value]) -> list[Value]:

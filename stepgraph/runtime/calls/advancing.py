@@ -94,7 +94,10 @@ def _run_engines(call: Call, watch: Watch | None) -> Steps[Progress]:
 
 
 def _mark_running(session: Session) -> None:
-    """A worker has just stored a running head. Its next commit then has nothing to write, and needs no fsync."""
+    """Have the next commit store a running head, unless a worker has just stored one and nothing else is pending.
+
+    In that case the commit has nothing to write, and so needs no fsync.
+    """
     if session.has_pending or not (session.head and session.head.status == "running"):
         session.mark_running()
 

@@ -58,7 +58,7 @@ class OwnConnection(Connection):
 
 @lru_cache(maxsize=32)
 def _adapter_of(connection: Connection) -> abc.Transformer:
-    """It remembers how each type is converted, which takes longer to look up than to do."""
+    """A connection's converter of values. It is kept, since finding how to convert a type is slower than doing it."""
     return Transformer(connection)
 
 

@@ -174,7 +174,10 @@ class SQLiteStore(Store, ForkAware):
         return refusals
 
     def _try_to_append_all(self, commits: Sequence[Commit]) -> bool:
-        """The steps of many threads take one statement. After each, Python waits for a busy event loop's GIL."""
+        """Write a batch of plain steps in one statement. Returns False, having written nothing, if that cannot be done.
+
+        Python releases the GIL for each statement, and may wait milliseconds to get it back from a busy event loop.
+        """
         are_steps = len(commits) > 1 and all(commit.is_one_entry for commit in commits)
         if not are_steps or sum(len(commit.entries[0]) for commit in commits) > MOST_JOINED_BYTES:
             return False

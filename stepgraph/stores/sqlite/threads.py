@@ -129,7 +129,10 @@ def commit(db: sqlite3.Connection, commit: Commit) -> InboxCounts | None:
 
 
 def append_all(db: sqlite3.Connection, commits: Sequence[Commit]) -> bool:
-    """Make commits of one entry each, in one statement. It makes none if a lease was lost or has had a post."""
+    """Make commits of one entry each, in one statement.
+
+    Returns False and makes none of them if a lease was lost, or if something new was posted to a thread's inbox.
+    """
     rows, start = [], 1
     for commit in commits:
         lease, size = commit.lease, len(commit.entries[0])
